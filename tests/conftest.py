@@ -1,0 +1,96 @@
+"""Tiny real models of each family, and a small table that they can learn."""
+
+import os
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import hypothesis
+import pytest
+import torch
+import transformers as hf
+from helpers import WORDS, make_table
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from fastai_lp.all import SemiSupervisedDataLoaders, semi_supervised_learner
+from fastai_lp.data.words import WordTokenizer
+from fastai_lp.lm.objective import save_language_model
+from fastai_lp.models.awdlstm import LstmLM
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.load_profile("seeded")
+
+SPECIAL = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
+VOCAB = {word: i for i, word in enumerate([*SPECIAL.values(), *WORDS])}
+IDS = {"vocab_size": len(VOCAB), "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+SIZES = {**IDS, "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "max_position_embeddings": 300}
+WIDE = {**SIZES, "intermediate_size": 48}
+CONFIGS = {
+    "bert": lambda: hf.BertConfig(**WIDE),
+    "distilbert": lambda: hf.DistilBertConfig(**SIZES, hidden_dim=48),
+    "roberta": lambda: hf.RobertaConfig(**WIDE, type_vocab_size=1),
+    "xlm-roberta": lambda: hf.XLMRobertaConfig(**WIDE, type_vocab_size=1),
+    "mpnet": lambda: hf.MPNetConfig(**WIDE),
+    "gpt2": lambda: hf.GPT2Config(**SIZES),
+    "llama": lambda: hf.LlamaConfig(**WIDE),
+    "modernbert": lambda: hf.ModernBertConfig(**WIDE, cls_token_id=0, sep_token_id=2),
+    "deberta": lambda: hf.DebertaV2Config(**WIDE, relative_attention=True),
+    "t5": lambda: hf.T5Config(**IDS, d_model=32, d_kv=16, d_ff=48, num_layers=3, num_heads=2),
+}
+
+
+def save_transformer(family, folder):
+    backend = Tokenizer(models.WordLevel(VOCAB, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    causal = family in ("gpt2", "llama")
+    if not causal:
+        backend.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
+    special = {"eos_token": "</s>"} if causal else SPECIAL  # GPT-2 has no padding token
+    hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
+    auto = hf.AutoModel if family == "t5" else hf.AutoModelForCausalLM if causal else hf.AutoModelForMaskedLM
+    auto.from_config(CONFIGS[family]()).save_pretrained(folder)
+
+
+def save_lstm(folder):
+    tokenizer = WordTokenizer.from_texts(WORDS[:-2] * 3)
+    model = LstmLM(tokenizer, emb_sz=16, n_hid=24, n_layers=3)
+    model.tokenizer, model.stages, model.perplexity = tokenizer, ["pretrained"], (0, 0)
+    save_language_model(model, folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a three-layer model of the given family, with random weights."""
+    root = tmp_path_factory.mktemp("models")
+
+    def folder(family="bert"):
+        if not (root / family).exists():
+            torch.manual_seed(0)
+            if family == "lstm":
+                save_lstm(root / family)
+            elif family == "headless":
+                hf.AutoModel.from_pretrained(folder()).save_pretrained(root / family)
+                hf.AutoTokenizer.from_pretrained(folder()).save_pretrained(root / family)
+            else:
+                save_transformer(family, root / family)
+        return str(root / family)
+
+    return folder
+
+
+@pytest.fixture
+def loaders(tiny, tmp_path):
+    def make(df=None, family="bert", **kwargs):
+        defaults = {"bs": 8, "epoch_steps": 10, "path": tmp_path, "device": "cpu"}
+        table = make_table() if df is None else df
+        return SemiSupervisedDataLoaders.from_df(table, model=tiny(family), **(defaults | kwargs))
+
+    return make
+
+
+@pytest.fixture
+def learner(loaders):
+    def make(df=None, family="bert", metrics=None, cbs=None, head="linear", **kwargs):
+        dls = loaders(df, family, **kwargs)
+        return semi_supervised_learner(dls, metrics=metrics, cbs=cbs, head=head, mixed_precision=False)
+
+    return make

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import torch
+from fastai.callback.core import Callback
+
+from fastai_lp.models.backbone import dropout_sites
+
+TOPICS = {
+    "fruit": ["apple", "pear", "plum", "grape"],
+    "metal": ["iron", "zinc", "copper", "tin"],
+    "water": ["lake", "river", "sea", "pond"],
+}
+FILLER = ["the", "a", "of", "some", "and", "very"]
+WORDS = [*FILLER, *(word for words in TOPICS.values() for word in words)]
+FAMILIES = ["bert", "distilbert", "roberta", "mpnet", "gpt2", "lstm"]
+
+
+def make_table(n=90, labeled=12, seed=0):
+    """Texts on three topics in turn; only the first `labeled` rows have a label."""
+    rng = np.random.default_rng(seed)
+    labels = [list(TOPICS)[i % 3] for i in range(n)]
+    texts = [
+        " ".join(rng.permutation([*rng.choice(TOPICS[label], 3), *rng.choice(FILLER, rng.integers(6))]))
+        for label in labels
+    ]
+    return pd.DataFrame({"text": texts, "label": labels[:labeled] + [None] * (n - labeled)})
+
+
+def make_valid(n=30):
+    return make_table(n, n, seed=1)
+
+
+def make_pairs(n=200, seed=0):
+    """Five candidates for each query; the one about water is relevant."""
+    rng = np.random.default_rng(seed)
+    queries = np.repeat([" ".join(rng.choice(FILLER, 6)) for _ in range(n // 5)], 5)
+    relevant = np.arange(n) % 5 == 0
+    answers = [" ".join(rng.choice(TOPICS["water" if yes else "metal"], 3)) for yes in relevant]
+    return pd.DataFrame({"text": queries, "answer": answers, "label": relevant.astype(int)})
+
+
+def weights(learn, groups=slice(None)):
+    return torch.cat([p.detach().flatten() for group in learn.splitter(learn.model)[groups] for p in group])
+
+
+def rates(modules):
+    return [getattr(owner, name) for owner, name in dropout_sites(modules)]
+
+
+def watch(event, read, order=70):
+    """A callback whose `seen` lists `read(learn)` at each `event` of training."""
+    cb = Callback(**{event: lambda self: self.seen.append(read(self.learn))})
+    cb.seen, cb.order, cb.run_valid = [], order, False
+    return cb

@@ -1,0 +1,129 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import make_table, make_valid
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+
+from fastai_lp.all import InputError, Recipe, compare, train
+from fastai_lp.cli import main
+from fastai_lp.compare import runs
+from fastai_lp.compare.splits import cross_validation
+from fastai_lp.compare.statistics import paired_difference
+from fastai_lp.data.labels import UNLABELED
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The recipe, table and learner of each fit that compare makes."""
+    fits, follow = [], runs.follow
+
+    def spy(recipe, table, *args, **kwargs):
+        fits.append((recipe, table, follow(recipe, table, *args, **kwargs)))
+        return fits[-1][2]
+
+    monkeypatch.setattr(runs, "follow", spy)
+    return fits
+
+
+@pytest.fixture
+def quick(tiny):
+    def run(methods=("supervised", "te"), labels=(6,), df=None, **kwargs):
+        defaults = {"test_df": make_valid(), "model": tiny(), "max_steps": 4, "epochs": 1, "seeds": 1}
+        return compare(make_table(90, 60) if df is None else df, methods, labels, **(defaults | kwargs))
+
+    return run
+
+
+def test_methods_share_their_labels_and_seeds_draw_other_ones(quick, trained):
+    results = quick(labels=[6, "all"], seeds=2)
+    assert results[["labels", "seed", "method"]].to_numpy().tolist() == [
+        [labels, seed, method] for labels in (6, 60) for seed in (0, 1) for method in ("supervised", "te")
+    ]
+    tables = [table for _, table, _ in trained]
+    assert tables[0].equals(tables[1]) and not tables[0].equals(tables[2])
+    assert tables[0].label.value_counts().tolist() == [2, 2, 2] and len(tables[0]) == 90
+
+
+def test_test_rows_cannot_change_the_model(quick, trained):
+    quick(["te"])
+    quick(["te"], test_df=make_valid(9).assign(label="water"))
+    a, b = (learn.model.state_dict() for *_, learn in trained)
+    assert all(a[name].equal(b[name]) for name in a)
+
+
+def test_a_class_that_draws_no_label_is_scored_as_missed(quick, trained):
+    df = make_table(90, 90).query("label != 'fruit' or index == 0")
+    row = quick(["supervised"], df=df, draw="random", test_df=make_valid().query("label == 'fruit'")).iloc[0]
+    assert "fruit" not in set(trained[0][1].label) and row.accuracy == 0
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, UNLABELED]), st.integers(0, 15)), max_size=40), st.integers(0, 5))
+def test_folds_score_each_label_once_and_never_split_a_group(rows, seed):
+    targets, groups = np.array([*((i % 2, 100 + i) for i in range(6)), *rows]).T
+    folds = list(cross_validation(targets, groups, 3, seed))
+    assert sorted(np.concatenate([scored for _, scored in folds])) == list(np.flatnonzero(targets != UNLABELED))
+    assert not any(set(groups[train]) & set(groups[scored]) for train, scored in folds)
+
+
+def test_without_a_test_table_it_cross_validates(quick, trained):
+    df = make_table(60, 30).drop_duplicates("text")
+    results = quick(["supervised"], ["all"], pd.concat([df, df.assign(text=df.text.str.upper())]), test_df=None)
+    assert len(results) == 1 and len(trained) == 3 and results.labeled_rows[0] == 40
+    assert all(table.text.str.lower().value_counts().eq(2).all() for _, table, _ in trained)
+    with pytest.raises(InputError, match="Can't cross-validate"):
+        quick(labels=["all"], df=make_table(labeled=4), test_df=None)
+
+
+def test_finished_runs_are_kept_but_not_reused_for_other_data_or_settings(quick, trained, tmp_path):
+    first = quick(["supervised"], out=tmp_path)
+    both = quick(out=tmp_path)
+    assert [recipe.name for recipe, *_ in trained] == ["supervised", "te"]
+    pd.testing.assert_frame_equal(both[:1], first)
+    assert pd.read_csv(tmp_path / "results.csv").accuracy.tolist() == pytest.approx(both.accuracy.tolist())
+    quick(["te"], out=tmp_path, max_steps=5)
+    quick(["te"], out=tmp_path, df=make_table(90, 60, seed=3))
+    quick([Recipe("te", lr=1e-2)], out=tmp_path)
+    assert len(trained) == 5
+
+
+def test_the_command_sweeps_split_levels(tiny, tmp_path, trained):
+    make_table().to_csv(tmp_path / "t.csv", index=False)
+    flags = f"--methods supervised,pi --split-levels 0,2 --seeds 1 --folds 2 --max-steps 2 --model {tiny()}"
+    assert main(["compare", str(tmp_path / "t.csv"), "--out", str(tmp_path / "out"), *flags.split()]) == 0
+    assert pd.read_csv(tmp_path / "out/results.csv").method.tolist() == ["supervised", "pi, 0 frozen", "pi, 2 frozen"]
+    assert "LayerParti(n_frozen=2" in json.dumps(trained[-1][2].model.provenance)
+
+
+def test_the_interval_joins_the_seeds_and_the_rows():
+    def run(right):
+        return runs.Run({"accuracy": right / 400}, np.ones(400, int), (np.arange(400) < right).astype(int))
+
+    # The same 40 of 400 rows are gained each time: 1.96 × sqrt(0.1 × 0.9 / 400) = 0.0294.
+    assert paired_difference([run(240)] * 3, [run(200)] * 3, "accuracy") == pytest.approx((0.1, 0.0294), rel=0.1)
+    # Gains of 0, 0.1 and 0.2 add 4.303 × 0.1 / sqrt(3) = 0.248.
+    _, margin = paired_difference([run(200), run(240), run(280)], [run(200)] * 3, "accuracy")
+    assert margin == pytest.approx(0.249, abs=0.003)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_both_reports_in_a_browser_load_nothing_and_keep_text_as_text(quick, tiny, tmp_path):
+    odd = "<b>$x^$</b>"
+    quick(["supervised", Recipe(odd)], [6, 12], seeds=2, out=tmp_path / "compare")
+    train(make_table().replace({"label": {"fruit": odd}}), model=tiny(), max_steps=4, out=tmp_path / "train")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        for name in ("train", "compare"):
+            page.goto(Path(tmp_path, name, "report.html").as_uri())
+            assert odd in page.inner_text("table") and page.locator("b").count() == 0
+        assert page.inner_text(".lead").startswith("With 12 labels")
+        assert page.locator("tbody tr").count() == 4
+        assert page.evaluate("document.querySelector('img').naturalWidth") > 300
+    assert len([url for url in requests if not url.startswith("data:")]) == 2
