@@ -22,7 +22,7 @@ from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
-from fastai_lp.messages import note, require_positive, warn
+from fastai_lp.messages import listing, note, require_positive, warn
 from fastai_lp.models.backbone import LanguageModel
 from fastai_lp.models.huggingface import NoLanguageModelHead
 from fastai_lp.recipes import Recipe
@@ -74,7 +74,8 @@ def follow(recipe: Recipe, df: pd.DataFrame, max_steps: int | None, balanced: bo
         df, bs=recipe.bs, labeled_frac=recipe.labeled_frac, balanced=balanced, **data
     )
     n_labeled, n_unlabeled = len(dls.sampler.labeled), len(dls.sampler.unlabeled)
-    note(f"{recipe.name}: {n_labeled:,} labeled and {n_unlabeled:,} unlabeled rows, {dls.c} classes, {dls.task.model}.")
+    note(f"Training {recipe.name} on {n_labeled:,} labeled and {n_unlabeled:,} unlabeled rows, from {dls.task.model}.")
+    note(f"The {dls.c} classes are {listing(dls.task.classes)}.")
     encoder = _encoder(dls, recipe, max_steps)
     learn = semi_supervised_learner(
         dls,

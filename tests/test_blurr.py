@@ -34,9 +34,9 @@ def blurr_learner(tiny, tmp_path):
             (text, CategoryBlock),
             get_x=ColReader("text"),
             get_y=ColReader("label"),
-            splitter=IndexSplitter(range(24, 54)),
+            splitter=IndexSplitter(range(90, 120)),
         )
-        dls = block.dataloaders(make_table(54, 54), bs=8, num_workers=0, path=tmp_path)
+        dls = block.dataloaders(make_table(120, 120), bs=16, num_workers=0, path=tmp_path)
         options = {"splitter": blurr_splitter, "cbs": BaseModelCallback, "metrics": accuracy}
         learn = Learner(dls, BaseModelWrapper(model), loss_func=loss(), **options)
         learn.freeze()  # as Blearner does
@@ -66,7 +66,8 @@ def test_our_batches_have_blurrs_tokens(blurr_learner):
     learn.fit(1, cbs=seen)
     [(inputs, rows)] = seen.seen
     texts = learn.mixed_batches.loader.dataset.texts.text[rows.tolist()].tolist()
-    assert inputs["input_ids"].equal(learn.dls.test_dl(texts).one_batch()[0]["input_ids"])
+    theirs = learn.dls.test_dl(texts).one_batch()[0]  # blurr sorts it by length
+    assert sorted(inputs["input_ids"].tolist()) == sorted(theirs["input_ids"].tolist())
 
 
 def test_an_export_carries_no_unlabeled_text(blurr_learner, tmp_path):

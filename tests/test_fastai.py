@@ -64,7 +64,7 @@ def test_showing_and_interpreting(learner, shown):
     learn.dls.show_batch(max_n=8)
     assert shown[-1].count("<td></td>") == 6  # the unlabeled rows
     learn.show_results(max_n=2, shuffle=False)
-    assert valid.text[1] in shown[-1] and "category_" in shown[-1]
+    assert valid.text[1] in shown[-1] and "predicted" in shown[-1]
     interp = ClassificationInterpretation.from_learner(learn)
     assert interp.confusion_matrix().sum(1).tolist() == [10, 10, 10]
     interp.plot_top_losses(3)

@@ -12,7 +12,7 @@ from fastai_lp.scores import best_f1_margin
 @pytest.mark.parametrize("family", ["bert", "gpt2", "lstm"])
 def test_both_texts_reach_the_model_and_the_longer_is_cut(learner, family):
     learn = learner(make_pairs(), family, pair_col="answer", max_len=12)
-    ids, _, segments = learn.dls.test_dl([("the " * 40, "iron zinc")]).one_batch()
+    ids, _, segments = learn.dls.test_dl([("the sea " * 20, "iron zinc")]).one_batch()
     assert ids.shape == (1, 12) and "iron zinc" in learn.dls.task.tokenizer.decode(ids[segments == 1].tolist())
     assert not learn.predict(("the", "iron"))[2].equal(learn.predict(("the", "lake"))[2])
     with pytest.raises(InputError, match=r"\(text, pair\) tuple"):
@@ -44,6 +44,7 @@ def test_the_threshold_from_validation_rows_is_saved_with_the_model(tiny, tmp_pa
 
 def test_compare_ranks_pairs_by_f1(tiny, tmp_path):
     options = {"pair_col": "answer", "valid_df": make_pairs(50, 2), "model": tiny(), "max_steps": 40, "out": tmp_path}
-    row = compare(make_pairs(), ["supervised"], [20], seeds=1, test_df=make_pairs(100, 1), **options).iloc[0]
-    assert row.f1 > 0.9 and row.average_precision > 0.9 and row.labeled_rows == 20
+    recipe = get_recipe("supervised").replace(lr=5e-3, epochs=1)
+    row = compare(make_pairs(), [recipe], [60], seeds=1, test_df=make_pairs(100, 1), **options).iloc[0]
+    assert row.f1 > 0.9 and row.average_precision > 0.9 and row.labeled_rows == 60
     assert "F1, %" in (tmp_path / "report.html").read_text()

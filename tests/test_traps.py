@@ -211,7 +211,7 @@ def test_no_effect_is_reported_with_its_cause(learner, cbs, change, cause):
 
 @both
 def test_a_sound_run_learns_and_gives_no_warning(learner, method):
-    learn = learner(valid_df=make_valid(), metrics=accuracy, epoch_steps=60)
+    learn = learner(make_table(200, 60), valid_df=make_valid(), metrics=accuracy, bs=16, epoch_steps=60)
     with warnings.catch_warnings(action="error", category=UserWarning):
         learn.fit_one_cycle(2, 5e-3, cbs=[LayerParti(noise=0.1), method()])
     assert learn.recorder.values[-1][2] > 0.85

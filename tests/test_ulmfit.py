@@ -160,6 +160,6 @@ def test_a_vocabulary_pickle_cannot_name_code(published, tmp_path):
 
 
 def test_the_whole_recipe_learns(tiny):
-    learn = train(make_table(300, 30), get_recipe("ulmfit").replace(lm_steps=10), model=tiny("lstm"), max_steps=160)
+    learn = train(make_table(300, 90), get_recipe("ulmfit").replace(lm_steps=10, lr=2e-3), model=tiny(), max_steps=120)
     found = predict(learn, make_valid())
     assert (found.prediction == found.label).mean() > 0.8

@@ -45,9 +45,9 @@ def test_pi_model(loaders):
     # The differences are 0.2 and 0.4 in each class: (0.04 + 0.16) / 2 = 0.1.
     assert losses == pytest.approx([math.log(2) + 10 * 0.1])
     assert learn.fit_log.history.iloc[0].tolist() == pytest.approx([math.log(2), 0.1, 10])
-    # By a pass's first logit: w × difference × 2p(1 − p). Neither pass is held fixed.
+    # By a pass's first logit: w × difference × p(1 − p). Neither pass is held fixed.
     gradients = sorted(learn.model.logits.grad[1:, 0].tolist())
-    assert gradients == pytest.approx(sorted([2 * 0.18, -2 * 0.42, -4 * 0.32, 4 * 0.48]), abs=1e-5)
+    assert gradients == pytest.approx(sorted([2 * 0.09, -2 * 0.21, -4 * 0.16, 4 * 0.24]), abs=1e-5)
 
 
 def test_temporal_ensembling(loaders):

@@ -27,7 +27,7 @@ class Consistency(FitCallback):
     passes = 1  # noisy passes over each row
     visits = 1  # how often a row should come up in a fit; the pool is sized to allow it
     weight_per_class = 2.0  # the default peak weight, divided by the number of classes
-    _stateattrs = ("_step",)
+    _stateattrs: tuple[str, ...] = ("_step",)
 
     def __init__(
         self,

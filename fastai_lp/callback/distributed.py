@@ -54,7 +54,8 @@ class Distributed(FitCallback):
     def begin(self, undo: ExitStack) -> None:
         if self.searching:
             raise InputError("lr_find runs in one process only. Find the rate first, without the launcher.")
-        self._plain, self._wrapper = self.model, None
+        self._plain = self.model
+        self._wrapper: DistributedDataParallel | None = None
         self._trainable: list[bool] = []
         undo.callback(self._drop_wrapper)
 

@@ -68,7 +68,7 @@ class Experiment:
     @cached_property
     def _fingerprint(self) -> list[Any]:
         def digest(rows: TextRows) -> str:
-            return hashlib.sha256(pd.util.hash_pandas_object(rows.items.astype(str)).to_numpy()).hexdigest()
+            return hashlib.sha256(pd.util.hash_pandas_object(rows.items.astype(str)).to_numpy().tobytes()).hexdigest()
 
         tables = [None if rows is None else digest(rows) for rows in (self.rows, self.test, self.valid)]
         task = self.rows.task
@@ -108,7 +108,7 @@ class Experiment:
                 **{name: getattr(task, name) for name in ("text_col", "label_col", "pair_col", "model", "max_len")},
             )
             # A class that was drawn no label can't be predicted.
-            known = [task.classes.index(label) for label in learn.dls.task.classes]
+            known = np.array([task.classes.index(label) for label in learn.dls.task.classes])
             scores[places] = -1e4
             scores[np.ix_(places, known)] = logits(learn, TextRows(learn.dls.task, scored.texts, None))
             folds.append(learn.model.provenance)

@@ -9,12 +9,13 @@ __all__ = []
 from collections.abc import Sequence
 from typing import Any
 
-import fastai.text.learner  # registers fastai's tables for show_batch, show_results and plot_top_losses
+import fastai.text.learner  # noqa: F401  (registers the tables of show_batch and plot_top_losses)
+import pandas as pd
 import torch
 from fastai.data.core import TfmdDL
 from fastai.data.transforms import Category
 from fastai.text.data import TensorText
-from fastai.torch_core import TensorCategory, TitledStr, rank_distrib, to_detach
+from fastai.torch_core import TensorCategory, TitledStr, display_df, rank_distrib, to_detach
 from fastcore.foundation import L
 
 from fastai_lp.data.labels import UNLABELED
@@ -69,9 +70,13 @@ class TextDL(TfmdDL):
         return TensorText([]), TensorCategory([]), samples
 
     def show_results(self, batch: Sequence[Any], out: Any, max_n: int = 9, **kwargs: Any) -> None:
-        x, y, samples = self._pre_show_batch(batch, max_n)
-        predicted = L((Category(self._label(index)),) for index in (out[0] if isinstance(out, tuple) else out))
-        fastai.data.core.show_results(x, y, samples, predicted, max_n=max_n, **kwargs)
+        "fastai's own table of text results fails on its current dispatcher."
+        predicted = out[0] if isinstance(out, tuple) else out
+        rows = [
+            {"text": text.truncate(150), "category": label[0] if label else "", "predicted": self._label(index)}
+            for (text, *label), index in zip(self._pre_show_batch(batch, max_n)[2], predicted, strict=False)
+        ]
+        display_df(pd.DataFrame(rows))
 
 # %% ../../nbs/data/batches.ipynb #e3b49974
 class MixedDL(TextDL):

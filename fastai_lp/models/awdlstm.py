@@ -40,6 +40,8 @@ class LstmBackbone(Backbone):
 
     def _forget(self) -> None:
         "Drop the hidden state and the dropped-out weights, which hold a graph and would block copying."
+        for rnn in self.lstm.rnns:  # at a rate of 0, fastai's weight dropout registers the raw weight here
+            rnn.module._parameters.pop("weight_hh_l0", None)
         with torch.no_grad():
             self.lstm.reset()
         for rnn in self.lstm.rnns:

@@ -100,7 +100,8 @@ def layer_groups(model: Any) -> list[Group]:
 # %% ../../nbs/models/backbone.ipynb #7d415395
 def layer_splitter(model: nn.Module) -> list[list[nn.Parameter]]:
     "A fastai `splitter` with a parameter group for the embeddings, for each layer and for the head."
-    groups, seen = [], set()
+    groups = []
+    seen: set[nn.Parameter] = set()
     for modules in layer_groups(model):
         own = dict.fromkeys(p for module in modules for p in module.parameters() if p not in seen)
         groups.append(list(own))

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/huggingface.ipynb #ff44c1fe
-import copy
+# %% ../../nbs/models/huggingface.ipynb #8659e94d
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +78,11 @@ class TransformerBackbone(Backbone):
     def save_config(self, folder: Path) -> None:
         self.config.save_pretrained(folder)
 
-# %% ../../nbs/models/huggingface.ipynb #e01bfc80
+# %% ../../nbs/models/huggingface.ipynb #bdf19c5c
+def _lm_class(config: Any) -> Any:
+    return AutoModelForCausalLM if _is_causal(config) else AutoModelForMaskedLM
+
+
 class NoLanguageModelHead(InputError):
     "The model can classify, but can't go through the language-model stages."
 
@@ -95,8 +98,7 @@ class TransformerLM(LanguageModel):
     @classmethod
     def from_config(cls, config: Any) -> "TransformerLM":
         "A language model with random weights."
-        auto = AutoModelForCausalLM if _is_causal(config) else AutoModelForMaskedLM
-        return cls(auto.from_config(copy.deepcopy(config), **_OPTIONS))
+        return cls(_lm_class(config).from_config(config, **_OPTIONS))
 
     @classmethod
     def load(cls, name: str, pretrained: bool = True) -> "TransformerLM":
@@ -109,8 +111,7 @@ class TransformerLM(LanguageModel):
                 )
             if not pretrained:
                 return cls.from_config(config)
-            auto = AutoModelForCausalLM if _is_causal(config) else AutoModelForMaskedLM
-            model, report = auto.from_pretrained(name, output_loading_info=True, **_OPTIONS)
+            model, report = _lm_class(config).from_pretrained(name, output_loading_info=True, **_OPTIONS)
         if report["missing_keys"]:
             raise NoLanguageModelHead(
                 f"The model {name!r} has no language-model head to fine-tune. "

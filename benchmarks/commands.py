@@ -1,0 +1,67 @@
+"""The main job as a user runs it: `fastai-lp train`, then `fastai-lp predict`, timed from outside."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+from common import TEST_ROWS, arguments, read, record
+
+from fastai_lp.data.labels import draw_labeled
+
+EXPERIMENTS = {"trec6": (60, [0, 1, 2]), "imdb": (100, [0])}  # labels, seeds
+
+
+def timed(*command: object) -> tuple[float, float]:
+    """The seconds and peak gigabytes of a command."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "fastai_lp", *map(str, command)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def run(data: Path, dataset: str, method: str, labels: int, seed: int, folder: Path) -> dict[str, object]:
+    df = read(data, dataset, "train")[["text", "label"]]
+    shown = draw_labeled(pd.factorize(df.label, sort=True)[0], labels, seed)  # the rows that compare would show
+    df = df.assign(label=df.label.astype(str).where(shown))
+    extra = data / dataset / "unlabeled.csv.gz"
+    (df[shown] if extra.exists() else df).to_csv(folder / "train.csv", index=False)
+    read(data, dataset, "test")[:TEST_ROWS].to_csv(folder / "test.csv", index=False)
+
+    flags = ["--method", method, "--seed", seed, *(["--unlabeled", extra] if extra.exists() else [])]
+    training = timed("train", folder / "train.csv", "--out", folder / "model", *flags)
+    predicting = timed("predict", folder / "model", folder / "test.csv", "--out", folder / "found.csv")
+    found = pd.read_csv(folder / "found.csv")
+    report = json.loads((folder / "model" / "report.json").read_text())["provenance"]
+    return {
+        "method": method,
+        "labels": labels,
+        "seed": seed,
+        "accuracy": (found.prediction == found.label).mean(),
+        "train_seconds": round(training[0]),
+        "predict_seconds": round(predicting[0]),
+        "peak_gb": round(max(training[1], predicting[1]), 2),
+        **{name: report[name] for name in ("steps", "unlabeled_rows", "unlabeled_used")},
+    }
+
+
+def main() -> None:
+    data, names = arguments(__doc__, EXPERIMENTS)
+    for name in names:
+        labels, seeds = EXPERIMENTS[name]
+        rows = []
+        for method in ("te", "pi", "supervised"):
+            for seed in seeds:
+                with tempfile.TemporaryDirectory() as folder:
+                    rows.append(run(data, name, method, labels, seed, Path(folder)))
+                record("commands", name, pd.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    main()

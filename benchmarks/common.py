@@ -1,0 +1,47 @@
+"""What the benchmarks share: the data folder, the machine's name and the results files."""
+
+import argparse
+import os
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+RESULTS = Path(__file__).parent / "results"
+RUNS = Path(__file__).parent.parent / "runs"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TEST_ROWS = 2000
+
+
+def arguments(description: str | None, names: Iterable[str]) -> tuple[Path, list[str]]:
+    """The data folder and the chosen experiments, from the command line."""
+    known = list(names)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="holds trec6/train.csv.gz and so on; see the benchmarks page")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(known)} (default: all)")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(known):
+        parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    return given.data, given.names or known
+
+
+def read(data: Path, dataset: str, split: str) -> pd.DataFrame:
+    return pd.read_csv(data / dataset / f"{split}.csv.gz", keep_default_na=False)
+
+
+def hardware() -> str:
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    bf16 = "with" if torch.cpu.get_capabilities().get("avx512_bf16") else "without"
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{os.cpu_count()} cores of {cpu} {bf16} AVX-512 bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
+
+
+def record(file: str, experiment: str, rows: pd.DataFrame) -> None:
+    """Replace the rows of `experiment` in a results file."""
+    path = RESULTS / f"{file}.csv"
+    rows = rows.assign(experiment=experiment, hardware=hardware())
+    rows = rows[["experiment", *rows.columns.drop("experiment")]]
+    others = [pd.read_csv(path).query("experiment != @experiment")] if path.exists() else []
+    pd.concat([*others, rows]).round(4).convert_dtypes().to_csv(path, index=False)

@@ -1,0 +1,245 @@
+"""Our training and prediction beside the plain way to write them, in one run on the same rows and threads.
+
+The share of the matrix-multiply rate counts the linear layers on real tokens. With P weights in a layer's
+linear maps, a token costs 2P operations in a frozen layer, and 6P in a trained one (4P + 2P less the
+query, key and value maps' input gradient in the lowest trained layer, which nothing needs).
+"""
+
+import multiprocessing
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from common import MINILM, RUNS, TEST_ROWS, arguments, read, record
+from fastai.callback.core import Callback
+from fastai.data.core import DataLoaders
+from fastai.learner import Learner
+from transformers import AutoModel
+
+from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.pi import PiModel
+from fastai_lp.callback.schedule import ConsistencyRamp
+from fastai_lp.callback.temporal import TemporalEnsembling
+from fastai_lp.data.labels import UNLABELED
+from fastai_lp.data.loaders import SemiSupervisedDataLoaders
+from fastai_lp.inference import predict
+from fastai_lp.learner import semi_supervised_learner
+from fastai_lp.onnx.export import export_onnx
+from fastai_lp.onnx.runtime import OnnxClassifier
+from fastai_lp.store import load_classifier
+from fastai_lp.training import train
+
+Row = dict[str, Any]
+
+
+def peak_gb() -> float:
+    status = Path("/proc/self/status")  # on Linux, ru_maxrss would start from the parent's size
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def alone(function: Callable[..., Row], *args: Any) -> Row:
+    """Run `function` in a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The best of a few timings."""
+    best = float("inf")
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        best = min(best, time.perf_counter() - started)
+    return best
+
+
+def matmul_gflops() -> float:
+    """torch's float32 rate on large square matrices."""
+    a = torch.randn(2048, 2048)
+    return 2 * 2048**3 / seconds(lambda: a @ a, repeats=5) / 1e9
+
+
+class Stopwatch(Callback):
+    """Times the steps after the first `warmup`."""
+
+    order, run_valid = 200, False
+
+    def __init__(self, warmup: int) -> None:
+        self.warmup, self.stamps = warmup, list[float]()
+
+    def after_batch(self) -> None:
+        self.stamps.append(time.perf_counter())
+
+    def step_seconds(self) -> np.ndarray:
+        return np.diff(self.stamps[self.warmup - 1 :])
+
+
+class PlainModel(torch.nn.Module):
+    """A stock transformers model, mean pooling and a linear head, with F frozen and noised."""
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        self.body, self.head = (
+            AutoModel.from_pretrained(MINILM, add_pooling_layer=False),
+            torch.nn.Linear(384, n_classes),
+        )
+        for part in (self.body.embeddings, self.body.encoder.layer[0]):
+            part.requires_grad_(False)
+            for module in part.modules():
+                if isinstance(module, torch.nn.Dropout):
+                    module.p = 0.3
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
+        hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
+        return self.head((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+
+
+class PlainConsistency(Callback):
+    """Either method, written the obvious way. The Π-model's second pass covers the unlabeled rows only."""
+
+    order, run_valid = 2, False
+
+    def __init__(self, method: str, n_rows: int, n_classes: int) -> None:
+        self.method, self.sums, self.seen = method, torch.zeros(n_rows, n_classes), torch.zeros(n_rows, 1)
+
+    def before_batch(self) -> None:
+        self.learn.yb, self.rows = self.yb[:1], self.yb[1]
+
+    def after_loss(self) -> None:
+        blank = self.y == UNLABELED
+        probs, rows = self.pred[blank].softmax(1), self.rows[blank]
+        if self.method == "pi":
+            target = self.model(*(part[blank] for part in self.xb)).softmax(1)
+        else:
+            target = torch.where(self.seen[rows] > 0, self.sums[rows] / (1 - 0.6 ** self.seen[rows]), probs.detach())
+            self.sums[rows] = 0.6 * self.sums[rows] + 0.4 * probs.detach()
+            self.seen[rows] += 1
+        self.learn.loss_grad = self.loss_grad + 10 * F.mse_loss(probs, target)
+
+
+def time_training(df: pd.DataFrame, method: str, version: str, steps: int, warmup: int) -> Row:
+    dls = SemiSupervisedDataLoaders.from_df(df, model=MINILM, epoch_steps=warmup + steps, device="cpu")
+    batches, watch = list(dls.train), Stopwatch(warmup)
+    if version == "plain":
+        plain = DataLoaders(batches, [], device="cpu")
+        plain.n_inp = 3
+        learn = Learner(plain, PlainModel(dls.c), loss_func=F.cross_entropy)
+        cbs = [PlainConsistency(method, len(df), dls.c)]
+    else:
+        learn = semi_supervised_learner(dls, mixed_precision=version == "default")
+        # Like the plain version, it takes every batch as drawn above, with the term on and F frozen throughout.
+        consistency = PiModel() if method == "pi" else TemporalEnsembling()
+        same_rows = Callback(before_train=lambda cb: cb.dls.sampler.set_pool(len(df), draw=0))
+        cbs = [LayerParti(unfreeze_at=None), consistency, ConsistencyRamp(0, 0, 0), same_rows]
+    with learn.no_bar(), learn.no_logging():
+        learn.fit(1, 1e-5, cbs=[*cbs, watch])
+
+    lengths = torch.stack([mask.sum(1) for _, mask, *_ in batches[warmup:]])
+    tokens = int(lengths.sum() + (lengths[:, dls.n_labeled :].sum() if method == "pi" else 0))
+    in_layer, in_qkv = 4 * 384**2 + 2 * 384 * 1536, 3 * 384**2
+    operations = tokens * (2 * in_layer + 5 * 6 * in_layer - 2 * in_qkv)
+    elapsed = watch.step_seconds().sum()
+    return {"rows_per_s": lengths.numel() / elapsed, "gflops": operations / elapsed / 1e9, "peak_gb": peak_gb()}
+
+
+def training(data: Path) -> list[Row]:
+    rows = []
+    for dataset, steps, warmup in [("trec6", 30, 5), ("imdb", 4, 1)]:
+        df = read(data, dataset, "train")[:5000]
+        df["label"] = df.label.astype(str).where(df.index < 100)
+        for method in ("te", "pi"):
+            rate = matmul_gflops()
+            found = {v: alone(time_training, df, method, v, steps, warmup) for v in ("plain", "float32", "default")}
+            for version, row in found.items():
+                ratio, share = row["rows_per_s"] / found["plain"]["rows_per_s"], row["gflops"] / rate
+                case = {"dataset": dataset, "method": method, "version": version}
+                rows.append({**case, **row, "ratio": ratio, "matmul_gflops": rate, "matmul_share": share})
+    return rows
+
+
+def prediction(data: Path) -> list[Row]:
+    from sentence_transformers import SentenceTransformer
+    from setfit import SetFitModel
+    from sklearn.linear_model import LogisticRegression
+
+    encoder, rows = SentenceTransformer(MINILM, device="cpu"), []
+    for dataset, timed_rows in [("trec6", 500), ("ag_news", 500), ("imdb", 100)]:
+        labeled, test = read(data, dataset, "train")[:400], read(data, dataset, "test")[:TEST_ROWS]
+        folder = RUNS / f"speed-{dataset}"
+        if not folder.exists():
+            train(labeled, "supervised", model=MINILM, max_steps=24 if dataset == "imdb" else 64, out=folder)
+        head = LogisticRegression().fit(encoder.encode(labeled.text[:100].tolist()), labeled.label[:100])
+        setfit = SetFitModel(model_body=encoder, model_head=head)
+        ours = {"default": load_classifier(folder, "cpu"), "onnx-int8": OnnxClassifier(export_onnx(folder, int8=True))}
+        texts = test.text[:timed_rows].tolist()
+        versions: dict[str, Callable[[], object]] = {
+            "setfit": partial(setfit.predict, texts),
+            "sentence-transformers": partial(encoder.encode, texts),
+            **{name: partial(predict, model, texts) for name, model in ours.items()},
+        }
+        rates = {name: len(texts) / seconds(work) for name, work in versions.items()}
+        for name, rate in rates.items():
+            row = {"dataset": dataset, "version": name, "rows_per_s": rate, "ratio": rate / rates["setfit"]}
+            if name in ours and dataset != "imdb":
+                row["accuracy"] = (predict(ours[name], test).prediction == test.label).mean()
+            rows.append(row)
+    return rows
+
+
+def time_pool(file: Path) -> Row:
+    before, started = peak_gb(), time.perf_counter()
+    dls = SemiSupervisedDataLoaders.from_csv(file, model=MINILM, epoch_steps=45, device="cpu")
+    loaded = {"load_seconds": time.perf_counter() - started, "load_gb": peak_gb() - before}
+    learn, watch = semi_supervised_learner(dls), Stopwatch(5)
+    whole_pool = Callback(before_train=lambda cb: cb.dls.sampler.set_pool(len(cb.dls.train_ds), draw=0))
+    with learn.no_bar(), learn.no_logging():
+        cbs = [LayerParti(unfreeze_at=None), TemporalEnsembling(), ConsistencyRamp(0, 0, 0), whole_pool, watch]
+        learn.fit(1, 1e-5, cbs=cbs)
+    step = {"step_ms": 1000 * statistics.median(watch.step_seconds()), "peak_gb": peak_gb()}
+    return {"unlabeled_rows": len(dls.sampler.pool.rows), **loaded, **step}
+
+
+def scale(data: Path) -> list[Row]:
+    df, rows = read(data, "trec6", "train")[["text", "label"]], []
+    for size in (100_000, 1_000_000):
+        texts = df.text.sample(size, replace=True, random_state=0, ignore_index=True)
+        pool = pd.DataFrame({"text": texts + " " + texts.index.astype(str)})  # every row distinct
+        with tempfile.TemporaryDirectory() as folder:
+            pd.concat([df[:60], pool]).to_csv(Path(folder) / "pool.csv", index=False)
+            rows.append(alone(time_pool, Path(folder) / "pool.csv"))
+    return rows
+
+
+def startup(data: Path) -> list[Row]:
+    command = Path(sys.executable).with_name("fastai-lp")
+    return [
+        {"command": given, "seconds": seconds(partial(subprocess.run, [command, *given.split()], capture_output=True))}
+        for given in ("--help", "train missing.csv --out model")
+    ]
+
+
+def main() -> None:
+    experiments = {function.__name__: function for function in (training, prediction, scale, startup)}
+    data, names = arguments(__doc__, experiments)
+    for name in names:
+        results = pd.DataFrame(experiments[name](data))
+        print(f"\n{name}\n{results.round(3).to_string(index=False)}")
+        record("speed", name, results)
+
+
+if __name__ == "__main__":
+    main()
