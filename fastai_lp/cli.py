@@ -57,7 +57,7 @@ def _training_flags(add: Any) -> None:
     add("--model", metavar="NAME", help="a Hugging Face name, a folder, or awd-lstm")
     add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
-    add("--epochs", metavar="N", type=int, help="default: 8, or fewer when there are many labels")
+    add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
     add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
     add("--max-len", metavar="N", type=int, help="tokens kept from the start of each row (default: 256)")
 

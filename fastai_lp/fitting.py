@@ -51,7 +51,7 @@ def _encoder(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | No
 def _length(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | None) -> tuple[int, int]:
     "The number of epochs, and of steps in each."
     steps = len(dls.train)
-    epochs = recipe.epochs or min(8, max(3, round(800 / steps)))
+    epochs = recipe.epochs or min(6, max(3, round(800 / steps)))
     if max_steps is None:
         return epochs, steps
     epochs = min(epochs, max_steps)

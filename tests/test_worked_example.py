@@ -56,7 +56,7 @@ def test_temporal_ensembling(loaders):
         {2: [[0.5, 0.5]], 3: [[0.4, 0.6]]},
         {2: [[0.75, 0.25]], 3: [[0.125, 0.875]]},
     ]
-    method = TemporalEnsembling(10, alpha=0.6)
+    method = TemporalEnsembling(10, alpha=0.6, temperature=1)
     _, losses = run(loaders, steps, method)
     # Step 1: no targets. Step 2: they are step 1's outputs, so (0.4² + 0.2²) / 2 = 0.1.
     # Step 3: Z = 0.6 × 0.36 + 0.4 × 0.5 = 0.416 and 0.6 × 0.08 + 0.4 × 0.4 = 0.208. Over 1 − 0.36, the
@@ -64,6 +64,13 @@ def test_temporal_ensembling(loaders):
     assert losses == pytest.approx([math.log(2) + 10 * term for term in (0, 0.1, 0.025)])
     assert method.ensemble[:, 0].tolist() == pytest.approx([0, 0, 0.5496, 0.1748])
     assert method.counts.tolist() == [0, 0, 3, 3]
+
+
+def test_sharpened_targets(loaders):
+    steps = [{2: [[0.75, 0.25]], 3: [[0.5, 0.5]]}, {2: [[0.7, 0.3]], 3: [[0.5, 0.5]]}]
+    _, losses = run(loaders, steps, TemporalEnsembling(10, temperature=0.5))
+    # Squared and normalised, 0.75 : 0.25 is 0.9 : 0.1, and an even target stays even: (0.2² + 0) / 2 = 0.02.
+    assert losses == pytest.approx([math.log(2), math.log(2) + 10 * 0.02])
 
 
 def test_the_papers_ramp_and_the_delayed_one():

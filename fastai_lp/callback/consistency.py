@@ -26,7 +26,7 @@ class Consistency(FitCallback):
     order = 2  # after blurr unwraps the logits, before gradient accumulation rescales the loss
     passes = 1  # noisy passes over each row
     visits = 1  # how often a row should come up in a fit; the pool is sized to allow it
-    weight_per_class = 2.0  # the default peak weight, divided by the number of classes
+    weight_per_class = 10 / 6  # the default peak weight, divided by the number of classes
     _stateattrs: tuple[str, ...] = ("_step",)
 
     def __init__(

@@ -16,6 +16,7 @@ class PiModel(Consistency):
     "Make two noisy passes over each unlabeled row agree."
 
     passes = 2
+    weight_per_class = 0.025
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         return probs[1], torch.ones_like(rows, dtype=torch.bool)

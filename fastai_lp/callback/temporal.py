@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.distributed import gather
-from fastai_lp.messages import InputError, require_fraction
+from fastai_lp.messages import InputError, require_fraction, require_positive
 
 # %% ../../nbs/callback/temporal.ipynb #b6072d2d
 class TemporalEnsembling(Consistency):
@@ -26,12 +26,14 @@ class TemporalEnsembling(Consistency):
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
         alpha: float = 0.6,  # The share of the average that survives a visit
         visits: int = 5,  # How often each row of the pool should come up
+        temperature: float = 0.5,  # Below 1, targets are sharpened; 1 is the paper's method
     ) -> None:
         super().__init__(weight)
         require_fraction(alpha=alpha)
+        require_positive(temperature=temperature)
         if visits < 2:
             raise InputError(f"visits is {visits}, but a row has no target before its second visit. Give 2 or more.")
-        self.alpha, self.visits = alpha, visits
+        self.alpha, self.visits, self.temperature = alpha, visits, temperature
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
@@ -41,7 +43,8 @@ class TemporalEnsembling(Consistency):
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         visits = self.counts[rows]
-        target = self.ensemble[rows] / (1 - self.alpha ** visits.clamp(min=1))[:, None]
+        average = self.ensemble[rows] / (1 - self.alpha ** visits.clamp(min=1))[:, None]
+        target = (average.clamp(min=1e-12).log() / self.temperature).softmax(-1)
         self._visit(gather(rows), gather(probs[0].detach()))
         return target, visits > 0
 
