@@ -13,7 +13,10 @@ from common import TEST_ROWS, arguments, read, record
 
 from fastai_lp.data.labels import draw_labeled
 
-EXPERIMENTS = {"trec6": (60, [0, 1, 2]), "imdb": (100, [0])}  # labels, seeds
+EXPERIMENTS = {  # labels, seeds, methods
+    "trec6": (60, [0, 1, 2], ["te", "pi", "supervised"]),
+    "imdb": (100, [0], ["te", "pi"]),
+}
 
 
 def timed(*command: object) -> tuple[float, float]:
@@ -54,9 +57,9 @@ def run(data: Path, dataset: str, method: str, labels: int, seed: int, folder: P
 def main() -> None:
     data, names = arguments(__doc__, EXPERIMENTS)
     for name in names:
-        labels, seeds = EXPERIMENTS[name]
+        labels, seeds, methods = EXPERIMENTS[name]
         rows = []
-        for method in ("te", "pi", "supervised"):
+        for method in methods:
             for seed in seeds:
                 with tempfile.TemporaryDirectory() as folder:
                     rows.append(run(data, name, method, labels, seed, Path(folder)))

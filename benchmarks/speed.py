@@ -36,6 +36,7 @@ from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.inference import predict
 from fastai_lp.learner import semi_supervised_learner
+from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.onnx.export import export_onnx
 from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.store import load_classifier
@@ -68,9 +69,10 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
 
 
 def matmul_gflops() -> float:
-    """torch's float32 rate on large square matrices."""
+    """torch's float32 rate on large square matrices: a mean over time, as the training rates are."""
     a = torch.randn(2048, 2048)
-    return 2 * 2048**3 / seconds(lambda: a @ a, repeats=5) / 1e9
+    out = a @ a
+    return 20 * 2 * 2048**3 / seconds(lambda: [torch.mm(a, a, out=out) for _ in range(20)], repeats=1) / 1e9
 
 
 class Stopwatch(Callback):
@@ -157,13 +159,13 @@ def time_training(df: pd.DataFrame, method: str, version: str, steps: int, warmu
 
 
 def training(data: Path) -> list[Row]:
-    rows = []
+    rows, versions = [], ["plain", "float32", "default"] if cpu_has_bf16() else ["plain", "default"]
     for dataset, steps, warmup in [("trec6", 30, 5), ("imdb", 4, 1)]:
         df = read(data, dataset, "train")[:5000]
         df["label"] = df.label.astype(str).where(df.index < 100)
         for method in ("te", "pi"):
+            found = {version: alone(time_training, df, method, version, steps, warmup) for version in versions}
             rate = matmul_gflops()
-            found = {v: alone(time_training, df, method, v, steps, warmup) for v in ("plain", "float32", "default")}
             for version, row in found.items():
                 ratio, share = row["rows_per_s"] / found["plain"]["rows_per_s"], row["gflops"] / rate
                 case = {"dataset": dataset, "method": method, "version": version}

@@ -18,6 +18,7 @@ from fastcore.foundation import L
 from torch import nn
 
 from fastai_lp.callback.distributed import Distributed, join_processes
+from fastai_lp.callback.memory import ReuseMemory
 from fastai_lp.callback.mixed import MixedBatches, OptionalValidation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
@@ -33,6 +34,7 @@ def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **
     "A `Learner` with a group per layer and the fused optimiser, on the best device, in every process."
     defaults = {"splitter": layer_splitter, "opt_func": FusedAdam, "train_bn": False}
     learn = Learner(dls, model, **{"loss_func": CrossEntropyLossFlat(), **defaults, **kwargs})
+    learn.add_cb(ReuseMemory())
     if num_distrib() > 1 and len(dls.train_ds):
         dls.to(join_processes())
         learn.add_cb(Distributed())

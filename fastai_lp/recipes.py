@@ -88,7 +88,7 @@ def _tuned() -> list[Recipe]:
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
         Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
-        Recipe("te", [LayerParti(), TemporalEnsembling(), ConsistencyRamp(), clip], label_smoothing=0.1),
+        Recipe("te", [LayerParti(), TemporalEnsembling(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
     ]
 
@@ -106,7 +106,7 @@ def _paper() -> list[Recipe]:
     return [
         base.replace(labeled_frac=1.0),
         mixed.replace(LayerParti(1, 0.5, 0.1, 0.8, 0), PiModel(10), name="pi"),
-        mixed.replace(LayerParti(1, 0.3, 0.1, 0.8, 0), TemporalEnsembling(10, alpha=0.6, temperature=1), name="te"),
+        mixed.replace(LayerParti(1, 0.3, 0.1, 0.8, 0), TemporalEnsembling(10, alpha=0.6), name="te"),
     ]
 
 

@@ -15,7 +15,7 @@ from fastai_lp.data.subwords import SubwordTokenizer
 def test_batches_have_the_stated_share_and_an_epoch_covers_the_labels(n_lab, n_unl, bs, frac, balanced, seed):
     targets = np.random.default_rng(seed).permutation([0, *[1] * (n_lab - 1), *[UNLABELED] * n_unl])
     sampler = MixedSampler(targets, bs, frac, balanced, seed)
-    batches = np.array([sampler.rows(step) for step in range(sampler.default_epoch_steps())])
+    batches = np.array([sampler.rows(step) for step in range(sampler.covering_steps())])
     share = max(1, round(bs * frac)) if n_unl else bs
     assert batches.shape[1] == bs
     assert (targets[batches[:, :share]] != UNLABELED).all() and (targets[batches[:, share:]] == UNLABELED).all()
@@ -26,10 +26,13 @@ def test_batches_have_the_stated_share_and_an_epoch_covers_the_labels(n_lab, n_u
         assert np.ptp(np.bincount(batches[:, share:].ravel(), minlength=len(targets))[targets == UNLABELED]) <= 1
 
 
-@pytest.mark.parametrize(("labeled", "blank", "most"), [(150, 20_000, 50), (10_000, 100, 420)])
-def test_the_default_epoch_is_bounded(labeled, blank, most):
-    sampler = MixedSampler(np.array([0, 1] * (labeled // 2) + [UNLABELED] * blank), 32, None, False, 0)
-    assert labeled / sampler.n_labeled <= sampler.default_epoch_steps() <= most
+@pytest.mark.parametrize(
+    ("labeled", "blank", "words", "steps"), [(150, 20_000, 5, 50), (10_000, 100, 5, 417), (100, 20_000, 100, 32)]
+)
+def test_the_default_epoch_is_bounded(loaders, labeled, blank, words, steps):
+    df = pd.DataFrame({"text": "sea " * words, "label": ["a", "b"] * (labeled // 2) + [None] * blank})
+    dls = loaders(df, bs=None, epoch_steps=None)
+    assert labeled / dls.n_labeled <= len(dls.train) == steps
 
 
 @given(st.lists(st.integers(0, 3), min_size=4, max_size=60), st.integers(1, 60), st.booleans())

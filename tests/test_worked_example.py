@@ -56,7 +56,7 @@ def test_temporal_ensembling(loaders):
         {2: [[0.5, 0.5]], 3: [[0.4, 0.6]]},
         {2: [[0.75, 0.25]], 3: [[0.125, 0.875]]},
     ]
-    method = TemporalEnsembling(10, alpha=0.6, temperature=1)
+    method = TemporalEnsembling(10, alpha=0.6)
     _, losses = run(loaders, steps, method)
     # Step 1: no targets. Step 2: they are step 1's outputs, so (0.4² + 0.2²) / 2 = 0.1.
     # Step 3: Z = 0.6 × 0.36 + 0.4 × 0.5 = 0.416 and 0.6 × 0.08 + 0.4 × 0.4 = 0.208. Over 1 − 0.36, the

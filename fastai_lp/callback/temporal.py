@@ -26,7 +26,7 @@ class TemporalEnsembling(Consistency):
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
         alpha: float = 0.6,  # The share of the average that survives a visit
         visits: int = 5,  # How often each row of the pool should come up
-        temperature: float = 0.5,  # Below 1, targets are sharpened; 1 is the paper's method
+        temperature: float = 1.0,  # Below 1, targets are sharpened
     ) -> None:
         super().__init__(weight)
         require_fraction(alpha=alpha)

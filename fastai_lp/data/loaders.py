@@ -40,12 +40,12 @@ def mixed_loader(
     if seed < 0:
         raise InputError(f"seed is {seed}; give 0 or more.")
     assert rows.targets is not None
-    if bs is None:
-        sample = np.linspace(0, len(rows) - 1, 200, dtype=int).tolist()
-        bs = 32 if np.mean([tokens.shape[1] for tokens in rows.tokens(sample)]) <= 64 else 16
+    sample = np.linspace(0, len(rows) - 1, 200, dtype=int).tolist()
+    is_long = np.mean([tokens.shape[1] for tokens in rows.tokens(sample)]) > 64
+    usual_bs, fewest_steps = (16, 32) if is_long else (32, 50)
     n_processes = max(1, num_distrib())
-    sampler = MixedSampler(rows.targets, bs, labeled_frac, balanced, seed, n_processes)
-    return dl_type(rows, sampler, epoch_steps or sampler.default_epoch_steps(), n_processes)
+    sampler = MixedSampler(rows.targets, bs or usual_bs, labeled_frac, balanced, seed, n_processes)
+    return dl_type(rows, sampler, epoch_steps or max(fewest_steps, sampler.covering_steps()), n_processes)
 
 
 def _validation_rows(task: Task, df: pd.DataFrame) -> TextRows:
@@ -76,7 +76,8 @@ class SemiSupervisedDataLoaders(DataLoaders):
         labeled_frac: float | None = None,  # Their labeled share; by default the table's, kept within 0.25 to 0.75
         balanced: bool = False,  # Take labeled rows from each class in turn
         max_len: int = 256,  # Tokens kept from the start of each row
-        epoch_steps: int | None = None,  # Batches in an epoch; by default enough for every labeled row, at least 50
+        epoch_steps: int
+        | None = None,  # Batches in an epoch; by default all labeled rows, at least 50 (long texts: 32)
         seed: int | None = 0,  # Governs sampling, the new head and dropout; None picks one
         path: PathLike = ".",  # Where fastai saves models
         device: Any = None,  # By default CUDA or MPS if present

@@ -12,8 +12,6 @@ import numpy as np
 
 from fastai_lp.data.labels import UNLABELED
 
-MIN_EPOCH_STEPS = 50
-
 # %% ../../nbs/data/sampling.ipynb #13210a07
 class Cycle:
     "An endless sequence that passes over all of `rows`, in a new order each time."
@@ -57,10 +55,10 @@ class MixedSampler:
         chosen = np.random.default_rng([self.seed, 1, draw]).permutation(self.unlabeled)[: max(1, size)]
         self.pool = Cycle(chosen, self.seed, 2)
 
-    def default_epoch_steps(self) -> int:
-        "Enough steps to see every labeled row, and never very few."
+    def covering_steps(self) -> int:
+        "The steps that it takes to see every labeled row."
         slots = len(self.strata) * max(len(stratum.rows) for stratum in self.strata)
-        return max(MIN_EPOCH_STEPS, math.ceil(slots / self.n_labeled))
+        return math.ceil(slots / self.n_labeled)
 
     def rows(self, step: int) -> list[int]:
         "The row ids of one step."

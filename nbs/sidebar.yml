@@ -1,0 +1,74 @@
+website:
+  sidebar:
+    contents:
+      - index.ipynb
+      - section: Tutorials
+        contents:
+          - tutorials/layerparti.ipynb
+          - tutorials/ulmfit.ipynb
+          - tutorials/pairs.ipynb
+          - tutorials/blurr.ipynb
+      - layerparti.ipynb
+      - command_line.ipynb
+      - benchmarks.ipynb
+      - speed.ipynb
+      - section: API
+        contents:
+          - all.ipynb
+          - training.ipynb
+          - inference.ipynb
+          - compare/core.ipynb
+          - recipes.ipynb
+          - store.ipynb
+          - data/loaders.ipynb
+          - learner.ipynb
+          - callback/partition.ipynb
+          - callback/pi.ipynb
+          - callback/temporal.ipynb
+          - callback/consistency.ipynb
+          - callback/schedule.ipynb
+          - callback/unfreeze.ipynb
+          - callback/monitor.ipynb
+          - lm/finetune.ipynb
+          - lm/pretrain.ipynb
+          - onnx/export.ipynb
+          - onnx/runtime.ipynb
+          - blurr.ipynb
+          - messages.ipynb
+          - sample.ipynb
+      - section: Internals
+        contents:
+          - section: Data
+            contents:
+              - files.ipynb
+              - data/tables.ipynb
+              - data/labels.ipynb
+              - data/subwords.ipynb
+              - data/words.ipynb
+              - data/rows.ipynb
+              - data/sampling.ipynb
+              - data/lengths.ipynb
+              - data/batches.ipynb
+          - section: Models
+            contents: models/*
+          - section: Training
+            contents:
+              - callback/base.ipynb
+              - callback/mixed.ipynb
+              - callback/memory.ipynb
+              - callback/distributed.ipynb
+              - callback/progress.ipynb
+              - optimizer.ipynb
+              - lm/objective.ipynb
+              - fitting.ipynb
+              - scores.ipynb
+          - section: Comparisons and reports
+            contents:
+              - compare/splits.ipynb
+              - compare/runs.ipynb
+              - compare/statistics.ipynb
+              - report/page.ipynb
+              - report/run.ipynb
+              - report/comparison.ipynb
+          - cli.ipynb
+          - main.ipynb
