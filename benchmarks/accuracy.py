@@ -23,8 +23,10 @@ def run(
 ) -> pd.DataFrame:
     """`compare` on a data set's train file, with its unlabeled file if it has one, scored on its test file."""
     test, extra = read(data, dataset, "test"), data / dataset / "unlabeled.csv.gz"
-    defaults = {"model": MINILM, "seeds": 1, "unlabeled_df": extra if extra.exists() else None, "out": RUNS / dataset}
-    results = compare(read(data, dataset, "train"), methods, labels, test_df=test[:test_rows], **(defaults | options))
+    options = {"model": MINILM, "seeds": 1, "unlabeled_df": extra if extra.exists() else None, **options}
+    results = compare(
+        read(data, dataset, "train"), methods, labels, test_df=test[:test_rows], out=RUNS / dataset, **options
+    )
     names = results.model.map(lambda model: Path(model).name)
     return results.assign(dataset=dataset, model=names, test_rows=len(test[:test_rows])).drop(columns="seconds")
 

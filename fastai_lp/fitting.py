@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/fitting.ipynb #82d17db2
+# %% ../nbs/fitting.ipynb #b20bbe4b
 import copy
+import math
 import time
 from typing import Any
 
@@ -30,7 +31,7 @@ from fastai_lp.scores import undo_balancing
 
 DEFAULT_LM = "distilbert/distilbert-base-uncased"  # the default model has no language-model head
 
-# %% ../nbs/fitting.ipynb #e0c87684
+# %% ../nbs/fitting.ipynb #03d09602
 def _encoder(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | None) -> LanguageModel | None:
     if recipe.lm is None:
         return None
@@ -54,7 +55,7 @@ def _length(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | Non
     epochs = recipe.epochs or min(6, max(3, round(800 / steps)))
     if max_steps is None:
         return epochs, steps
-    epochs = min(epochs, max_steps)
+    epochs = min(epochs, max_steps if recipe.epochs else math.ceil(max_steps / steps))
     return epochs, min(steps, max_steps // epochs)
 
 

@@ -53,7 +53,7 @@ def test_a_blurr_learner_trains_with_our_callbacks(blurr_learner, family, method
     learn = add_unlabeled(blurr_learner(family, loss), UNLABELED, labeled_frac=0.5, epoch_steps=50)
     assert len(learn.splitter(learn.model)) == 5
     lower = weights(learn, slice(2))
-    learn.fit_one_cycle(2, 5e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
+    learn.fit_one_cycle(5, 2e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
     assert weights(learn, slice(2)).equal(lower)
     assert learn.fit_log.unlabeled_used > 20 and learn.fit_log.history.consistency.iloc[-1] > 0
     assert learn.validate()[1] > 0.8

@@ -28,7 +28,7 @@ NO_VALIDATION = (
     "or dl=learn.dls.test_dl(df, with_labels=True) to this call."
 )
 
-# %% ../../nbs/data/batches.ipynb #b99b2c09
+# %% ../../nbs/data/batches.ipynb #4ca1b6e3
 class TextDL(TfmdDL):
     "Batches of a `TextRows`, which fastai can show and decode."
 
@@ -66,17 +66,24 @@ class TextDL(TfmdDL):
         return L((self._text(*row[:3]), *row[1:3], *map(self._label, row[3:])) for row in rows)
 
     def _pre_show_batch(self, batch: Sequence[Any], max_n: int = 9) -> tuple[Any, Any, L]:
-        samples = self.decode_batch(batch, max_n).map(lambda row: (row[0], *map(Category, row[3:])))
+        "For `plot_top_losses`, which looks for a target after the text, and for a prediction after all three inputs."
+        samples = self.decode_batch(batch, max_n).map(lambda row: (row[0], *[Category(row[-1])] * 3))
         return TensorText([]), TensorCategory([]), samples
+
+    def _table(self, batch: Sequence[Any], max_n: int) -> pd.DataFrame:
+        rows = self.decode_batch(batch, max_n)
+        table = pd.DataFrame({"text": [row[0].truncate(150) for row in rows]})
+        return table.assign(category=[row[3] for row in rows]) if len(batch) > 3 else table
+
+    def show_batch(self, b: Any = None, max_n: int = 9, show: bool = True, **kwargs: Any) -> pd.DataFrame | None:
+        "Display the texts and labels of a batch; with `show=False`, return them."
+        table = self._table(self.one_batch() if b is None else b, max_n)
+        return display_df(table) if show else table
 
     def show_results(self, batch: Sequence[Any], out: Any, max_n: int = 9, **kwargs: Any) -> None:
         "fastai's own table of text results fails on its current dispatcher."
         predicted = out[0] if isinstance(out, tuple) else out
-        rows = [
-            {"text": text.truncate(150), "category": label[0] if label else "", "predicted": self._label(index)}
-            for (text, *label), index in zip(self._pre_show_batch(batch, max_n)[2], predicted, strict=False)
-        ]
-        display_df(pd.DataFrame(rows))
+        display_df(self._table(batch, max_n).assign(predicted=[self._label(index) for index in predicted[:max_n]]))
 
 # %% ../../nbs/data/batches.ipynb #e3b49974
 class MixedDL(TextDL):

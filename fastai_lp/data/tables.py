@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/tables.ipynb #0350d5cb
+# %% ../../nbs/data/tables.ipynb #bb020af3
 import codecs
 import csv
 import gzip
@@ -14,14 +14,14 @@ import itertools
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeAlias, cast
 
 import pandas as pd
 
 from fastai_lp.files import PathLike
 from fastai_lp.messages import InputError, listing
 
-Table = pd.DataFrame | PathLike
+Table: TypeAlias = pd.DataFrame | PathLike
 
 # %% ../../nbs/data/tables.ipynb #6be09cb2
 def _open_bytes(path: Path) -> IO[bytes]:
