@@ -18,5 +18,8 @@ setup(
         for key, value in settings.items()
         if key.endswith("_requirements")
     },
-    entry_points={"console_scripts": settings["console_scripts"].split()},
+    entry_points={
+        "console_scripts": settings["console_scripts"].split(),
+        "nbdev": ["fastai_lp=fastai_lp._modidx:d"],  # lets the docs link names in backticks
+    },
 )

@@ -41,7 +41,7 @@ def trec6(data: Path) -> pd.DataFrame:
 
 
 def imdb(data: Path) -> pd.DataFrame:
-    shortened: dict[str, Any] = {"max_len": 64, "max_steps": 72}
+    shortened: dict[str, Any] = {"max_len": 128, "max_steps": 96}
     few = run(data, "imdb", THREE, [100], seeds=3, **shortened)
     return pd.concat([few, run(data, "imdb", THREE, [500], **shortened)])
 
@@ -60,7 +60,7 @@ def partition(data: Path) -> pd.DataFrame:
         TE.replace(LayerParti(n_frozen=3), name="3 frozen"),
         TE.replace(LayerParti(unfreeze_at=None), name="no late unfreezing"),
     ]
-    return run(data, "trec6", methods, [60])
+    return run(data, "trec6", methods, [60], seeds=3)
 
 
 def lstm(data: Path) -> pd.DataFrame:

@@ -40,6 +40,7 @@ def hardware() -> str:
 
 def record(file: str, experiment: str, rows: pd.DataFrame) -> None:
     """Replace the rows of `experiment` in a results file."""
+    RESULTS.mkdir(exist_ok=True)
     path = RESULTS / f"{file}.csv"
     rows = rows.assign(experiment=experiment, hardware=hardware())
     rows = rows[["experiment", *rows.columns.drop("experiment")]]

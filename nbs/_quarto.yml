@@ -1,6 +1,9 @@
 project:
   type: website
+  output-dir: _docs
   resources: [layerparti.svg]
+
+filters: [source_links.lua]
 
 format:
   html:
@@ -10,6 +13,7 @@ format:
     html-math-method: mathml # no script from another host
 
 website:
+  title: fastai_lp
   navbar:
     background: primary
     search: true
@@ -17,4 +21,4 @@ website:
     style: floating
     collapse-level: 1
 
-metadata-files: [nbdev.yml, sidebar.yml]
+metadata-files: [sidebar.yml]

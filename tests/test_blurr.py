@@ -29,6 +29,9 @@ def blurr_learner(tiny, tmp_path):
     def make(family="bert", loss=CrossEntropyLossFlat):
         torch.manual_seed(0)
         model = AutoModelForSequenceClassification.from_pretrained(tiny(family), num_labels=3)
+        for name, weight in model.named_parameters():
+            if weight.ndim == 2 and "embeddings" not in name:
+                weight.data *= 5  # at the usual scale, a random model's first token hardly sees the others
         text = TextBlock(family, model.config, AutoTokenizer.from_pretrained(tiny(family)), model)
         block = DataBlock(
             (text, CategoryBlock),
@@ -53,11 +56,11 @@ def test_a_blurr_learner_trains_with_our_callbacks(blurr_learner, family, method
     learn = add_unlabeled(blurr_learner(family, loss), UNLABELED, labeled_frac=0.5, epoch_steps=50)
     assert len(learn.splitter(learn.model)) == 5
     lower = weights(learn, slice(2))
-    learn.fit_one_cycle(5, 2e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
+    learn.fit_one_cycle(6, 1.5e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
     assert weights(learn, slice(2)).equal(lower)
     assert learn.fit_log.unlabeled_used > 20 and learn.fit_log.history.consistency.iloc[-1] > 0
     assert learn.validate()[1] > 0.8
-    assert learn.blurr_predict("iron zinc tin")[0]["label"] == "metal"
+    assert learn.dls.vocab[learn.blurr_predict("iron zinc tin")[0]["class_index"]] == "metal"
 
 
 def test_our_batches_have_blurrs_tokens(blurr_learner):
