@@ -7,8 +7,9 @@ filters: [source_links.lua]
 
 format:
   html:
-    theme: cosmo
-    css: styles.css
+    theme: [cosmo, styles.scss]
+    code-overflow: wrap
+    grid: { body-width: 1000px }
     toc: true
     html-math-method: mathml # no script from another host
 

@@ -28,9 +28,9 @@ def optional_module(name: str) -> Any:
     except ImportError as error:
         raise InputError(f'This needs {name}. In your clone of fastai_lp, run: pip install ".[onnx]"') from error
 
-# %% ../../nbs/onnx/runtime.ipynb #3753f720
+# %% ../../nbs/onnx/runtime.ipynb #dd386b65
 class OnnxClassifier:
-    "A classifier written by `export_onnx`. Pass it to `predict`, or call `logits`."
+    "A classifier written by `export_onnx`. Pass it to `predict`, or call its `logits(texts)`."
 
     def __init__(self, folder: PathLike) -> None:
         folder = Path(folder)
