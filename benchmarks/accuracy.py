@@ -54,11 +54,13 @@ def distilbert(data: Path) -> pd.DataFrame:
 
 
 def partition(data: Path) -> pd.DataFrame:
+    [default] = [cb for cb in TE.callbacks if isinstance(cb, LayerParti)]
+    rates: dict[str, Any] = {"noise": default.noise, "dropout": default.dropout}
     methods: list[Recipe] = [
         TE.replace(without=[LayerParti], name="no partition"),
-        TE.replace(LayerParti(n_frozen=0), name="0 frozen"),
-        TE.replace(LayerParti(n_frozen=3), name="3 frozen"),
-        TE.replace(LayerParti(unfreeze_at=None), name="no late unfreezing"),
+        TE.replace(LayerParti(0, **rates), name="0 frozen"),
+        TE.replace(LayerParti(3, **rates), name="3 frozen"),
+        TE.replace(LayerParti(unfreeze_at=None, **rates), name="no late unfreezing"),
     ]
     return run(data, "trec6", methods, [60], seeds=3)
 

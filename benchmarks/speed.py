@@ -72,7 +72,7 @@ def matmul_gflops() -> float:
     """torch's float32 rate on large square matrices: a mean over time, as the training rates are."""
     a = torch.randn(2048, 2048)
     out = a @ a
-    return 20 * 2 * 2048**3 / seconds(lambda: [torch.mm(a, a, out=out) for _ in range(20)], repeats=1) / 1e9
+    return 8 * 2 * 2048**3 / seconds(lambda: [torch.mm(a, a, out=out) for _ in range(8)], repeats=1) / 1e9
 
 
 class Stopwatch(Callback):
@@ -93,12 +93,11 @@ class Stopwatch(Callback):
 class PlainModel(torch.nn.Module):
     """A stock transformers model, mean pooling and a linear head, with F frozen and noised."""
 
-    def __init__(self, n_classes: int) -> None:
+    def __init__(self, n_classes: int, dropout: float) -> None:
         super().__init__()
-        self.body, self.head = (
-            AutoModel.from_pretrained(MINILM, add_pooling_layer=False),
-            torch.nn.Linear(384, n_classes),
-        )
+        rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+        self.body = AutoModel.from_pretrained(MINILM, add_pooling_layer=False, **rates)
+        self.head = torch.nn.Linear(384, n_classes)
         for part in (self.body.embeddings, self.body.encoder.layer[0]):
             part.requires_grad_(False)
             for module in part.modules():
@@ -133,20 +132,20 @@ class PlainConsistency(Callback):
         self.learn.loss_grad = self.loss_grad + 10 * F.mse_loss(probs, target)
 
 
-def time_training(df: pd.DataFrame, method: str, version: str, steps: int, warmup: int) -> Row:
+def time_training(df: pd.DataFrame, method: str, dropout: float, version: str, steps: int, warmup: int) -> Row:
     dls = SemiSupervisedDataLoaders.from_df(df, model=MINILM, epoch_steps=warmup + steps, device="cpu")
     batches, watch = list(dls.train), Stopwatch(warmup)
     if version == "plain":
         plain = DataLoaders(batches, [], device="cpu")
         plain.n_inp = 3
-        learn = Learner(plain, PlainModel(dls.c), loss_func=F.cross_entropy)
+        learn = Learner(plain, PlainModel(dls.c, dropout), loss_func=F.cross_entropy)
         cbs = [PlainConsistency(method, len(df), dls.c)]
     else:
         learn = semi_supervised_learner(dls, mixed_precision=version == "default")
         # Like the plain version, it takes every batch as drawn above, with the term on and F frozen throughout.
         consistency = PiModel() if method == "pi" else TemporalEnsembling()
         same_rows = Callback(before_train=lambda cb: cb.dls.sampler.set_pool(len(df), draw=0))
-        cbs = [LayerParti(unfreeze_at=None), consistency, ConsistencyRamp(0, 0, 0), same_rows]
+        cbs = [LayerParti(dropout=dropout, unfreeze_at=None), consistency, ConsistencyRamp(0, 0, 0), same_rows]
     with learn.no_bar(), learn.no_logging():
         learn.fit(1, 1e-5, cbs=[*cbs, watch])
 
@@ -155,21 +154,40 @@ def time_training(df: pd.DataFrame, method: str, version: str, steps: int, warmu
     in_layer, in_qkv = 4 * 384**2 + 2 * 384 * 1536, 3 * 384**2
     operations = tokens * (2 * in_layer + 5 * 6 * in_layer - 2 * in_qkv)
     elapsed = watch.step_seconds().sum()
-    return {"rows_per_s": lengths.numel() / elapsed, "gflops": operations / elapsed / 1e9, "peak_gb": peak_gb()}
+    return {"rows": lengths.numel(), "operations": operations, "seconds": elapsed, "peak_gb": peak_gb()}
+
+
+def race(df: pd.DataFrame, method: str, dropout: float, steps: int, warmup: int) -> list[Row]:
+    """The versions and the matrix product take turns, so that a machine's slow spells fall on all alike."""
+    versions = ["plain", "float32", "default"] if cpu_has_bf16() else ["plain", "default"]
+    laps, rates = [], []
+    for _ in range(4):
+        for version in versions:
+            laps.append({"version": version, **time_training(df, method, dropout, version, steps, warmup)})
+            rates.append(matmul_gflops())
+    total, rate = pd.DataFrame(laps).groupby("version").sum(), statistics.harmonic_mean(rates)
+    speeds, gflops = total.rows / total.seconds, total.operations / total.seconds / 1e9
+    return [
+        {
+            "version": version,
+            "rows_per_s": speeds[version],
+            "ratio": speeds[version] / speeds["plain"],
+            "matmul_gflops": rate,
+            "matmul_share": gflops[version] / rate,
+            "peak_gb": alone(time_training, df, method, dropout, version, 2, 1)["peak_gb"],
+        }
+        for version in versions
+    ]
 
 
 def training(data: Path) -> list[Row]:
-    rows, versions = [], ["plain", "float32", "default"] if cpu_has_bf16() else ["plain", "default"]
-    for dataset, steps, warmup in [("trec6", 30, 5), ("imdb", 4, 1)]:
+    rows = []
+    for dataset, steps, warmup in [("trec6", 10, 2), ("imdb", 1, 1)]:
         df = read(data, dataset, "train")[:5000]
         df["label"] = df.label.astype(str).where(df.index < 100)
-        for method in ("te", "pi"):
-            found = {version: alone(time_training, df, method, version, steps, warmup) for version in versions}
-            rate = matmul_gflops()
-            for version, row in found.items():
-                ratio, share = row["rows_per_s"] / found["plain"]["rows_per_s"], row["gflops"] / rate
-                case = {"dataset": dataset, "method": method, "version": version}
-                rows.append({**case, **row, "ratio": ratio, "matmul_gflops": rate, "matmul_share": share})
+        for method, dropout in [("te", 0.1), ("pi", 0.1), ("te", 0.0)]:
+            case = {"dataset": dataset, "method": method, "dropout": dropout}
+            rows += [case | row for row in race(df, method, dropout, steps, warmup)]
     return rows
 
 

@@ -117,6 +117,7 @@ def training_speed() -> Markdown:
     formats = {
         "data": "{dataset}",
         "method": "`{method}`",
+        "dropout in U": "{dropout:g}",
         "version": "{version}",
         "rows/s": "{rows_per_s:.1f}",
         "against plain": "{ratio:.2f}×",

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/kernels.ipynb #72661b84
+# %% ../../nbs/models/kernels.ipynb #da4d8cf2
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# %% ../../nbs/models/kernels.ipynb #d7f2b295
+# %% ../../nbs/models/kernels.ipynb #73d91318
 class FastDropout(nn.Dropout):
     "Dropout with masks cut from a stream of random bytes."
 
@@ -23,25 +24,37 @@ class FastDropout(nn.Dropout):
         stream = np.random.SFC64(int(torch.randint(2**62, ())))
         draws = stream.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
         keep = torch.from_numpy((draws >= round(self.p * 2**16)).view(np.uint8)).view(x.shape)
-        return (x * keep.to(x.dtype)).mul_(1 / (1 - self.p))
+        if x.dtype != torch.float32:  # the scale itself must not be rounded to 16 bits
+            return (x * keep.to(x.dtype)).mul_(1 / (1 - self.p))
+        return x * keep.float().mul_(1 / (1 - self.p))
 
-# %% ../../nbs/models/kernels.ipynb #697100a6
+# %% ../../nbs/models/kernels.ipynb #8a27577e
 _AMD_AVX512 = all(torch.cpu.get_capabilities().get(flag) for flag in ("sse4a", "avx512_f"))
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.is_cpu and torch.is_autocast_enabled("cpu"):
+        # Left to autocast, the weight's gradient comes back transposed, and copying it is slow.
+        low = torch.get_autocast_dtype("cpu")
+        return F.linear(x.to(low), weight.to(low), None if bias is None else bias.to(low))
+    if not (_AMD_AVX512 and x.is_cpu and x.dtype == torch.float32) or torch.compiler.is_compiling():
+        return F.linear(x, weight, bias)
+    image = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
 
 
 class FastLinear(nn.Linear):
     "A linear layer that goes through oneDNN where that is faster."
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and torch.is_autocast_enabled("cpu"):
-            # Left to autocast, the weight's gradient comes back transposed, and copying it is slow.
-            low = torch.get_autocast_dtype("cpu")
-            return F.linear(x.to(low), self.weight.to(low), None if self.bias is None else self.bias.to(low))
-        if not (_AMD_AVX512 and x.is_cpu and x.dtype == torch.float32) or torch.compiler.is_compiling():
-            return super().forward(x)
-        image = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
-        out = F.conv2d(image, self.weight[:, :, None, None], self.bias)
-        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], self.out_features)
+        return _linear(x, self.weight, self.bias)
+
+
+def side_by_side(layers: Sequence[nn.Linear], x: Tensor) -> Tensor:
+    "The outputs of `layers` on `x`, joined. In training, plain layers share one product."
+    if all(type(layer) is FastLinear and layer.training for layer in layers):
+        return _linear(x, torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers]))
+    return torch.cat([layer(x) for layer in layers], dim=-1)
 
 # %% ../../nbs/models/kernels.ipynb #53f630e9
 def speed_up(model: nn.Module) -> None:

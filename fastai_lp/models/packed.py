@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/packed.ipynb #68fafd4d
+# %% ../../nbs/models/packed.ipynb #8083bfb9
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastai_lp.data.lengths import length_buckets
+from fastai_lp.models.kernels import side_by_side
 
 # %% ../../nbs/models/packed.ipynb #a7dbcec5
 def bucketed_forward(run: Callable[..., Tensor], inputs: dict[str, Tensor]) -> Tensor:
@@ -70,7 +71,7 @@ def packed_layout(config: Any) -> Layout | None:
     "The layout of a model that `packed_forward` can run, else `None`."
     return None if getattr(config, "is_decoder", False) else _LAYOUTS.get(config.model_type)
 
-# %% ../../nbs/models/packed.ipynb #35f0038a
+# %% ../../nbs/models/packed.ipynb #b4e916a9
 class _Bucket:
     "Rows of similar length: moves their tokens between the packed list and a padded rectangle."
 
@@ -81,20 +82,19 @@ class _Bucket:
         self.positions = real.flatten().nonzero()[:, 0]
         self.bias = torch.zeros(self.shape).masked_fill(~real, float("-inf"))[:, None, None]
 
-    def attend(self, qkv: Tensor, n_heads: int, dropout: nn.Module) -> Tensor:
+    def attend(self, qkv: Tensor, n_heads: int, dropout: nn.Dropout) -> Tensor:
         if self.padded:
-            qkv = qkv.new_zeros(self.shape[0] * self.shape[1], qkv.shape[1]).index_copy(0, self.positions, qkv)
-        query, key, value = qkv.view(*self.shape, 3, n_heads, -1).permute(2, 0, 3, 1, 4)
-        bias = self.bias.to(query.dtype) if self.padded else None
-        if dropout.training:
-            scores = (query * query.shape[-1] ** -0.5) @ key.mT
-            mixed = dropout((scores if bias is None else scores.add_(bias)).softmax(-1)) @ value
+            qkv = qkv.new_zeros(self.shape[0] * self.shape[1], qkv.shape[1]).index_copy_(0, self.positions, qkv)
+        heads, bias = qkv.view(*self.shape, 3, n_heads, -1).permute(2, 0, 3, 1, 4), self.bias.to(qkv.dtype)
+        if dropout.training and dropout.p:
+            query, key, value = heads.contiguous()
+            mixed = dropout(bias.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)) @ value
         else:
-            mixed = F.scaled_dot_product_attention(query, key, value, bias)
+            mixed = F.scaled_dot_product_attention(*heads.unbind(), attn_mask=bias if self.padded else None)
         mixed = mixed.transpose(1, 2).reshape(len(qkv), -1)
         return mixed.index_select(0, self.positions) if self.padded else mixed
 
-# %% ../../nbs/models/packed.ipynb #0c92777f
+# %% ../../nbs/models/packed.ipynb #741acdf0
 def _through(layer: nn.Module, paths: tuple[str, ...], x: Tensor) -> Tensor:
     for path in paths:
         x = attrgetter(path)(layer)(x)
@@ -102,8 +102,7 @@ def _through(layer: nn.Module, paths: tuple[str, ...], x: Tensor) -> Tensor:
 
 
 def _run_layer(layer: nn.Module, layout: Layout, x: Tensor, buckets: list[_Bucket], n_heads: int) -> Tensor:
-    low = x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x
-    qkv = torch.cat([project(low) for project in attrgetter(*layout.qkv)(layer)], dim=1)
+    qkv = side_by_side(attrgetter(*layout.qkv)(layer), x)
     dropout = attrgetter(layout.attention_dropout)(layer)
     parts = qkv.split([bucket.n_tokens for bucket in buckets])
     mixed = torch.cat([b.attend(part, n_heads, dropout) for b, part in zip(buckets, parts, strict=True)])
@@ -116,7 +115,7 @@ def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor]) -> Ten
     mask = inputs["attention_mask"]
     lengths = mask.sum(1).tolist()
     # A bucket's attention scores should stay in the processor's cache.
-    groups = length_buckets(lengths, slack=96, max_size=2**16, power=2)
+    groups = length_buckets(lengths, slack=192, max_size=2**16, power=2)
     buckets = [_Bucket([lengths[row] for row in rows]) for rows in groups]
     order = torch.tensor([row for rows in groups for row in rows])
     positions = torch.arange(mask.numel()).view(mask.shape)[order][mask[order].bool()]
