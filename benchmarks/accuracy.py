@@ -8,14 +8,13 @@ import pandas as pd
 from common import MINILM, RUNS, TEST_ROWS, arguments, read, record
 
 from fastai_lp.callback.partition import LayerParti
-from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.compare.core import compare
 from fastai_lp.recipes import Recipe, get_recipe
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
 THREE = ["supervised", "pi", "te"]
-TE, PI, ULMFIT = map(get_recipe, ("te", "pi", "ulmfit"))
+TE, ULMFIT = get_recipe("te"), get_recipe("ulmfit")
 
 
 def run(
@@ -32,8 +31,8 @@ def run(
 
 
 def controls(data: Path) -> pd.DataFrame:
-    methods = [TE.replace(TemporalEnsembling(0), name="te, w = 0"), PI.replace(PiModel(0), name="pi, w = 0")]
-    return run(data, "trec6", methods, [60], seeds=3)
+    """With no weight, `te` and `pi` are the same run."""
+    return run(data, "trec6", [TE.replace(TemporalEnsembling(0), name="w = 0")], [60], seeds=3)
 
 
 def trec6(data: Path) -> pd.DataFrame:
@@ -41,7 +40,7 @@ def trec6(data: Path) -> pd.DataFrame:
 
 
 def imdb(data: Path) -> pd.DataFrame:
-    shortened: dict[str, Any] = {"max_len": 128, "max_steps": 96}
+    shortened: dict[str, Any] = {"max_len": 64, "max_steps": 96}
     few = run(data, "imdb", THREE, [100], seeds=3, **shortened)
     return pd.concat([few, run(data, "imdb", THREE, [500], **shortened)])
 
