@@ -40,7 +40,7 @@ def trec6(data: Path) -> pd.DataFrame:
 
 
 def imdb(data: Path) -> pd.DataFrame:
-    shortened: dict[str, Any] = {"max_len": 64, "max_steps": 96}
+    shortened: dict[str, Any] = {"max_len": 64, "max_steps": 64}
     few = run(data, "imdb", THREE, [100], seeds=3, **shortened)
     return pd.concat([few, run(data, "imdb", THREE, [500], **shortened)])
 
@@ -61,7 +61,7 @@ def partition(data: Path) -> pd.DataFrame:
         TE.replace(LayerParti(3, **rates), name="3 frozen"),
         TE.replace(LayerParti(unfreeze_at=None, **rates), name="no late unfreezing"),
     ]
-    return run(data, "trec6", methods, [60], seeds=3)
+    return run(data, "trec6", methods, [60])
 
 
 def lstm(data: Path) -> pd.DataFrame:

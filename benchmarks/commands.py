@@ -15,7 +15,7 @@ from fastai_lp.data.labels import draw_labeled
 
 EXPERIMENTS = {  # labels, seeds, methods
     "trec6": (60, [0, 1, 2], ["te", "pi", "supervised"]),
-    "imdb": (100, [0], ["te", "pi"]),
+    "imdb": (100, [0], ["te"]),
 }
 
 
