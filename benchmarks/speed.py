@@ -207,11 +207,12 @@ def prediction(data: Path) -> list[Row]:
         ours = {"default": load_classifier(folder, "cpu"), "onnx-int8": OnnxClassifier(export_onnx(folder, int8=True))}
         texts = test.text[:timed_rows].tolist()
         versions: dict[str, Callable[[], object]] = {
-            "setfit": partial(setfit.predict, texts),
+            "setfit": partial(setfit.predict, texts, as_numpy=True),
             "sentence-transformers": partial(encoder.encode, texts),
             **{name: partial(predict, model, texts) for name, model in ours.items()},
         }
-        rates = {name: len(texts) / seconds(work) for name, work in versions.items()}
+        laps = [{name: seconds(work, repeats=1) for name, work in versions.items()} for _ in range(3)]
+        rates = {name: len(texts) / min(lap[name] for lap in laps) for name in versions}
         for name, rate in rates.items():
             row = {"dataset": dataset, "version": name, "rows_per_s": rate, "ratio": rate / rates["setfit"]}
             if name in ours and dataset != "imdb":
