@@ -8,13 +8,14 @@ import pandas as pd
 from common import MINILM, RUNS, TEST_ROWS, arguments, read, record
 
 from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.compare.core import compare
 from fastai_lp.recipes import Recipe, get_recipe
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
 THREE = ["supervised", "pi", "te"]
-TE, ULMFIT = get_recipe("te"), get_recipe("ulmfit")
+TE, PI, ULMFIT = map(get_recipe, ("te", "pi", "ulmfit"))
 
 
 def run(
@@ -31,8 +32,8 @@ def run(
 
 
 def controls(data: Path) -> pd.DataFrame:
-    """With no weight, `te` and `pi` are the same run."""
-    return run(data, "trec6", [TE.replace(TemporalEnsembling(0), name="w = 0")], [60], seeds=3)
+    methods = [TE.replace(TemporalEnsembling(0), name="te, w = 0"), PI.replace(PiModel(0), name="pi, w = 0")]
+    return run(data, "trec6", methods, [60], seeds=3)
 
 
 def trec6(data: Path) -> pd.DataFrame:

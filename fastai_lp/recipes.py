@@ -65,7 +65,7 @@ class Recipe:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {**fields, "callbacks": [_describe(cb) for cb in self.callbacks]}
 
-# %% ../nbs/recipes.ipynb #262c069f
+# %% ../nbs/recipes.ipynb #233e2c66
 def _describe(cb: Callback) -> str:
     values = {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
     plain = [f"{name}={value!r}" for name, value in values.items() if isinstance(value, int | float | str | tuple)]
@@ -87,7 +87,7 @@ def _tuned() -> list[Recipe]:
     clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
-        Recipe("pi", [only_f, PiModel(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
+        Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
         Recipe("te", [only_f, TemporalEnsembling(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
     ]

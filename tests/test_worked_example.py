@@ -50,14 +50,6 @@ def test_pi_model(loaders):
     assert gradients == pytest.approx(sorted([2 * 0.09, -2 * 0.21, -4 * 0.16, 4 * 0.24]), abs=1e-5)
 
 
-def test_a_sharpened_second_pass_is_held_fixed(loaders):
-    step = {2: [[0.7, 0.3], [0.75, 0.25]], 3: [[0.5, 0.5], [0.5, 0.5]]}
-    learn, losses = run(loaders, [step], PiModel(10, temperature=0.5))
-    # Squared and normalised, 0.75 : 0.25 is 0.9 : 0.1, so (0.2² + 0) / 2 = 0.02.
-    assert losses == pytest.approx([math.log(2) + 10 * 0.02])
-    assert sorted(learn.model.logits.grad[1:, 0].tolist()) == pytest.approx([-2 * 0.21, 0, 0, 0], abs=1e-5)
-
-
 def test_temporal_ensembling(loaders):
     steps = [
         {2: [[0.9, 0.1]], 3: [[0.2, 0.8]]},

@@ -97,12 +97,7 @@ class Consistency(FitCallback):
         self.learn.loss_grad = self.loss_grad + self._w * term
         self.learn.loss = self.loss_grad.clone()
 
-# %% ../../nbs/callback/consistency.ipynb #02e4d72f
-def sharpen(probs: Tensor, temperature: float) -> Tensor:
-    "`probs` to the power 1 / `temperature`, scaled to sum to one."
-    return (probs.clamp(min=1e-12).log() / temperature).softmax(-1)
-
-
+# %% ../../nbs/callback/consistency.ipynb #2282e8d6
 class Step(NamedTuple):
     "What a consistency method did in one batch."
 

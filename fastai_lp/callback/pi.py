@@ -5,30 +5,18 @@
 # %% auto #0
 __all__ = ['PiModel']
 
-# %% ../../nbs/callback/pi.ipynb #082792a5
+# %% ../../nbs/callback/pi.ipynb #c1584dfc
 import torch
 from torch import Tensor
 
-from fastai_lp.callback.consistency import Consistency, sharpen
-from fastai_lp.messages import require_positive
+from fastai_lp.callback.consistency import Consistency
 
-# %% ../../nbs/callback/pi.ipynb #8899a49d
+# %% ../../nbs/callback/pi.ipynb #ce6caefc
 class PiModel(Consistency):
     "Make two noisy passes over each unlabeled row agree."
 
     passes = 2
-
-    def __init__(
-        self,
-        weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
-        temperature: float = 1.0,  # Below 1, the second pass is a sharpened, fixed target
-    ) -> None:
-        super().__init__(weight)
-        require_positive(temperature=temperature)
-        self.temperature = temperature
-        if temperature >= 1:
-            self.weight_per_class = 0.025
+    weight_per_class = 0.025
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        target = probs[1] if self.temperature == 1 else sharpen(probs[1].detach(), self.temperature)
-        return target, torch.ones_like(rows, dtype=torch.bool)
+        return probs[1], torch.ones_like(rows, dtype=torch.bool)
