@@ -5,7 +5,7 @@ from common import RUNS, arguments, record
 
 from fastai_lp.lm.pretrain import pretrain
 
-STEPS = {"awd-lstm-small": 1000, "layerparti-retrieval": 150}
+STEPS = {"awd-lstm-small": 800, "layerparti-retrieval": 150}
 BLOCKS, BLOCK_TOKENS = 16, 72
 
 

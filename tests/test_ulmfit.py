@@ -124,6 +124,13 @@ def test_pretraining_lowers_perplexity_and_its_folder_is_a_model(tmp_path, arch)
         assert dls.task.tokenizer.hf.convert_ids_to_tokens(inputs[0][0]) == [*make_table().text[0].split(), "[CLS]"]
 
 
+def test_a_new_lstm_starts_from_the_word_frequencies(tmp_path):
+    (tmp_path / "text.txt").write_text("the cat the dog the hen the sea " * 200)
+    model = pretrain(tmp_path / "text.txt", tmp_path / "lm", max_steps=8, bs=8, max_len=18, lr=1e-9)
+    logits = dict(zip(model.tokenizer.words, model.token_logits(torch.zeros(1, 192))[0].tolist(), strict=True))
+    assert np.exp(logits["the"] - logits["sea"]) == pytest.approx(4, rel=0.1)
+
+
 def test_the_papers_transformer_has_its_stated_size():
     build, sizes, _ = _ARCHITECTURES["layerparti"]
     with torch.device("meta"):

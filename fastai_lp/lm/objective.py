@@ -47,7 +47,7 @@ def masked_tokens(ids: Tensor, mask: Tensor, tokenizer: Any, generator: torch.Ge
     corrupted = torch.where(action < 0.8, tokenizer.mask_token_id, torch.where(action < 0.9, swaps, ids))
     return torch.where(scored, corrupted, ids), mask, scored, ids[scored]
 
-# %% ../../nbs/lm/objective.ipynb #03ac3a36
+# %% ../../nbs/lm/objective.ipynb #fe2cbca1
 class _TokenDL(DataLoader):
     "Batches of `rows` in their order, turned into a language-model objective."
 
@@ -97,6 +97,9 @@ def fit_language_model(
     learn = layered_learner(dls, model, metrics=Perplexity(), cbs=GradientClip(1.0))
     with learn.no_bar():
         before = float(learn.validate()[1])
+    if not model.stages:
+        ids, mask = fetch(order[:4096])[:2]
+        model.prime(ids[mask.bool()])
     torch.manual_seed(seed + rank_distrib())
     with progress(learn, stage):
         fit_on_schedule(learn, 1, discriminative_rates(learn, lr) if discriminative else lr, schedule)

@@ -26,7 +26,7 @@ from fastai_lp.models.backbone import LanguageModel
 from fastai_lp.models.huggingface import TransformerLM
 from fastai_lp.models.loading import LM_FILE
 
-# %% ../../nbs/lm/pretrain.ipynb #1ec7bd95
+# %% ../../nbs/lm/pretrain.ipynb #804cef25
 def _paragraphs(file: PathLike) -> Iterator[str]:
     return filter(None, map(str.strip, read_lines(file)))
 
@@ -52,7 +52,7 @@ def _transformer(file: PathLike, **sizes: int) -> LanguageModel:
 # How to build each model, its sizes, and a peak learning rate.
 _ARCHITECTURES: dict[str, tuple[Any, dict[str, int], float]] = {
     "awd-lstm": (_lstm, {"words": 60_000, "emb_sz": 400, "n_hid": 1152, "n_layers": 3}, 3e-3),
-    "awd-lstm-small": (_lstm, {"words": 10_000, "emb_sz": 192, "n_hid": 384, "n_layers": 2}, 8e-3),
+    "awd-lstm-small": (_lstm, {"words": 10_000, "emb_sz": 192, "n_hid": 384, "n_layers": 2}, 5e-3),
     "layerparti": (
         _transformer,
         {"n_layer": 16, "n_embd": 410, "n_inner": 2100, "n_head": 10, "n_positions": 256},

@@ -60,7 +60,7 @@ class LstmBackbone(Backbone):
     def save_config(self, folder: Path) -> None:
         write_json(folder / SIZES_FILE, self.sizes)
 
-# %% ../../nbs/models/awdlstm.ipynb #ac0790f1
+# %% ../../nbs/models/awdlstm.ipynb #8e07b228
 def _read_weights(folder: Path) -> dict[str, Tensor]:
     "A language model's weights, under the names that fastai gives them."
     if (folder / SIZES_FILE).exists():
@@ -95,6 +95,12 @@ class LstmLM(LanguageModel):
             if pretrained:
                 model._as_fastai().load_state_dict(match_embeds(weights, read_words(folder), tokenizer.words))
         return model
+
+    def prime(self, tokens: Tensor) -> None:
+        "Put the words' frequencies in the decoder's bias. Otherwise the LSTM saturates its outputs to express them."
+        bias = self.head.decoder.bias
+        counts = tokens.bincount(minlength=len(bias)) + 1
+        bias.data.copy_((counts / counts.sum()).log())
 
     def token_logits(self, hidden: Tensor) -> Tensor:
         return self.head(hidden[:, None])[0][:, 0]

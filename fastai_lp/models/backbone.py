@@ -20,7 +20,7 @@ from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
 
 Group = list[nn.Module]
 
-# %% ../../nbs/models/backbone.ipynb #16ca6154
+# %% ../../nbs/models/backbone.ipynb #96528a92
 class Backbone(nn.Module, ABC):
     "An encoder of right-padded token ids."
 
@@ -58,6 +58,9 @@ class LanguageModel(nn.Module, ABC):
     @abstractmethod
     def save_weights(self, folder: Path) -> None:
         "Write the configuration and weights, so that the folder works as `model=`."
+
+    def prime(self, tokens: Tensor) -> None:
+        "Prepare random weights for text like `tokens`. Transformers need nothing."
 
     def forward(self, ids: Tensor, mask: Tensor, scored: Tensor) -> Tensor:
         "Logits at the `scored` positions only: the vocabulary is most of a small model's arithmetic."
