@@ -95,7 +95,7 @@ class PlainModel(torch.nn.Module):
 
     def __init__(self, n_classes: int, dropout: float) -> None:
         super().__init__()
-        rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+        rates: dict[str, Any] = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
         self.body = AutoModel.from_pretrained(MINILM, add_pooling_layer=False, **rates)
         self.head = torch.nn.Linear(384, n_classes)
         for part in (self.body.embeddings, self.body.encoder.layer[0]):

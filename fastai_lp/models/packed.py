@@ -71,7 +71,7 @@ def packed_layout(config: Any) -> Layout | None:
     "The layout of a model that `packed_forward` can run, else `None`."
     return None if getattr(config, "is_decoder", False) else _LAYOUTS.get(config.model_type)
 
-# %% ../../nbs/models/packed.ipynb #b4e916a9
+# %% ../../nbs/models/packed.ipynb #42865f19
 class _Bucket:
     "Rows of similar length: moves their tokens between the packed list and a padded rectangle."
 
@@ -90,7 +90,8 @@ class _Bucket:
             query, key, value = heads.contiguous()
             mixed = dropout(bias.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)) @ value
         else:
-            mixed = F.scaled_dot_product_attention(*heads.unbind(), attn_mask=bias if self.padded else None)
+            query, key, value = heads
+            mixed = F.scaled_dot_product_attention(query, key, value, bias if self.padded else None)
         mixed = mixed.transpose(1, 2).reshape(len(qkv), -1)
         return mixed.index_select(0, self.positions) if self.padded else mixed
 
