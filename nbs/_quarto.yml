@@ -11,6 +11,7 @@ format:
     code-overflow: wrap
     grid: { body-width: 1000px }
     toc: true
+    tbl-colwidths: false
     html-math-method: mathml # no script from another host
 
 website:
