@@ -5,19 +5,25 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/all.ipynb #be963dfd
+# %% ../nbs/all.ipynb #763d0a1f
 # isort: off
 from fastai.text.all import *
 
+from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, discriminative_rates
+from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.unfreeze import GradualUnfreezing
+from fastai_lp.callback.vat import VAT
+from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.core import compare
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
+from fastai_lp.data.tables import read_table
 from fastai_lp.inference import predict, predict_file
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
@@ -29,6 +35,7 @@ from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.recipes import Recipe, get_recipe
 from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.store import load_classifier, save_classifier
+from fastai_lp.suggestions import suggest
 from fastai_lp.training import train
 
 # nbdev would list only the names defined here, which are none.

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/cli.ipynb #7a0417a5
+# %% ../nbs/cli.ipynb #c9d3a0c6
 import argparse
+import errno
 import importlib
 import os
 import sys
@@ -19,14 +20,17 @@ from typing import Any, NoReturn
 from fastai_lp import __version__
 from fastai_lp.messages import InputError
 
-# %% ../nbs/cli.ipynb #bc03dede
+# %% ../nbs/cli.ipynb #c9b06bc6
+_OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
 
 
 def _file(name: str) -> str:
-    if not Path(name).exists():
+    if name != "-" and not Path(name).exists():
         raise argparse.ArgumentTypeError(f"{name} does not exist")
     return name
 
@@ -46,20 +50,32 @@ def _command(commands: Any, name: str, function: str, summary: str) -> Any:
     return parser.add_argument
 
 
+def _unlabeled_value(add: Any) -> None:
+    add("--unlabeled-value", metavar="V", action="append", help="a label that means no label, such as -1; repeatable")
+
+
+def _model_flags(add: Any) -> None:
+    add("--text-col", metavar="C", help="default: as in training")
+    add("--pair-col", metavar="C", help="default: as in training")
+
+
 def _training_flags(add: Any) -> None:
-    add("df", metavar="FILE", type=_file, help="a CSV or TSV table; a blank label marks an unlabeled row")
+    add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
-    add("--text-col", metavar="C", help="the column of texts (default: text)")
-    add("--label-col", metavar="C", help="the column of labels (default: label)")
+    add("--text-col", metavar="C", help="the column of texts (default: the obvious one)")
+    add("--label-col", metavar="C", help="the column of labels (default: the obvious one)")
     add("--pair-col", metavar="C", help="the column of second texts, to classify pairs")
-    add("--unlabeled", metavar="FILE", dest="unlabeled_df", type=_file, help="a table of more unlabeled rows")
+    add("--unlabeled", metavar="FILE", dest="unlabeled_df", type=_file, help="more unlabeled rows, or a text a line")
+    _unlabeled_value(add)
     add("--valid", metavar="FILE", dest="valid_df", type=_file, help="a table of labeled validation rows")
     add("--model", metavar="NAME", help="a Hugging Face name, a folder, or awd-lstm")
     add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
     add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
     add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
-    add("--max-len", metavar="N", type=int, help="tokens kept from the start of each row (default: 256)")
+    add("--max-len", metavar="N", type=int, help="tokens kept of each row (default: 256)")
+    add("--keep", choices=["start", "ends"], help="of a longer text: its start (the default), or both ends")
+    add("--minutes", metavar="N", type=float, help="about how long auto may take, with its check")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -72,21 +88,36 @@ def _parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "train", "training.train", "train a classifier on a table")
     _training_flags(add)
-    add("--method", metavar="NAME", help="supervised, pi, te (the default) or ulmfit")
+    add("--method", metavar="NAME", help="auto (the default), supervised, pi, te, mean-teacher, vat or ulmfit")
+    add("--check", action=argparse.BooleanOptionalAction, help="score the model; triples the time (default: on)")
+    add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
     add("--seed", metavar="N", type=int, help="default: 0")
 
     add = _command(commands, "predict", "inference.predict_file", "add predictions to a table")
     add("model", metavar="DIR", type=_file, help="a folder from train or export")
-    add("file", metavar="FILE", type=_file, help="a CSV or TSV table")
-    add("--out", metavar="FILE", help="the CSV file to write (default: standard output)")
-    add("--text-col", metavar="C", help="default: as in training")
-    add("--pair-col", metavar="C", help="default: as in training")
+    add("file", metavar="FILE", type=_file, help="a table, a text a line, or - for standard input")
+    add("--out", metavar="FILE", help=_OUT)
+    _model_flags(add)
+    add("--overwrite", action="store_true", help="replace the input file, or its prediction and confidence columns")
+    add("--escape-formulas", action="store_true", help="in CSV, keep a spreadsheet from computing cells such as =A1")
+
+    add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
+    add("model", metavar="DIR", type=_file, help="a folder from train")
+    add("df", metavar="FILE", type=_file, nargs="+", help="the tables that train got")
+    add("-n", metavar="N", type=int, help="how many rows (default: 50)")
+    add("--out", metavar="FILE", default="-", help=_OUT)
+    _model_flags(add)
+    add("--label-col", metavar="C", help="default: as in training")
+    _unlabeled_value(add)
+    add("--overwrite", action="store_true", help="replace the output file")
+    add("--seed", metavar="N", type=int, help="default: 0")
 
     add = _command(commands, "compare", "compare.core.compare", "compare methods on a table")
     _training_flags(add)
     add("--test", metavar="FILE", dest="test_df", type=_file, help="labeled rows to score (default: cross-validate)")
-    add("--methods", metavar="A,B", type=_several(str), help="default: supervised,pi,te; there is also ulmfit")
+    add("--methods", metavar="A,B", type=_several(str), help="as in train (default: supervised,pi,te)")
+    add("--check", action="store_true", help="give each run the check that train makes")
     add("--labels", metavar="N,N", type=_several(str), help="label counts, such as 60,400,all (default: all)")
     add("--seeds", metavar="N", type=int, help="how many seeds (default: 3)")
     add("--folds", metavar="N", type=int, help="for cross-validation (default: 3)")
@@ -112,17 +143,25 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder to write (default: onnx or onnx-int8, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #4d34f012
+# %% ../nbs/cli.ipynb #066b7e1b
 def _run(argv: Sequence[str] | None) -> None:
     arguments = vars(_parser().parse_args(argv))
     arguments.pop("onnx", None)  # the only format
     module, _, name = arguments.pop("function").rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
-    has_results = name in ("predict_file", "demo")
+    has_results = name in ("predict_file", "suggest", "demo")
     with warnings.catch_warnings(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         getattr(importlib.import_module(f"fastai_lp.{module}"), name)(**arguments)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Ran out of memory. Close other programs, or use a smaller table or model."
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"The disk is full ({error}). What was saved before is intact. Free some space; train has --resume."
+    return str(error)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -133,10 +172,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _run(argv)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError) as error:
-        print("fastai-lp:", *str(error).split(), file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        print("fastai-lp:", *_explain(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("fastai-lp: interrupted.", file=sys.stderr)
+        print("fastai-lp: interrupted. train goes on with --resume, and compare by itself.", file=sys.stderr)
         return 130
     return 0

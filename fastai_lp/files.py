@@ -19,7 +19,7 @@ from fastai_lp.messages import InputError
 
 PathLike = str | os.PathLike[str]
 
-# %% ../nbs/files.ipynb #1bf856ba
+# %% ../nbs/files.ipynb #c6ccbabf
 def check_destination(folder: PathLike, marker: str) -> None:
     "Refuse `folder` unless it is writable and is new, empty, or marked as ours by the file `marker`."
     folder = Path(folder)
@@ -32,6 +32,11 @@ def check_destination(folder: PathLike, marker: str) -> None:
         raise InputError(f"{folder} holds other files, which could be overwritten; give a new or empty folder.")
 
 
+def _move_all(source: Path, folder: Path) -> None:
+    for file in list(source.iterdir()):
+        file.replace(folder / file.name)
+
+
 @contextmanager
 def staged(folder: PathLike) -> Iterator[Path]:
     "A scratch folder whose files move into `folder` when the block ends without an error."
@@ -40,7 +45,13 @@ def staged(folder: PathLike) -> Iterator[Path]:
     try:
         yield scratch
         for file in scratch.iterdir():
-            file.replace(Path(folder) / file.name)
+            with file.open("r+b") as written:
+                os.fsync(written.fileno())  # a full disk may show only now
+        try:
+            _move_all(scratch, Path(folder))
+        except KeyboardInterrupt:  # half of a new model is worse than all of it
+            _move_all(scratch, Path(folder))
+            raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -48,6 +59,15 @@ def staged(folder: PathLike) -> Iterator[Path]:
 def write_json(file: Path, content: Any) -> None:
     "Write `content` as indented UTF-8."
     file.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def save_tensors(tensors: dict[str, Any], file: Path, metadata: dict[str, str] | None = None) -> None:
+    "Write a safetensors file. The library's own writer makes it private, and reports a full disk as its own error."
+    from safetensors.torch import save  # imports torch
+
+    file.write_bytes(
+        save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}, metadata)
+    )
 
 
 def read_versioned(file: Path, newest: int, what: str) -> dict[str, Any]:

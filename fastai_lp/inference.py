@@ -5,23 +5,23 @@
 # %% auto #0
 __all__ = ['predict', 'predict_file']
 
-# %% ../nbs/inference.ipynb #223db382
-import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+# %% ../nbs/inference.ipynb #583318ed
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.data.tables import Table, as_frame, read_chunks, text_columns
-from fastai_lp.files import PathLike, staged
-from fastai_lp.messages import InputError
+from fastai_lp.data.columns import text_column_for, text_columns
+from fastai_lp.data.tables import Table, read_chunks
+from fastai_lp.data.writing import check_output, write_chunks
+from fastai_lp.files import PathLike
+from fastai_lp.messages import InputError, notes_to
 from fastai_lp.onnx.runtime import ONNX_FILE, OnnxClassifier
 
-# %% ../nbs/inference.ipynb #1ef0faff
+# %% ../nbs/inference.ipynb #3e2b0986
 class _Scorer(NamedTuple):
     task: Any  # has classes, text_col and pair_col
     logits: Callable[[pd.DataFrame], np.ndarray]
@@ -41,52 +41,65 @@ def _scorer(model: Any) -> _Scorer:
     return _Scorer(learn.dls.task, lambda texts: logits(learn, TextRows(learn.dls.task, texts, None)))
 
 
-def _annotate(scorer: _Scorer, df: pd.DataFrame, text_col: str | None, pair_col: str | None) -> pd.DataFrame:
-    for name in ("prediction", "confidence"):
-        if name in df.columns:
-            raise InputError(f"The table already has a column {name!r}. Rename or drop it first.")
-    if pair_col is not None and scorer.task.pair_col is None:
-        raise InputError("This model classifies single texts. Leave out the pair column.")
-    scores = scorer.logits(text_columns(df, text_col or scorer.task.text_col, pair_col or scorer.task.pair_col))
+def _annotate(scorer: _Scorer, df: pd.DataFrame, texts: pd.DataFrame, overwrite: bool) -> pd.DataFrame:
+    if not overwrite and (taken := [name for name in ("prediction", "confidence") if name in df.columns]):
+        raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
+    scores = scorer.logits(texts)
     confidence = 1 / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
     return df.assign(prediction=pd.array(scorer.task.classes).to_numpy()[scores.argmax(1)], confidence=confidence)
 
-# %% ../nbs/inference.ipynb #6f34739e
+
+def _columns(task: Any, df: pd.DataFrame, text_col: str | None, pair_col: str | None) -> tuple[str, str | None]:
+    "The columns of `df` to classify."
+    if pair_col is not None and task.pair_col is None:
+        raise InputError("This model classifies single texts. Leave out the pair column.")
+    return text_col or text_column_for(df, task.text_col, task.pair_col), pair_col or task.pair_col
+
+# %% ../nbs/inference.ipynb #e59ee36d
 def predict(
     model: Any,  # A `Learner` of ours, an `OnnxClassifier`, or the folder of either
-    df: Table | list[str],  # A DataFrame, a file, or a list of texts
+    df: Table | list[str],  # Anything that `read_table` takes, or a list of texts
     *,
     text_col: str | None = None,  # By default the column that the model was trained on
     pair_col: str | None = None,  # Likewise
+    overwrite: bool = False,  # Replace the columns `prediction` and `confidence` if `df` has them
 ) -> pd.DataFrame:
     "A copy of `df`, with the columns `prediction` and `confidence` added."
     scorer = _scorer(model)
     if isinstance(df, list | pd.Series):
         df = pd.DataFrame({text_col or scorer.task.text_col: df})
-    return _annotate(scorer, as_frame(df), text_col, pair_col)
+    wanted = text_col or scorer.task.text_col, pair_col or scorer.task.pair_col
+    table = (
+        df
+        if isinstance(df, pd.DataFrame)
+        else pd.concat(read_chunks(df, wanted=wanted, keep_empty=True), ignore_index=True)
+    )
+    return _annotate(scorer, table, text_columns(table, *_columns(scorer.task, table, text_col, pair_col)), overwrite)
 
-# %% ../nbs/inference.ipynb #6af3916d
+# %% ../nbs/inference.ipynb #3292b4be
 def predict_file(
     model: Any,  # As in `predict`
-    file: PathLike,  # A CSV or TSV file of any length
-    out: PathLike | None = None,  # The CSV file to write; by default standard output
+    file: PathLike,  # Anything that `read_table` takes, of any length
+    out: PathLike
+    | None = None,  # A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file; by default CSV on standard output
     *,
     text_col: str | None = None,
     pair_col: str | None = None,
+    overwrite: bool = False,  # Let the output replace the input file, and the new columns ones of the same name
+    escape_formulas: bool = False,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
 ) -> None:
     "Write the rows of `file` with their predictions, holding only a few thousand in memory at a time."
-    if out is not None and Path(out).is_dir():
-        raise InputError(f"{out} is a folder; give a file to write to.")
-    if out is not None and Path(out).exists() and Path(file).exists() and Path(out).samefile(file):
-        raise InputError(f"{out} is the input file; write the predictions to another.")
+    check_output(out, file, overwrite)
     scorer = _scorer(model)
-    with ExitStack() as stack:
-        sink: IO[str] = sys.stdout
-        if out is not None:
-            scratch = stack.enter_context(staged(Path(out).parent))
-            sink = stack.enter_context((scratch / Path(out).name).open("w", encoding="utf-8", newline=""))
-        bar = stack.enter_context(tqdm(desc="predicting", unit=" rows", delay=2, mininterval=2))
-        for i, chunk in enumerate(read_chunks(file)):
-            found = _annotate(scorer, chunk, text_col, pair_col)
-            found.to_csv(sink, header=i == 0, index=False, float_format="%.4f", lineterminator="\n")
-            bar.update(len(chunk))
+
+    def annotated() -> Iterator[pd.DataFrame]:
+        names, wanted = None, (text_col or scorer.task.text_col, pair_col or scorer.task.pair_col)
+        with tqdm(desc="predicting", unit=" rows", delay=2, mininterval=2) as bar:
+            for chunk in read_chunks(file, wanted=wanted, keep_empty=True):
+                names = names or _columns(scorer.task, chunk, text_col, pair_col)
+                found = _annotate(scorer, chunk, text_columns(chunk, *names), overwrite)
+                yield found.assign(confidence=found.confidence.astype(float).round(4))
+                bar.update(len(chunk))
+
+    with notes_to("stderr"):
+        write_chunks(annotated(), "-" if out is None else out, for_spreadsheet=escape_formulas)

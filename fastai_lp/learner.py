@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['semi_supervised_learner']
 
-# %% ../nbs/learner.ipynb #cde20a5b
+# %% ../nbs/learner.ipynb #d80d7616
 import copy
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from fastai.torch_core import num_distrib
 from fastcore.foundation import L
 from torch import nn
 
+from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import Distributed, join_processes
 from fastai_lp.callback.memory import ReuseMemory
 from fastai_lp.callback.mixed import MixedBatches, OptionalValidation
@@ -29,7 +31,7 @@ from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.models.loading import load_backbone, stages_behind
 from fastai_lp.optimizer import FusedAdam
 
-# %% ../nbs/learner.ipynb #67dd72fb
+# %% ../nbs/learner.ipynb #9faed64d
 def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **kwargs: Any) -> Learner:
     "A `Learner` with a group per layer and the fused optimiser, on the best device, in every process."
     defaults = {"splitter": layer_splitter, "opt_func": FusedAdam, "train_bn": False}
@@ -43,9 +45,20 @@ def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **
     return learn
 
 
+class DropFinish(FitCallback):
+    "A new fit starts with no calibration and no snapshots."
+
+    order = -4  # before any callback copies the model
+
+    def begin(self, undo: ExitStack) -> None:
+        if not self.searching:
+            self.model.drop_finish()
+
+
 def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwargs: Any) -> Learner:
     "The `Learner` of a new or a loaded classifier."
-    return layered_learner(dls, model, cbs=L(MixedBatches(), OptionalValidation(), FitLog()) + L(cbs), **kwargs)
+    ours = L(MixedBatches(), DropFinish(), OptionalValidation(), FitLog())
+    return layered_learner(dls, model, cbs=ours + L(cbs), **kwargs)
 
 # %% ../nbs/learner.ipynb #9f232118
 def semi_supervised_learner(

@@ -5,10 +5,13 @@
 # %% auto #0
 __all__ = ['InputError', 'TrainingWarning']
 
-# %% ../nbs/messages.ipynb #dbec12ce
+# %% ../nbs/messages.ipynb #654ea8f3
 import os
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 # %% ../nbs/messages.ipynb #5ec1caa8
 class InputError(ValueError):
@@ -18,21 +21,39 @@ class InputError(ValueError):
 class TrainingWarning(UserWarning):
     "A fit ran, but probably not as you intended."
 
-# %% ../nbs/messages.ipynb #945cc1bf
+# %% ../nbs/messages.ipynb #63ee63a9
 def is_main_process() -> bool:
     "False in all but one of the processes that `torchrun` or `accelerate launch` starts."
     return os.environ.get("RANK", "0") == "0"
 
 
+_stream: ContextVar[str | None] = ContextVar("stream", default="stdout")
+
+
+@contextmanager
+def notes_to(stream: str | None) -> Iterator[None]:
+    "Send the block's notes to `stderr`, if standard output is for results; or with `None`, nowhere."
+    token = _stream.set(stream)
+    try:
+        yield
+    finally:
+        _stream.reset(token)
+
+
+def is_heard() -> bool:
+    "Whether notes and progress should be shown."
+    return is_main_process() and _stream.get() is not None
+
+
 def note(message: str) -> None:
     "Tell the user what a run did."
-    if is_main_process():
-        print(message, flush=True)
+    if is_heard():
+        print(message, file=getattr(sys, str(_stream.get())), flush=True)
 
 
 def warn(message: str) -> None:
     "Issue a `TrainingWarning`."
-    if is_main_process():
+    if is_heard():
         warnings.warn(message, TrainingWarning, stacklevel=2)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recipe', 'get_recipe']
 
-# %% ../nbs/recipes.ipynb #023c6994
+# %% ../nbs/recipes.ipynb #ef7ff71b
 import copy
 import dataclasses
 import inspect
@@ -17,14 +17,17 @@ from typing import Any, Literal
 from fastai.callback.core import Callback
 from fastai.callback.training import GradientClip
 
+from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
+from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.unfreeze import GradualUnfreezing
+from fastai_lp.callback.vat import VAT
 from fastai_lp.messages import InputError, listing, require_fraction, require_positive
 
-# %% ../nbs/recipes.ipynb #88ce69db
+# %% ../nbs/recipes.ipynb #4421f416
 @dataclass(frozen=True)
 class Recipe:
     "How to train a classifier."
@@ -46,9 +49,14 @@ class Recipe:
     bs: int | None = None  # As in the loaders
     labeled_frac: float | None = None  # As in the loaders
     accumulate: int = 1  # Batches in an optimiser step
+    epoch_steps: int | None = None  # As in the loaders
+    unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
+    adaptive: bool = False  # Set the steps, the ramp and `CoTraining` from the table, as `auto` does
+    temperature: float | None = None  # Divides the trained model's logits, until a check calibrates them
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, lr=self.lr, head_lr=self.head_lr, accumulate=self.accumulate)
+        require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature)
         require_fraction(label_smoothing=self.label_smoothing)
         check_schedule(self.schedule)
         if self.lm not in ("all", "labeled", None):
@@ -62,10 +70,18 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         "The recipe as plain values, as saved models record it."
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.name not in _NEWER or getattr(self, field.name) != field.default
+        }
         return {**fields, "callbacks": [_describe(cb) for cb in self.callbacks]}
 
-# %% ../nbs/recipes.ipynb #233e2c66
+# %% ../nbs/recipes.ipynb #108bd1b5
+# Left out of `settings` while at their defaults, so that `compare` still knows the runs that it stored without them.
+_NEWER = ("epoch_steps", "unlabeled", "adaptive", "temperature")
+
+
 def _describe(cb: Callback) -> str:
     values = {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
     plain = [f"{name}={value!r}" for name, value in values.items() if isinstance(value, int | float | str | tuple)]
@@ -85,11 +101,15 @@ def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
 
 def _tuned() -> list[Recipe]:
     clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
+    frozen = LayerParti(noise=0.1, unfreeze_at=None)
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
         Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
         Recipe("te", [only_f, TemporalEnsembling(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
+        Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
+        Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),
+        Recipe("auto", [frozen, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
     ]
 
 

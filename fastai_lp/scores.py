@@ -5,34 +5,37 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/scores.ipynb #fa75394f
+# %% ../nbs/scores.ipynb #9a078896
 import numpy as np
 import torch
 from fastai.learner import Learner
+from scipy.special import softmax
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
 
-from fastai_lp.data.lengths import token_batches
 from fastai_lp.data.rows import TextRows
+from fastai_lp.models.features import batches
 
-# %% ../nbs/scores.ipynb #790e9f16
+# %% ../nbs/scores.ipynb #832a3b7b
 @torch.no_grad()
 def logits(learn: Learner, rows: TextRows) -> np.ndarray:
     "The noise-free class scores of `rows`, in their order."
     model = learn.model.to(learn.dls.device).eval()
-    lengths = [
-        tokens.shape[1]
-        for start in range(0, len(rows), 1024)
-        for tokens in rows.tokens(range(len(rows))[start : start + 1024])
-    ]
     scores = np.zeros((len(rows), rows.c), dtype=np.float32)
-    for batch in token_batches(lengths):
-        scores[batch] = model(*(part.to(learn.dls.device) for part in rows.inputs(batch))).cpu().numpy()
+    for places, inputs in batches(model, rows, np.arange(len(rows))):
+        scores[places] = model(*inputs).cpu().numpy()
     return scores
 
 
 def positive_class(targets: np.ndarray) -> int:
     "The rarer of two classes; in a tie, the second."
     return int((targets == 1).sum() <= (targets == 0).sum())
+
+
+def calibration_error(targets: np.ndarray, scores: np.ndarray) -> float:
+    "The mean gap between confidence and accuracy, over ten equal bands of confidence."
+    confidence = softmax(scores, axis=1).max(1)
+    gaps = np.bincount((confidence * 10).astype(int).clip(max=9), confidence - (scores.argmax(1) == targets))
+    return float(np.abs(gaps).sum() / len(targets))
 
 
 def metrics(targets: np.ndarray, scores: np.ndarray) -> dict[str, float]:
@@ -46,7 +49,7 @@ def metrics(targets: np.ndarray, scores: np.ndarray) -> dict[str, float]:
         found["average_precision"] = average_precision_score(targets == positive, margins)
     return {name: float(value) for name, value in found.items()}
 
-# %% ../nbs/scores.ipynb #13ef36e6
+# %% ../nbs/scores.ipynb #f69b3a6a
 def best_f1_margin(is_positive: np.ndarray, margins: np.ndarray) -> float:
     "The cut on `margins` with the best F1, half-way between the rows on its two sides."
     precision, recall, cuts = precision_recall_curve(is_positive, margins)
@@ -59,7 +62,8 @@ def undo_balancing(learn: Learner) -> str:
     train, valid, bias = learn.dls.train_ds, learn.dls.valid_ds, learn.model.class_bias.zero_()
     if train.c == 2 and len(np.unique(valid.targets)) == 2:
         positive, scores = positive_class(valid.targets), logits(learn, valid)
-        bias[positive] = -best_f1_margin(valid.targets == positive, scores[:, positive] - scores[:, 1 - positive])
+        margins = (scores[:, positive] - scores[:, 1 - positive]) * learn.model.temperature
+        bias[positive] = -best_f1_margin(valid.targets == positive, margins)
         return "best F1 on the validation rows"
     counts = np.bincount(train.targets[train.is_labeled], minlength=train.c).clip(min=1)
     bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['save_classifier', 'load_classifier']
 
-# %% ../nbs/store.ipynb #1ee6d522
+# %% ../nbs/store.ipynb #82aaa94c
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 import pandas as pd
 from fastai.learner import Learner
 from fastai.torch_core import default_device
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from torch import nn
 
 from fastai_lp import __version__
 from fastai_lp.data.batches import TextDL
@@ -21,16 +23,18 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
-from fastai_lp.files import PathLike, check_destination, read_versioned, staged, write_json
+from fastai_lp.files import PathLike, check_destination, read_versioned, save_tensors, staged, write_json
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.models.loading import empty_backbone
 
-CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 1
+CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 2
+_TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep")
+_SINCE_1: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}  # what format 1 had no words for
 
-# %% ../nbs/store.ipynb #2a282edb
+# %% ../nbs/store.ipynb #94f719d5
 def describe(learn: Learner) -> dict[str, Any]:
     "What a saved model records besides its weights."
     if not isinstance(learn.model, TextClassifier):
@@ -41,7 +45,9 @@ def describe(learn: Learner) -> dict[str, Any]:
         "model": task.model,
         "tokenizer": "words" if isinstance(task.tokenizer, WordTokenizer) else "subwords",
         "head": learn.model.head_name,
-        **{name: getattr(task, name) for name in ("classes", "max_len", "text_col", "label_col", "pair_col")},
+        **{name: getattr(task, name) for name in _TASK},
+        "temperature": learn.model.temperature,
+        "snapshots": len(learn.model.snapshots),
         "provenance": learn.model.provenance,
     }
 
@@ -54,7 +60,7 @@ def _card(record: dict[str, Any]) -> str:
         f"Its base model, classes and training settings:\n\n    {facts}\n"
     )
 
-# %% ../nbs/store.ipynb #abeb62cd
+# %% ../nbs/store.ipynb #fcb448e2
 def save_classifier(
     learn: Learner,  # From `semi_supervised_learner`, `train` or `load_classifier`
     folder: PathLike,  # New, empty, or holding a classifier to replace
@@ -64,30 +70,29 @@ def save_classifier(
     if is_main_process():
         check_destination(folder, CLASSIFIER_FILE)
         with staged(folder) as scratch:
-            weights = {name: value.cpu().contiguous().clone() for name, value in learn.model.state_dict().items()}
-            save_file(weights, scratch / "model.safetensors")
+            save_tensors(learn.model.state_dict(), scratch / "model.safetensors")
             learn.model.backbone.save_config(scratch)
             learn.dls.task.tokenizer.save(scratch)
             (scratch / "README.md").write_text(_card(record), encoding="utf-8")
             write_json(scratch / CLASSIFIER_FILE, {"format_version": FORMAT_VERSION, **record})
     return Path(folder)
 
-# %% ../nbs/store.ipynb #e82abf54
+# %% ../nbs/store.ipynb #88cda3a2
 def load_classifier(
     folder: PathLike,  # Written by `save_classifier` or `fastai-lp train`
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
     folder = Path(folder)
-    record = read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
+    record = _SINCE_1 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
     with loading(str(folder)):
         words = record["tokenizer"] == "words"
         tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
-        names = ("classes", "max_len", "text_col", "label_col", "pair_col")
-        task = Task(record["model"], tokenizer, *(record[name] for name in names))
+        task = Task(record["model"], tokenizer, *(record[name] for name in _TASK))
         model = TextClassifier(empty_backbone(folder, task), len(task.classes), record["head"], cpu_has_bf16())
+        model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
         model.load_state_dict(load_file(folder / "model.safetensors"))
-        model.provenance = record["provenance"]
+        model.provenance, model.temperature = record["provenance"], record["temperature"]
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
     dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=device or default_device())
     return classifier_learner(dls, model.eval(), mixed_precision=False)

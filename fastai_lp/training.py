@@ -5,70 +5,85 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../nbs/training.ipynb #cfeb4339
+# %% ../nbs/training.ipynb #1ce8d5bc
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from fastai.learner import Learner
 
-from fastai_lp.data.tables import Table, as_frame
+from fastai_lp.checking import follow_and_check
+from fastai_lp.data.intake import NoLabel, take_in
+from fastai_lp.data.tables import Table
 from fastai_lp.files import PathLike, check_destination
-from fastai_lp.fitting import DEFAULT_LM, follow
-from fastai_lp.messages import is_main_process, note
+from fastai_lp.fitting import DEFAULT_LM, Job
+from fastai_lp.journal import Journal
+from fastai_lp.messages import InputError, is_main_process, note, require_positive
 from fastai_lp.recipes import Recipe, get_recipe
-from fastai_lp.report.run import write_run_report
-from fastai_lp.scores import logits, metrics
+from fastai_lp.report.run import did_it_help, how_good, write_run_report
 from fastai_lp.store import CLASSIFIER_FILE, save_classifier
 
-# %% ../nbs/training.ipynb #17ec8792
+LmTexts = Literal["all", "labeled", "off"]
+
+# %% ../nbs/training.ipynb #c150ea66
 def train(
-    df: Table,  # A DataFrame or a file; a missing or blank label marks an unlabeled row
-    method: str | Recipe = "te",  # "supervised", "pi", "te", "ulmfit", or a `Recipe`
+    df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
+    method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
     *,
-    text_col: str = "text",
-    label_col: str = "label",
+    text_col: str | None = None,  # By default the obvious one
+    label_col: str | None = None,  # Likewise
     pair_col: str | None = None,  # The second text, to classify pairs
-    valid_df: Table | None = None,  # Labeled rows to score the model on
+    valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
     unlabeled_df: Table | None = None,  # More unlabeled rows
+    unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
     model: PathLike | None = None,  # By default all-MiniLM-L6-v2, or DistilBERT if there is a language-model stage
     preset: str | None = None,  # "paper" for the LayerParti paper's settings
-    lm: Literal["all", "labeled", "off"]
-    | None = None,  # Texts for a language-model stage; by default as the method has it
+    lm: LmTexts | None = None,  # Texts for a language-model stage; by default as the method has it
     balanced: bool | None = None,  # Class-balanced batches; by default on for pairs
+    minutes: float | None = None,  # About how long `auto` may take, with its check
     epochs: int | None = None,  # By default the recipe's
     max_steps: int | None = None,  # Shorten the fit, and its schedules, to this; a language-model stage gets as many
-    max_len: int = 256,  # Tokens kept from the start of each row
+    max_len: int = 256,  # Tokens kept of each row
+    keep: Literal["start", "ends"] = "start",  # Of a longer text: its start, or half from each end
+    check: bool | None = None,  # Score the model and the unlabeled rows' worth; by default for `auto`, or with `out`
     seed: int = 0,
-    out: PathLike | None = None,  # Save the model and its report to this folder
+    out: PathLike | None = None,  # Save the model and its report to this folder, and checkpoints on the way
+    resume: bool = False,  # Go on from the checkpoint in `out`
 ) -> Learner:
     "Train a classifier on `df` by a whole recipe."
-    recipe = get_recipe(method, preset)
+    recipe = get_recipe(method or ("te" if preset else "auto"), preset)
     if lm is not None:
         recipe = recipe.replace(lm=None if lm == "off" else lm)
     if epochs is not None:
         recipe = recipe.replace(epochs=epochs)
+    require_positive(max_steps=max_steps, minutes=minutes)
     if out is not None:
         check_destination(out, CLASSIFIER_FILE)
-    learn = follow(
-        recipe,
-        as_frame(df),
-        max_steps,
-        balanced,
-        text_col=text_col,
-        label_col=label_col,
-        pair_col=pair_col,
-        valid_df=valid_df,
-        unlabeled_df=unlabeled_df,
-        model=DEFAULT_LM if model is None and recipe.lm else model,
-        max_len=max_len,
-        seed=seed,
+    elif resume:
+        raise InputError("resume needs the folder that has the checkpoint. Give out=.")
+    check = (recipe.adaptive or out is not None) if check is None else check
+    model = DEFAULT_LM if model is None and recipe.lm else model
+    rows, valid, suggested, findings = take_in(
+        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
     )
-    if len(valid := learn.dls.valid_ds):
-        scores = metrics(valid.targets, logits(learn, valid))
-        learn.model.provenance["validation"] = {"rows": len(valid), **scores}
-        note(f"On {len(valid):,} validation rows: " + ", ".join(f"{k} {v:.3f}" for k, v in scores.items()) + ".")
+    given = {
+        "the table": out and rows.digest(),
+        "the validation rows": out and valid.digest(),
+        "the model": [rows.task.model, rows.task.model_files()],
+        "the method or its settings": recipe.settings(),
+        **dict(max_len=max_len, keep=keep, max_steps=max_steps, minutes=minutes, balanced=balanced, seed=seed),
+    }
+    journal = Journal(out, given, resume)
+    learn = follow_and_check(
+        Job(recipe, seed, max_steps, balanced, journal=journal), rows, valid, suggested, check, minutes
+    )
+    run = learn.model.provenance
+    run["findings"] = findings
+    if "check" in run:
+        note(f"{how_good(run)}\n{did_it_help(run)}")
     if out is not None and is_main_process():
         save_classifier(learn, out)
-        write_run_report(learn, Path(out))
+        write_run_report(learn, valid if len(valid) else rows, Path(out))
+        journal.clear()
         note(f"Saved the model and report.html in {out}.")
     return learn

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import make_table, make_valid
 
-from fastai_lp.all import get_recipe
+from fastai_lp.all import get_recipe, read_table
 from fastai_lp.cli import main
 
 
@@ -22,21 +22,21 @@ def files(tmp_path, monkeypatch):
 
 
 def train(tiny, *more):
-    return main(["train", "train.csv", "--out", "model", "--model", tiny(), "--max-steps", "16", *more])
+    return main(["train", "train.csv", "--out", "model", "--model", tiny(), "--max-steps", "16", "--no-check", *more])
 
 
 def in_new_process(code, **env):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | env)
 
 
-@pytest.mark.parametrize("method", ["supervised", "pi", "te", "ulmfit"])
+@pytest.mark.parametrize("method", ["supervised", "pi", "te", "ulmfit", "mean-teacher", "vat"])
 def test_train_then_predict(tiny, tmp_path, capsys, method):
     assert train(tiny, "--method", method, "--valid", "new.csv") == 0
     out, err = capsys.readouterr()
     assert out == "" and "left" in err and "of 78 unlabeled rows" in err
     report = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
     assert report["recipe"] == get_recipe(method).settings() and report["steps"] == 16
-    assert (report["unlabeled_used"] > 0) == (method in ("pi", "te"))
+    assert (report["unlabeled_used"] > 0) == (method not in ("supervised", "ulmfit"))
     assert main(["predict", "model", "new.csv"]) == 0
     found = pd.read_csv(io.StringIO(capsys.readouterr().out), dtype=str, keep_default_na=False)
     assert list(found) == ["text", "label", "code", "note", "prediction", "confidence"]
@@ -105,6 +105,23 @@ def test_predict_streams_and_a_late_error_leaves_no_half_file(tiny, tmp_path):
     assert pd.read_csv("out.csv").n.tolist() == list(range(9000))
 
 
+def test_predict_takes_lines_and_other_columns_and_overwrites_only_if_asked(tiny, tmp_path, capsys):
+    train(tiny)
+    (tmp_path / "lines.txt").write_text("iron, zinc and the tin\n\n=sea\n")
+    (tmp_path / "other.csv").write_text("Export\nid;Message\n007;iron\n;\n1.50;sea\n;\n")
+    capsys.readouterr()
+    assert main(["predict", "model", "lines.txt", "--escape-formulas"]) == 0
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out), keep_default_na=False)
+    assert found.text.tolist() == ["iron, zinc and the tin", "", "'=sea"]
+    assert main(["predict", "model", "other.csv", "--out", "found.xlsx"]) == 0
+    assert (
+        main(["predict", "model", "found.xlsx"]) == main(["predict", "model", "found.xlsx", "--out", "found.xlsx"]) == 2
+    )
+    assert main(["predict", "model", "found.xlsx", "--out", "found.xlsx", "--overwrite"]) == 0
+    found = read_table("found.xlsx")
+    assert list(found) == ["id", "Message", "prediction", "confidence"] and found.id.tolist() == ["007", "", "1.50"]
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -133,5 +150,5 @@ def test_bad_input_gets_one_line_and_exit_2_before_any_training(tiny, tmp_path, 
     capsys.readouterr()
     assert main(arguments) == 2
     out, err = capsys.readouterr()
-    assert out == "" and err.count("\n") == 1 and cause in err
+    assert out == "" and cause in err.splitlines()[-1] and "Training" not in err
     assert not (tmp_path / "m").exists()

@@ -10,24 +10,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from fastai_lp.all import InputError, Recipe, compare, train
+from fastai_lp import checking
+from fastai_lp.all import Baseline, InputError, Recipe, compare, train
 from fastai_lp.cli import main
 from fastai_lp.compare import runs
-from fastai_lp.compare.splits import cross_validation
 from fastai_lp.compare.statistics import paired_difference
 from fastai_lp.data.labels import UNLABELED
+from fastai_lp.data.splits import cross_validation
 
 
 @pytest.fixture
 def trained(monkeypatch):
     """The recipe, table and learner of each fit that compare makes."""
-    fits, follow = [], runs.follow
+    fits, follow = [], checking.follow
 
-    def spy(recipe, table, *args, **kwargs):
-        fits.append((recipe, table, follow(recipe, table, *args, **kwargs)))
+    def spy(job, rows, *args):
+        fits.append((job.recipe, rows.items, follow(job, rows, *args)))
         return fits[-1][2]
 
-    monkeypatch.setattr(runs, "follow", spy)
+    monkeypatch.setattr(checking, "follow", spy)
     return fits
 
 
@@ -92,6 +93,20 @@ def test_finished_runs_are_kept_but_not_reused_for_other_data_or_settings(quick,
     assert len(trained) == 5
 
 
+def test_a_baseline_gets_the_same_labels_and_its_scores_are_checked(quick, trained):
+    given = []
+
+    def always_metal(labeled, seed):
+        given.append(labeled)
+        return lambda table: np.tile([0.1, 0.8, 0.1], (len(table), 1))
+
+    row = quick(["supervised", Baseline("metal", always_metal)]).iloc[1]
+    assert given[0].text.tolist() == trained[0][1].dropna().text.tolist()
+    assert (row.accuracy, row.calibration_error) == pytest.approx((1 / 3, 0.8 - 1 / 3))
+    with pytest.raises(InputError, match="Give rows × classes"):
+        quick([Baseline("odd", lambda *_: lambda table: table.text.str.len())])
+
+
 def test_the_command_sweeps_split_levels(tiny, tmp_path, trained):
     make_table().to_csv(tmp_path / "t.csv", index=False)
     flags = f"--methods supervised,pi --split-levels 0,2 --seeds 1 --folds 2 --max-steps 2 --model {tiny()}"
@@ -122,7 +137,7 @@ def test_both_reports_in_a_browser_load_nothing_and_keep_text_as_text(quick, tin
         page.on("request", lambda request: requests.append(request.url))
         for name in ("train", "compare"):
             page.goto(Path(tmp_path, name, "report.html").as_uri())
-            assert odd in page.inner_text("table") and page.locator("b").count() == 0
+            assert odd in page.inner_text("body") and page.locator("b").count() == 0
         assert page.inner_text(".lead").startswith("With 12 labels")
         assert page.locator("tbody tr").count() == 4
         assert page.evaluate("document.querySelector('img').naturalWidth") > 300

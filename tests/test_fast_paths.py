@@ -5,13 +5,23 @@ import copy
 import pytest
 import torch
 from fastai.optimizer import Adam
-from helpers import FAMILIES, weights
+from helpers import FAMILIES, make_table, make_valid, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModel
 
-from fastai_lp.all import LayerParti, PiModel, TemporalEnsembling, semi_supervised_learner
+from fastai_lp.all import (
+    FGE,
+    SWA,
+    LayerParti,
+    PiModel,
+    TemporalEnsembling,
+    get_recipe,
+    predict,
+    semi_supervised_learner,
+    train,
+)
 from fastai_lp.models import kernels
 from fastai_lp.models.backbone import dropout_sites
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
@@ -139,3 +149,12 @@ def test_training_on_cuda_in_mixed_precision(loaders, family):
     learn = semi_supervised_learner(loaders(family=family, device="cuda"))
     learn.fit_one_cycle(2, cbs=[LayerParti(), TemporalEnsembling()])
     assert hasattr(learn, "mixed_precision") and learn.fit_log.history.consistency.iloc[-1] > 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("family", ["bert", "lstm"])
+@pytest.mark.parametrize(("method", "tail"), [("auto", SWA), ("mean-teacher", FGE), ("vat", SWA)])
+def test_recipes_on_cuda(tiny, tmp_path, family, method, tail):
+    recipe = get_recipe(method).replace(tail())
+    learn = train(make_table(), recipe, model=tiny(family), max_steps=12, valid_df=make_valid(), out=tmp_path)
+    assert learn.model.class_bias.is_cuda and predict(tmp_path, make_valid()).confidence.between(0.3, 1).all()

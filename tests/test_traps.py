@@ -8,15 +8,18 @@ from fastai.text.all import Adam, Callback, GradientAccumulation, accuracy
 from helpers import FAMILIES, make_table, make_valid, rates, watch, weights
 
 from fastai_lp.all import (
+    VAT,
     ConsistencyRamp,
+    CoTraining,
     LayerParti,
+    MeanTeacher,
     PiModel,
     TemporalEnsembling,
     TrainingWarning,
     semi_supervised_learner,
 )
 
-both = pytest.mark.parametrize("method", [PiModel, TemporalEnsembling])
+each = pytest.mark.parametrize("method", [PiModel, TemporalEnsembling, MeanTeacher, VAT, CoTraining])
 
 
 def at_once():
@@ -85,7 +88,7 @@ def test_each_fit_and_lr_find_start_with_fresh_targets(learner):
     assert first.seen == [(0, 0)] * 3 and method.counts.sum() > 0
 
 
-@both
+@each
 def test_the_term_is_in_both_losses_before_accumulation_rescales_them(learner, method):
     def read(learn):
         step = learn.consistency_step
@@ -135,14 +138,14 @@ def test_validation_and_prediction_are_noise_free(learner, family):
     assert learn.get_preds()[0].equal(learn.get_preds()[0])
 
 
-@both
+@each
 def test_with_every_row_labeled_the_term_covers_the_labeled_rows(learner, method):
     learn, rows = learner(make_table(24, 24)), watch("after_loss", lambda learn: len(learn.consistency_step.rows))
     learn.fit(1, cbs=[LayerParti(), method(), at_once(), rows])
     assert rows.seen == [8] * 10 and learn.fit_log.history.consistency.iloc[-1] > 0
 
 
-@both
+@each
 def test_metrics_and_other_callbacks_never_see_an_unlabeled_row(learner, method):
     def strict(pred, target):
         assert len(pred) == len(target) > 0 and target.min() >= 0
@@ -157,7 +160,7 @@ def test_metrics_and_other_callbacks_never_see_an_unlabeled_row(learner, method)
     assert len(learn.get_preds(ds_idx=0)[1]) == 12
 
 
-@both
+@each
 @pytest.mark.parametrize("family", FAMILIES)
 def test_unlabeled_rows_alone_give_u_a_gradient(learner, method, family):
     learn = learner(family=family)
@@ -168,7 +171,7 @@ def test_unlabeled_rows_alone_give_u_a_gradient(learner, method, family):
     assert norms.seen[-1] > 0
 
 
-@both
+@each
 def test_unlabeled_texts_change_the_result_and_their_hidden_labels_cannot(learner, method):
     def result(extra):
         learn = learner(make_table(12), unlabeled_df=extra)
@@ -209,7 +212,7 @@ def test_no_effect_is_reported_with_its_cause(learner, cbs, change, cause):
         learner(**change).fit(1, cbs=cbs())
 
 
-@both
+@each
 def test_a_sound_run_learns_and_gives_no_warning(learner, method):
     learn = learner(make_table(200, 60), valid_df=make_valid(), metrics=accuracy, bs=16, epoch_steps=60)
     with warnings.catch_warnings(action="error", category=UserWarning):
@@ -217,7 +220,7 @@ def test_a_sound_run_learns_and_gives_no_warning(learner, method):
     assert learn.recorder.values[-1][2] > 0.85
 
 
-@both
+@each
 def test_one_seed_gives_the_same_predictions_twice(loaders, method):
     def predictions(seed):
         torch.seed()  # whatever ran before

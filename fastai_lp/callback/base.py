@@ -13,7 +13,7 @@ from typing import Any
 from fastai.callback.core import Callback, CancelEpochException, CancelFitException
 from fastai.learner import Learner
 
-# %% ../../nbs/callback/base.ipynb #8750ee1c
+# %% ../../nbs/callback/base.ipynb #b0492c51
 @contextmanager
 def _closing_on_error(learn: Learner, close: Callable[[], None]) -> Iterator[None]:
     "Until the block ends, call `close` when an epoch of `learn` raises. fastai has no event for that."
@@ -41,6 +41,7 @@ class FitCallback(Callback):
     run_valid = False
     _only_train_loop = True  # keeps it out of Learner.summary
     _undo: ExitStack | None = None
+    remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
 
     def begin(self, undo: ExitStack) -> None:
         "Prepare for a fit."

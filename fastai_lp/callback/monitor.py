@@ -24,12 +24,13 @@ from fastai_lp.messages import note, warn
 _COLLAPSED = 0.98  # the share of recent predictions in one class that counts as collapse
 _NO_SIGNAL = 1e-12  # a mean squared difference that rounding alone explains
 
-# %% ../../nbs/callback/monitor.ipynb #d3045fd7
+# %% ../../nbs/callback/monitor.ipynb #a5e0894a
 class FitLog(FitCallback):
     "Records the last fit's losses in `history` (a row a step), and its count of `unlabeled_used`."
 
     order = 56  # after Recorder, before the progress table is written
     _stateattrs = ("_used", "_recent")
+    remembers = ("_used", "_losses", "_weights")
 
     def __init__(self) -> None:
         self.history = pd.DataFrame(columns=["supervised", "consistency", "weight"])
@@ -40,7 +41,7 @@ class FitLog(FitCallback):
         device = next(self.model.parameters()).device
         self._used = torch.zeros(len(self.mixed_batches.loader.dataset), device=device)
         self._recent: deque[Tensor] = deque(maxlen=25)
-        self._epochs: list[np.ndarray] = []
+        self._losses: list[list[float]] = []
         self._steps: list[Tensor] = []
         self._weights: list[float] = []
         if self._method:
@@ -64,7 +65,7 @@ class FitLog(FitCallback):
         losses = np.zeros((0, 2))
         if self._steps:
             losses = gather(torch.stack(self._steps)[None]).mean(0).float().cpu().numpy()
-        self._epochs.append(losses)
+        self._losses += losses.tolist()
         self._steps = []
         return losses
 
@@ -77,7 +78,7 @@ class FitLog(FitCallback):
 
     def end(self) -> None:
         self._flush()
-        self.history = pd.DataFrame(np.concatenate(self._epochs), columns=["supervised", "consistency"])
+        self.history = pd.DataFrame(self._losses, columns=["supervised", "consistency"], dtype=float)
         self.history["weight"] = self._weights
         unlabeled = self.mixed_batches.loader.sampler.unlabeled
         self.unlabeled_used = int((gather(self._used[None]).sum(0).cpu()[unlabeled] > 0).sum())

@@ -14,12 +14,13 @@ from fastai_lp.callback.base import FitCallback
 from fastai_lp.messages import InputError, require_fraction
 from fastai_lp.models.backbone import dropout_sites, layer_groups
 
-# %% ../../nbs/callback/partition.ipynb #c786812a
+# %% ../../nbs/callback/partition.ipynb #90bd41fa
 class Freezer(FitCallback):
     "A callback that freezes the lowest groups for part of a fit. Where several do, the largest claim holds."
 
     order = 0  # before the forward pass
     claim = 0
+    remembers = ("claim",)
 
     def begin(self, undo: ExitStack) -> None:
         self.claim = 0
@@ -41,7 +42,7 @@ def _freeze_to(learn: Learner, n_groups: int) -> None:
             parameter.requires_grad_(False)  # norm layers too, whatever train_bn says
             parameter.grad = None  # Adam's momentum keeps moving a weight whose gradient is merely zero
 
-# %% ../../nbs/callback/partition.ipynb #7edebfb6
+# %% ../../nbs/callback/partition.ipynb #245e8760
 class LayerParti(Freezer):
     "Freeze the embeddings and the first `n_frozen` layers (F), with dropout `noise` in them."
 
@@ -81,6 +82,8 @@ class LayerParti(Freezer):
                 setattr(owner, name, own_rate if rate is None else rate)
 
     def before_batch(self) -> None:
+        if not self.iter:
+            self._split(self.claim)  # a resumed fit may have released some groups
         if self.unfreeze_at is None or not self.claim:
             return
         released = 1 - self.claim / (self.n_frozen + 1)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/callback/progress.ipynb #398cdd9c
+# %% ../../nbs/callback/progress.ipynb #e820c8da
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,9 +17,9 @@ from tqdm import tqdm
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.messages import is_main_process
+from fastai_lp.messages import is_heard, is_main_process
 
-# %% ../../nbs/callback/progress.ipynb #fd7da3d9
+# %% ../../nbs/callback/progress.ipynb #87a1170a
 class TimeLeft(FitCallback):
     "A progress bar called `title`, and a line for each epoch."
 
@@ -39,7 +39,7 @@ class TimeLeft(FitCallback):
             bar_format="{desc}: {percentage:3.0f}% |{bar:30}| {elapsed} so far, {remaining} left",
             mininterval=0.2 if sys.stderr.isatty() else 10,
             smoothing=0.05,
-            disable=not is_main_process(),
+            disable=not is_main_process() or in_notebook(),
         )
         self._bar = undo.enter_context(bar)
         undo.callback(setattr, self.learn, "logger", self.logger)
@@ -48,18 +48,22 @@ class TimeLeft(FitCallback):
     def after_batch(self) -> None:
         self._bar.update(self._costs[self.epoch * self.n_iter + self.iter])
 
+    def after_cancel_epoch(self) -> None:
+        steps = len(self._costs) // self.n_epoch
+        self._bar.total -= sum(self._costs[self.epoch * steps : (self.epoch + 1) * steps])  # done before a resume
+
     def _write_epoch(self, values: list[Any]) -> None:
-        cells = zip(self.recorder.metric_names[1:], values[1:], strict=False)
-        line = "  ".join(f"{name} {value:.4f}" for name, value in cells if isinstance(value, float))
-        if is_main_process():
-            tqdm.write(f"epoch {self.epoch + 1}/{self.n_epoch}  {line}", file=sys.stderr)
+        named = zip(self.recorder.metric_names[1:], values[1:], strict=False)
+        cells = "  ".join(f"{name} {value:.4f}" for name, value in named if isinstance(value, float))
+        if cells and is_heard():
+            tqdm.write(f"epoch {self.epoch + 1}/{self.n_epoch}  {cells}", file=sys.stderr)
 
 
 @contextmanager
 def progress(learn: Learner, title: str) -> Iterator[None]:
     "Show the fits in this block with fastai's table in a notebook, and with `TimeLeft` elsewhere."
     with ExitStack() as stack:
-        if not in_notebook():
+        if not (in_notebook() and is_heard()):
             stack.enter_context(learn.no_bar())
             stack.enter_context(learn.added_cbs(TimeLeft(title)))
         yield

@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['TemporalEnsembling']
 
-# %% ../../nbs/callback/temporal.ipynb #667a2d61
+# %% ../../nbs/callback/temporal.ipynb #2569dd29
 from contextlib import ExitStack
 
 import torch
 from torch import Tensor
 
-from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.consistency import Consistency, sharpen
 from fastai_lp.callback.distributed import gather
 from fastai_lp.messages import InputError, require_fraction, require_positive
 
-# %% ../../nbs/callback/temporal.ipynb #b6072d2d
+# %% ../../nbs/callback/temporal.ipynb #09aa0f11
 class TemporalEnsembling(Consistency):
     "Pull each unlabeled row's prediction towards the moving average of its earlier ones."
 
     _stateattrs = (*Consistency._stateattrs, "ensemble", "counts")
+    remembers = ("ensemble", "counts")
 
     def __init__(
         self,
@@ -44,9 +45,8 @@ class TemporalEnsembling(Consistency):
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         visits = self.counts[rows]
         average = self.ensemble[rows] / (1 - self.alpha ** visits.clamp(min=1))[:, None]
-        target = (average.clamp(min=1e-12).log() / self.temperature).softmax(-1)
         self._visit(gather(rows), gather(probs[0].detach()))
-        return target, visits > 0
+        return sharpen(average, self.temperature), visits > 0
 
     def _visit(self, rows: Tensor, probs: Tensor) -> None:
         same = (rows[:, None] == rows)[..., None]  # a row drawn twice in a batch is one visit, with its mean

@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = ['compare']
 
-# %% ../../nbs/compare/core.ipynb #2c251271
+# %% ../../nbs/compare/core.ipynb #159c1998
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
 from fastai_lp.callback.partition import check_split
-from fastai_lp.compare.runs import Experiment, Run
+from fastai_lp.compare.baseline import Baseline
+from fastai_lp.compare.runs import Experiment, Method, Run
 from fastai_lp.compare.statistics import advice, summarise
-from fastai_lp.data.loaders import SemiSupervisedDataLoaders
-from fastai_lp.data.rows import TextRows
-from fastai_lp.data.tables import Table, as_frame
+from fastai_lp.data.intake import NoLabel, scored_rows, take_in
+from fastai_lp.data.rows import Task, TextRows
+from fastai_lp.data.tables import Table, read_table
 from fastai_lp.files import PathLike, check_destination, staged
 from fastai_lp.fitting import DEFAULT_LM
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
@@ -25,12 +27,16 @@ from fastai_lp.models.loading import load_backbone
 from fastai_lp.recipes import Recipe, at_split_level, get_recipe
 from fastai_lp.report.comparison import comparison_page
 
-# %% ../../nbs/compare/core.ipynb #94e5b690
+# %% ../../nbs/compare/core.ipynb #75c95c83
 def _recipes(
-    methods: Sequence[str | Recipe], preset: str | None, epochs: int | None, split_levels: Sequence[int]
-) -> list[Recipe]:
-    recipes = []
-    for recipe in (get_recipe(method, preset) for method in methods):
+    methods: Sequence[str | Method], preset: str | None, epochs: int | None, split_levels: Sequence[int]
+) -> list[Method]:
+    recipes: list[Method] = []
+    for method in methods:
+        if isinstance(method, Baseline):
+            recipes.append(method)
+            continue
+        recipe = get_recipe(method, preset)
         recipe = recipe if epochs is None else recipe.replace(epochs=epochs)
         swept = [] if recipe.name == "supervised" else [at_split_level(recipe, n) for n in split_levels]
         recipes += [variant for variant in swept if variant] or [recipe]
@@ -51,6 +57,13 @@ def _label_counts(labels: Sequence[int | str], rows: TextRows) -> list[int]:
     return sorted(set(map(int, counts)))
 
 
+def _test_rows(task: Task, table: Table, no_label: NoLabel) -> TextRows:
+    rows, unknown = scored_rows(task, read_table(table, columns=[task.text_col, task.label_col]), no_label)
+    if unknown:
+        note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
+    return rows
+
+
 def _setting(experiment: Experiment, n_seeds: int) -> str:
     n_scored = len(experiment.scored)
     scored = f"on {n_scored:,} test rows"
@@ -68,10 +81,10 @@ def _write(folder: PathLike, name: str, content: str) -> None:
         with staged(folder) as scratch:
             (scratch / name).write_text(content, encoding="utf-8", newline="")
 
-# %% ../../nbs/compare/core.ipynb #7fbc61d4
+# %% ../../nbs/compare/core.ipynb #7241f92f
 def compare(
-    df: Table,  # A DataFrame or a file; a missing or blank label marks an unlabeled row
-    methods: Sequence[str | Recipe] = ("supervised", "pi", "te"),  # Names, or recipes of your own
+    df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
+    methods: Sequence[str | Method] = ("supervised", "pi", "te"),  # Names, or a `Recipe` or `Baseline` of your own
     labels: Sequence[int | str] = ("all",),  # How many labels to show; the other rows count as unlabeled
     *,
     seeds: int | Sequence[int] = 3,  # How many seeds, from 0; or the seeds themselves
@@ -79,44 +92,42 @@ def compare(
     folds: int = 3,  # For cross-validation
     draw: str = "per-class",  # Show as many labels of each class as of the next; or "random"
     split_levels: Sequence[int] = (),  # Run each semi-supervised LayerParti method once for each `n_frozen`
-    text_col: str = "text",
-    label_col: str = "label",
+    text_col: str | None = None,
+    label_col: str | None = None,
     pair_col: str | None = None,
     valid_df: Table | None = None,  # Labeled rows that set the threshold after balanced batches
     unlabeled_df: Table | None = None,
+    unlabeled_value: NoLabel = None,
     model: PathLike | None = None,  # By default all-MiniLM-L6-v2, or DistilBERT for all if a method needs its head
-    preset: str | None = None,  # This and the next four are as in `train`
+    preset: str | None = None,  # This and the next six are as in `train`
     balanced: bool | None = None,
     epochs: int | None = None,
     max_steps: int | None = None,
     max_len: int = 256,
+    keep: Literal["start", "ends"] = "start",
+    minutes: float | None = None,
+    check: bool = False,  # Give each run the check that `train` makes, and so its calibration
     out: PathLike | None = None,  # A folder for results.csv, report.html and the finished runs
 ) -> pd.DataFrame:  # A row for each run
     "Train each method on the same rows, model and seeds, and score them all on the same rows."
-    recipes = _recipes([methods] if isinstance(methods, str | Recipe) else methods, preset, epochs, split_levels)
+    recipes = _recipes([methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels)
     seed_list = list(range(seeds)) if isinstance(seeds, int) else sorted(set(seeds))
-    require_positive(seeds=len(seed_list), max_steps=max_steps)
+    require_positive(seeds=len(seed_list), max_steps=max_steps, minutes=minutes)
     if draw not in ("per-class", "random"):
         raise InputError(f"draw is {draw!r}; give 'per-class' or 'random'.")
     if out is not None:
         check_destination(out, "runs")
-    dls = SemiSupervisedDataLoaders.from_df(
-        as_frame(df),
-        text_col,
-        label_col,
-        pair_col=pair_col,
-        valid_df=valid_df,
-        unlabeled_df=unlabeled_df,
-        model=DEFAULT_LM if model is None and any(recipe.lm for recipe in recipes) else model,
-        max_len=max_len,
+    model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
+    rows, valid, *_ = take_in(
+        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
     )
-    counts = _label_counts([labels] if isinstance(labels, int | str) else labels, dls.train_ds)
+    counts = _label_counts([labels] if isinstance(labels, int | str) else labels, rows)
     if split_levels:
-        check_split(max(split_levels), len(load_backbone(dls.task).layer_groups()) + 1)
-    test = None if test_df is None else dls.test_dl(as_frame(test_df), with_labels=True).dataset
-    valid = None if valid_df is None else dls.valid_ds
-    experiment = Experiment(dls.train_ds, test, valid, folds, draw == "per-class", balanced, max_steps)
-
+        check_split(max(split_levels), len(load_backbone(rows.task).layer_groups()) + 1)
+    test = None if test_df is None else _test_rows(rows.task, test_df, unlabeled_value)
+    experiment = Experiment(
+        rows, test, valid if len(valid) else None, folds, draw == "per-class", balanced, max_steps, check, minutes
+    )
     runs: list[Run] = []
     plan = list(itertools.product(counts, seed_list, recipes))
     for count, seed, recipe in plan:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/runs.ipynb #6c99baee
+# %% ../../nbs/compare/runs.ipynb #b1824548
 import hashlib
 import json
 import time
@@ -18,17 +18,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.compare.splits import cross_validation, text_groups
-from fastai_lp.data.labels import UNLABELED, draw_labeled
+from fastai_lp.checking import follow_and_check
+from fastai_lp.compare.baseline import Baseline
+from fastai_lp.data.intake import scored_rows
+from fastai_lp.data.labels import draw_labeled
 from fastai_lp.data.rows import TextRows
+from fastai_lp.data.splits import cross_validation, text_groups
 from fastai_lp.files import read_versioned, staged
-from fastai_lp.fitting import follow
+from fastai_lp.fitting import Job
 from fastai_lp.recipes import Recipe
-from fastai_lp.scores import logits, metrics
+from fastai_lp.scores import calibration_error, logits, metrics
 
 RUN_FORMAT = 1
+Method = Recipe | Baseline
+_COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
-# %% ../../nbs/compare/runs.ipynb #90763cfd
+# %% ../../nbs/compare/runs.ipynb #cb5d2c69
 @dataclass(frozen=True)
 class Run:
     "A row of the results, and the scored rows' true and predicted classes."
@@ -49,6 +54,8 @@ class Experiment:
     per_class: bool
     balanced: bool | None
     max_steps: int | None
+    check: bool = False
+    minutes: float | None = None
 
     def splits(self, seed: int) -> Iterator[tuple[TextRows, TextRows, np.ndarray]]:
         "The rows to train on, the rows to score, and the places of those among all scored rows."
@@ -67,15 +74,13 @@ class Experiment:
 
     @cached_property
     def _fingerprint(self) -> list[Any]:
-        def digest(rows: TextRows) -> str:
-            return hashlib.sha256(pd.util.hash_pandas_object(rows.items.astype(str)).to_numpy().tobytes()).hexdigest()
-
-        tables = [None if rows is None else digest(rows) for rows in (self.rows, self.test, self.valid)]
+        tables = [None if rows is None else rows.digest() for rows in (self.rows, self.test, self.valid)]
         task = self.rows.task
-        weights = [(file.name, file.stat().st_mtime_ns) for file in sorted(Path(task.model).glob("*"))]
-        return [tables, task.model, weights, task.max_len, self.folds, self.per_class, self.balanced, self.max_steps]
+        usual = [task.max_len, self.folds, self.per_class, self.balanced, self.max_steps]
+        newer = [task.keep, self.check, self.minutes]  # left out at their defaults, so that stored runs are known
+        return [tables, task.model, task.model_files(), *usual, *(newer if newer != ["start", False, None] else [])]
 
-    def run(self, recipe: Recipe, n_labels: int, seed: int, folder: Path | None) -> Run:
+    def run(self, recipe: Method, n_labels: int, seed: int, folder: Path | None) -> Run:
         "Make a run, unless `folder` has it."
         if folder is None:
             return self._train(recipe, n_labels, seed)
@@ -90,47 +95,43 @@ class Experiment:
         saved = read_versioned(file, RUN_FORMAT, "a comparison")
         return Run(saved["row"], np.array(saved["targets"]), np.array(saved["predicted"]))
 
-    def _train(self, recipe: Recipe, n_labels: int, seed: int) -> Run:
-        task, targets, started = self.rows.task, self.scored.targets, time.perf_counter()
-        assert targets is not None
-        scores, folds = np.zeros((len(targets), self.rows.c)), []
+    def _fit(self, method: Method, rows: TextRows, seed: int, texts: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
+        "Train on `rows`. Returns the logits for `texts`, and the model's provenance."
+        if isinstance(method, Baseline):
+            return method.logits(rows, texts, seed), {"labeled_rows": int(rows.is_labeled.sum())}
+        valid = rows.new_empty()
+        if self.valid is not None:
+            valid = scored_rows(rows.task, self.valid.items)[0]
+        job, minutes = Job(method, seed, self.max_steps, self.balanced), self.minutes if method.adaptive else None
+        learn = follow_and_check(job, rows, valid, np.zeros(len(rows), dtype=bool), self.check, minutes)
+        return logits(learn, TextRows(rows.task, texts, None)), learn.model.provenance
+
+    def _train(self, method: Method, n_labels: int, seed: int) -> Run:
+        task, targets, started = self.rows.task, self.scored.labels, time.perf_counter()
+        # A class that was drawn no label can't be predicted.
+        scores, folds = np.full((len(targets), self.rows.c), -1e4), []
         for train, scored, places in self.splits(seed):
             assert train.targets is not None
-            shown = draw_labeled(train.targets, n_labels, seed, self.per_class)
-            table = TextRows(task, train.texts, np.where(shown, train.targets, UNLABELED)).items
-            learn = follow(
-                recipe,
-                table,
-                self.max_steps,
-                self.balanced,
-                valid_df=self._valid_table(train.targets[shown]),
-                seed=seed,
-                **{name: getattr(task, name) for name in ("text_col", "label_col", "pair_col", "model", "max_len")},
-            )
-            # A class that was drawn no label can't be predicted.
-            known = np.array([task.classes.index(label) for label in learn.dls.task.classes])
-            scores[places] = -1e4
-            scores[np.ix_(places, known)] = logits(learn, TextRows(learn.dls.task, scored.texts, None))
-            folds.append(learn.model.provenance)
+            rows = train.showing(draw_labeled(train.targets, n_labels, seed, self.per_class))
+            known = np.array([task.classes.index(label) for label in rows.task.classes])
+            scores[np.ix_(places, known)], provenance = self._fit(method, rows, seed, scored.texts)
+            folds.append(provenance)
+        perplexity = folds[0].get("lm_perplexity") or [None] * 2
         row = {
-            "method": recipe.name,
+            "method": method.name,
             "labels": n_labels,
             "seed": seed,
             **metrics(targets, scores),
             "seconds": round(time.perf_counter() - started, 1),
-            **{name: round(np.mean([fold[name] for fold in folds])) for name in _COUNTS},
-            "stages": "+".join(folds[0]["stages"]),
-            "lm_perplexity_before": (folds[0]["lm_perplexity"] or [None] * 2)[0],
-            "lm_perplexity_after": (folds[0]["lm_perplexity"] or [None] * 2)[1],
+            **{name: round(np.mean([fold.get(name, 0) for fold in folds])) for name in _COUNTS},
+            "stages": "+".join(folds[0].get("stages", [])),
+            "lm_perplexity_before": perplexity[0],
+            "lm_perplexity_after": perplexity[1],
             "model": task.model,
             "max_len": task.max_len,
+            "calibration_error": calibration_error(targets, scores),
         }
+        if self.check:
+            check = folds[0].get("check", {})
+            row |= {"estimate": check.get("accuracy"), "verdict": (check.get("unlabeled") or {}).get("answer")}
         return Run(row, targets, scores.argmax(1))
-
-    def _valid_table(self, shown_targets: np.ndarray) -> pd.DataFrame | None:
-        if self.valid is None or self.valid.targets is None:
-            return None
-        return self.valid.subset(np.isin(self.valid.targets, shown_targets)).items
-
-
-_COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")

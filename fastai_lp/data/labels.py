@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/labels.ipynb #fdab5575
+# %% ../../nbs/data/labels.ipynb #b6dfa457
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,44 +19,95 @@ from fastai_lp.messages import InputError, listing
 Label = str | int | float | bool
 UNLABELED = -100  # torch's default `ignore_index`
 
-# %% ../../nbs/data/labels.ipynb #b7d2ff61
+# %% ../../nbs/data/labels.ipynb #39e2674b
+MAX_CLASSES = 10_000
+
+
 def _clean(value: Any) -> Label | None:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, int | float):
         return value
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip()) or None
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip(" \ufeff\u200b").strip()) or None
 
 
-def _distinct(labels: pd.Series) -> tuple[np.ndarray, list[Label | None]]:
+def label_key(label: Any) -> str:
+    "What all spellings of one class share."
+    cleaned = _clean(label)
+    return " ".join(unicodedata.normalize("NFC", "" if cleaned is None else str(cleaned)).casefold().split())
+
+
+def _distinct(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    "Each row's position among the distinct cells, or -1 if it is missing; and those cells."
     try:
         codes, values = pd.factorize(labels)
     except TypeError as error:
         raise InputError("The label column holds lists or sets. Give each row one label at most.") from error
-    return codes, [_clean(value) for value in values]
+    return codes, list(values)
+
+
+def _per_row(labels: pd.Series, rule: Callable[[Any], Any], missing: Any) -> np.ndarray:
+    codes, values = _distinct(labels)
+    return np.array([*map(rule, values), missing])[codes]
+
+
+def _groups(labels: pd.Series) -> list[list[Any]]:
+    "The spellings of each class, the commonest first."
+    codes, values = _distinct(labels)
+    groups: dict[str, list[Any]] = {}
+    for i in np.argsort(-np.bincount(codes[codes >= 0], minlength=len(values)), kind="stable"):
+        groups.setdefault(label_key(values[i]), []).append(values[i])
+        if len(groups) > MAX_CLASSES + 1:
+            break
+    groups.pop("", None)
+    if len(groups) > MAX_CLASSES:
+        raise InputError(f"The labels are past the limit of {MAX_CLASSES:,} classes. Check --label-col.")
+    return list(groups.values())
+
+
+def spellings(labels: pd.Series) -> dict[Any, list[Any]]:
+    "The classes that are spelt in several ways, and those ways."
+    return {_clean(group[0]): group for group in _groups(labels) if len(group) > 1}
 
 
 def find_classes(labels: pd.Series) -> list[Label]:
     "The sorted classes in `labels`, of which there must be two or more."
-    classes = list({str(label): label for label in _distinct(labels)[1] if label is not None}.values())
+    classes: list[Any] = [_clean(group[0]) for group in _groups(labels)]
     if len(classes) < 2:
         found = f"Every label is {classes[0]!r}" if classes else "No row has a label"
         raise InputError(f"{found}. Label some rows of at least two classes.")
     return sorted(map(str, classes)) if len({type(label) for label in classes}) > 1 else sorted(classes)
 
 
+def blank_out(labels: pd.Series, no_label: Label | Sequence[Label] | None) -> pd.Series:
+    "`labels`, with the value or values `no_label` made missing."
+    if no_label is None:
+        return labels
+    keys = {label_key(value) for value in (no_label if isinstance(no_label, list | tuple | set) else [no_label])}
+    return labels.mask(_per_row(labels, lambda value: label_key(value) in keys, False))
+
+
+def unknown_labels(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
+    "A mask of the rows whose label is none of `classes`."
+    keys = {"", *map(label_key, classes)}
+    return _per_row(labels, lambda value: label_key(value) not in keys, False)
+
+
 def encode_labels(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
     "Each row's position in `classes`, or `UNLABELED`."
-    codes, values = _distinct(labels)
-    index = {str(label): i for i, label in enumerate(classes)}
-    if unknown := [value for value in values if value is not None and str(value) not in index]:
+    if (unknown := unknown_labels(labels, classes)).any():
         raise InputError(
-            f"No training row has the label {listing(unknown)}; the classes are {listing(classes)}. "
-            "Label training rows with it, or leave out the rows that have it."
+            f"No training row has the label {listing(map(_clean, labels[unknown].unique()))}; the classes are "
+            f"{listing(classes)}. Label training rows with it, or leave out the rows that have it."
         )
-    lookup = [UNLABELED if value is None else index[str(value)] for value in values]
-    return np.array([*lookup, UNLABELED], dtype=np.int64)[codes]  # pandas codes a missing value as -1
+    exact = {str(label): i for i, label in enumerate(classes)}  # an older model may have both Spam and spam
+    loose = {"": UNLABELED} | {label_key(label): i for i, label in enumerate(classes)}
+
+    def position(value: Any) -> int:
+        return exact.get(str(value).strip(), loose[label_key(value)])
+
+    return _per_row(labels, position, UNLABELED).astype(np.int64)
 
 # %% ../../nbs/data/labels.ipynb #537a6fd9
 def hold_out(targets: np.ndarray, share: float, seed: int) -> np.ndarray:

@@ -5,7 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/lengths.ipynb #3190ec3d
+# %% ../../nbs/data/lengths.ipynb #4fb2c0e8
+import numpy as np
+
+
 def length_buckets(lengths: list[int], slack: float, max_size: float = float("inf"), power: int = 1) -> list[list[int]]:
     "Row numbers, longest first, in runs with at most `slack` pads, and rows × width ** `power` within `max_size`."
     buckets: list[list[int]] = []
@@ -22,3 +25,14 @@ def length_buckets(lengths: list[int], slack: float, max_size: float = float("in
 def token_batches(lengths: list[int]) -> list[list[int]]:
     "Batches for prediction: small enough in tokens that their activations stay in the processor's cache."
     return length_buckets(lengths, slack=128, max_size=2048)
+
+
+def within_reach(text: str, max_len: int, keep: str) -> str:
+    "`text` without the characters that can't be among the `max_len` tokens kept."
+    reach = 64 * max_len
+    return text[:reach] if keep == "start" or len(text) <= reach else f"{text[: reach // 2]} {text[-reach // 2 :]}"
+
+
+def both_ends(tokens: np.ndarray, max_len: int) -> np.ndarray:
+    "At most `max_len` of the last axis of `tokens`: half from its start, and half from its end."
+    return np.delete(tokens, np.s_[max_len // 2 : max(0, tokens.shape[-1] - (max_len + 1) // 2)], axis=-1)

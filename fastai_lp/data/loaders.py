@@ -5,25 +5,27 @@
 # %% auto #0
 __all__ = ['SemiSupervisedDataLoaders']
 
-# %% ../../nbs/data/loaders.ipynb #1979e1e6
+# %% ../../nbs/data/loaders.ipynb #3e40ca33
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device, num_distrib
 
 from fastai_lp.data.batches import MixedDL, TextDL
-from fastai_lp.data.labels import UNLABELED, encode_labels, find_classes, hold_out
-from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
+from fastai_lp.data.intake import NoLabel, scored_rows, take_in
+from fastai_lp.data.labels import hold_out
+from fastai_lp.data.records import read_class_folders, read_folder
+from fastai_lp.data.rows import TextRows
 from fastai_lp.data.sampling import MixedSampler
-from fastai_lp.data.tables import Table, as_frame, column, read_class_folders, text_columns
+from fastai_lp.data.tables import Table
 from fastai_lp.files import PathLike
-from fastai_lp.messages import InputError, note, require_fraction, require_positive
+from fastai_lp.messages import InputError, require_fraction, require_positive
 
-# %% ../../nbs/data/loaders.ipynb #5c1b3406
+# %% ../../nbs/data/loaders.ipynb #7f68cbc1
 def mixed_loader(
     rows: TextRows,
     bs: int | None,
@@ -40,75 +42,50 @@ def mixed_loader(
     if seed < 0:
         raise InputError(f"seed is {seed}; give 0 or more.")
     assert rows.targets is not None
-    sample = np.linspace(0, len(rows) - 1, 200, dtype=int).tolist()
-    is_long = np.mean([tokens.shape[1] for tokens in rows.tokens(sample)]) > 64
-    usual_bs, fewest_steps = (16, 32) if is_long else (32, 50)
+    usual_bs, fewest_steps = (16, 32) if rows.is_long else (32, 50)
     n_processes = max(1, num_distrib())
     sampler = MixedSampler(rows.targets, bs or usual_bs, labeled_frac, balanced, seed, n_processes)
     return dl_type(rows, sampler, epoch_steps or max(fewest_steps, sampler.covering_steps()), n_processes)
 
-
-def _validation_rows(task: Task, df: pd.DataFrame) -> TextRows:
-    rows = task.rows(df)
-    if not rows.is_labeled.any():
-        raise InputError("No validation row has a label. Label some, or give no validation rows.")
-    if blank := int((~rows.is_labeled).sum()):
-        note(f"Leaving out {blank:,} validation rows that have no label.")
-    return rows.subset(rows.is_labeled)
-
-# %% ../../nbs/data/loaders.ipynb #ab69f687
+# %% ../../nbs/data/loaders.ipynb #d751094b
 class SemiSupervisedDataLoaders(DataLoaders):
     "Training batches that mix labeled and unlabeled rows, and validation batches if you ask for them."
 
     @classmethod
     def from_df(
         cls,
-        df: pd.DataFrame,  # One row per text; a missing or blank label marks an unlabeled row
-        text_col: str = "text",  # The column of texts
-        label_col: str = "label",  # The column of labels
+        df: Table
+        | Sequence[Table],  # One row per text, in a table or several; a missing or blank label marks an unlabeled row
+        text_col: str | None = None,  # The column of texts; by default the obvious one
+        label_col: str | None = None,  # The column of labels; likewise
         *,
         pair_col: str | None = None,  # The second text, to classify pairs
         valid_df: Table | None = None,  # Labeled rows to validate on
         valid_pct: float | None = None,  # Or the share of each class's labels to hold out
         unlabeled_df: Table | None = None,  # More unlabeled rows; any labels in it are ignored
+        unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
         model: PathLike | None = None,  # A Hugging Face name, a folder or "awd-lstm"; by default all-MiniLM-L6-v2
         bs: int | None = None,  # Rows in a batch; by default 32, or 16 if texts average over 64 tokens
         labeled_frac: float | None = None,  # Their labeled share; by default the table's, kept within 0.25 to 0.75
         balanced: bool = False,  # Take labeled rows from each class in turn
-        max_len: int = 256,  # Tokens kept from the start of each row
-        epoch_steps: int
-        | None = None,  # Batches in an epoch; by default all labeled rows, at least 50 (long texts: 32)
+        max_len: int = 256,  # Tokens kept of each row
+        keep: Literal["start", "ends"] = "start",  # Of a longer text: its start, or half from each end
+        epoch_steps: int | None = None,  # Batches in an epoch; by default all labels, at least 50 (long texts: 32)
         seed: int | None = 0,  # Governs sampling, the new head and dropout; None picks one
         path: PathLike = ".",  # Where fastai saves models
         device: Any = None,  # By default CUDA or MPS if present
     ) -> Self:
         "Loaders for the rows of `df`."
-        df = as_frame(df)
         if valid_df is not None and valid_pct:
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
-        if max_len < 8:
-            raise InputError(f"max_len is {max_len}; give 8 or more.")
-        texts, labels = text_columns(df, text_col, pair_col), column(df, label_col, "label")
-        if df.empty:
-            raise InputError("The table has no rows. It needs texts, some of them labeled.")
-        classes = find_classes(labels)
-        targets = encode_labels(labels, classes)
-        if unlabeled_df is not None:
-            more = text_columns(as_frame(unlabeled_df), text_col, pair_col)
-            texts = pd.concat([texts, more], ignore_index=True)
-            targets = np.concatenate([targets, np.full(len(more), UNLABELED)])
-
-        model = DEFAULT_MODEL if model is None else str(model)
-        tokenizer = load_tokenizer(model, texts)
-        if max_len > tokenizer.limit:
-            note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
-        task = Task(model, tokenizer, classes, min(max_len, tokenizer.limit), text_col, label_col, pair_col)
-        rows = TextRows(task, texts, targets)
-        valid = rows.new_empty() if valid_df is None else _validation_rows(task, as_frame(valid_df))
+        rows, valid, *_ = take_in(
+            df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
+        )
         seed = secrets.randbelow(2**31) if seed is None else seed
         if valid_pct:
-            held = hold_out(targets, valid_pct, abs(seed))
+            assert rows.targets is not None
+            held = hold_out(rows.targets, valid_pct, abs(seed))
             if not held.any():
                 raise InputError(f"valid_pct={valid_pct} of so few labels is no row. Raise it, or leave it out.")
             rows, valid = rows.subset(~held), rows.subset(held)
@@ -118,12 +95,12 @@ class SemiSupervisedDataLoaders(DataLoaders):
     @classmethod
     def from_csv(
         cls,
-        file: PathLike,  # A CSV or TSV file with a header, gzipped or not
+        file: PathLike,  # Any file that `read_table` reads
         *args: Any,
         **kwargs: Any,
     ) -> Self:
         "Loaders for the rows of `file`. The other arguments are those of `from_df`."
-        return cls.from_df(as_frame(file), *args, **kwargs)
+        return cls.from_df(file, *args, **kwargs)
 
     @classmethod
     def from_folder(
@@ -134,14 +111,9 @@ class SemiSupervisedDataLoaders(DataLoaders):
         **kwargs: Any,
     ) -> Self:
         "Loaders for one text per file. The other arguments are those of `from_df`."
-        root = Path(folder)
-        nested = any((root / train).glob("*/"))
         if valid is not None:
-            kwargs["valid_df"] = read_class_folders(root / valid)
-        df = read_class_folders(root / train if nested else root)
-        if nested and (root / "unsup").is_dir():  # fastai's copy of IMDB keeps it beside train
-            df = pd.concat([df, read_class_folders(root, only="unsup")], ignore_index=True)
-        return cls.from_df(df, **kwargs)
+            kwargs["valid_df"] = read_class_folders(Path(folder) / valid)
+        return cls.from_df(read_folder(Path(folder), train), **kwargs)
 
     def test_dl(
         self,
@@ -160,5 +132,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
                 wanted = "one text" if task.pair_col is None else "a (text, pair) tuple"
                 raise InputError(f"This model classifies {wanted}; give that for each item.")
             test_items = pd.DataFrame(records, columns=names)
-        rows = _validation_rows(task, test_items) if with_labels else task.rows(test_items, labeled=False)
+        rows = task.rows(test_items, labeled=with_labels)
+        if with_labels:
+            rows = scored_rows(task, test_items)[0]
         return self.valid.new(rows, **kwargs)

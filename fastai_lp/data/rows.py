@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/rows.ipynb #e397d7e3
+# %% ../../nbs/data/rows.ipynb #07d8b409
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +18,15 @@ import torch
 from fastai.data.transforms import CategoryMap
 from torch import Tensor
 
-from fastai_lp.data.labels import UNLABELED, Label, encode_labels
+from fastai_lp.data.columns import column, text_columns
+from fastai_lp.data.labels import UNLABELED, Label, encode_labels, find_classes
+from fastai_lp.data.lengths import both_ends, within_reach
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
-from fastai_lp.data.tables import column, text_columns
 from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
-# %% ../../nbs/data/rows.ipynb #d4ea26bd
+# %% ../../nbs/data/rows.ipynb #5d8414f8
 def load_tokenizer(model: str | Path, texts: pd.DataFrame | None = None) -> Tokenizer:
     "The tokenizer of `model`. A word vocabulary also gains the frequent new words in `texts`, as in ULMFiT."
     folder = lstm_folder(str(model))
@@ -48,13 +51,18 @@ class Task:
     text_col: str = "text"
     label_col: str = "label"
     pair_col: str | None = None
+    keep: str = "start"  # of a text over `max_len`; or "ends"
+
+    def model_files(self) -> list[tuple[str, int]]:
+        "If the model is a folder, its files and when they last changed."
+        return [(file.name, file.stat().st_mtime_ns) for file in sorted(Path(self.model).glob("*"))]
 
     def rows(self, df: pd.DataFrame, labeled: bool = True) -> "TextRows":
         "The rows of `df`, with or without its labels."
         targets = encode_labels(column(df, self.label_col, "label"), self.classes) if labeled else None
         return TextRows(self, text_columns(df, self.text_col, self.pair_col), targets)
 
-# %% ../../nbs/data/rows.ipynb #1a166ef3
+# %% ../../nbs/data/rows.ipynb #890a7a3e
 class TextRows:
     "A dataset of `texts` (columns `text` and perhaps `pair`), with `targets` unless it is for prediction."
 
@@ -79,6 +87,25 @@ class TextRows:
         return np.zeros(len(self), dtype=bool) if self.targets is None else self.targets != UNLABELED
 
     @property
+    def labels(self) -> np.ndarray:
+        "The targets of the labeled rows."
+        return np.zeros(0, np.int64) if self.targets is None else self.targets[self.is_labeled]
+
+    @cached_property
+    def mean_length(self) -> float:
+        "Tokens in a row, from a sample."
+        sample = np.linspace(0, len(self) - 1, 200, dtype=int).tolist()
+        return float(np.mean([tokens.shape[1] for tokens in self.tokens(sample)]))
+
+    @property
+    def is_long(self) -> bool:
+        return self.mean_length > 64
+
+    def digest(self) -> str:
+        "A fingerprint of the texts, the labels and the columns' order."
+        return hashlib.sha256(pd.util.hash_pandas_object(self.items.astype(str)).to_numpy().tobytes()).hexdigest()
+
+    @property
     def items(self) -> pd.DataFrame:
         "The rows under the user's column names, as fastai's `Interpretation` wants them."
         items = self.texts.rename(columns={"text": self.task.text_col, "pair": self.task.pair_col})
@@ -92,6 +119,14 @@ class TextRows:
         "The rows that a mask or an array of positions picks."
         return TextRows(self.task, self.texts.iloc[which], None if self.targets is None else self.targets[which])
 
+    def showing(self, labeled: np.ndarray) -> "TextRows":
+        "The same rows, with only the labels in a mask, and only the classes that those have."
+        assert self.targets is not None
+        names = pd.Series(self.task.classes, dtype=object).reindex(np.where(labeled, self.targets, UNLABELED))
+        present = set(find_classes(names))
+        classes = [label for label in self.task.classes if label in present]
+        return TextRows(replace(self.task, classes=classes), self.texts, encode_labels(names, classes))
+
     def new_empty(self) -> "TextRows":
         "The same task with no rows, for `Learner.export`."
         return TextRows(self.task, pd.DataFrame(columns=list(self.texts), dtype=str), np.zeros(0, np.int64))
@@ -99,10 +134,14 @@ class TextRows:
     def tokens(self, rows: Sequence[int]) -> list[np.ndarray]:
         "For each row, its token ids above their segments."
         if new := [row for row in dict.fromkeys(rows) if row not in self._tokens]:
-            reach = 64 * self.task.max_len  # characters past this can't make the cut
-            texts, *pairs = ([text[:reach] for text in self.texts[name].array[new]] for name in self.texts)
-            encoded = self.task.tokenizer.encode(texts, pairs[0] if pairs else None, self.task.max_len)
-            self._tokens.update(zip(new, (np.array(row, dtype=np.int32) for row in encoded), strict=True))
+            max_len, keep = self.task.max_len, self.task.keep
+            texts, *pairs = (
+                [within_reach(text, max_len, keep) for text in self.texts[name].array[new]] for name in self.texts
+            )
+            encoded = self.task.tokenizer.encode(
+                texts, pairs[0] if pairs else None, None if keep == "ends" else max_len
+            )
+            self._tokens.update(zip(new, (both_ends(np.array(row, np.int32), max_len) for row in encoded), strict=True))
         return [self._tokens[row] for row in rows]
 
     def inputs(self, rows: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:

@@ -31,7 +31,7 @@ class Tokenizer(Protocol):
     def vocabulary(self) -> dict[str, int]: ...
     def save(self, folder: Path) -> None: ...
 
-# %% ../../nbs/data/subwords.ipynb #239e77b9
+# %% ../../nbs/data/subwords.ipynb #100803a2
 @contextmanager
 def loading(model: str) -> Iterator[None]:
     "Silence transformers' reports, and turn a failure to load `model` into an `InputError`."
@@ -53,6 +53,15 @@ def loading(model: str) -> Iterator[None]:
             hf_logging.enable_progress_bar()
 
 
+def load_config(model: str) -> Any:
+    "The configuration of `model`, less what would make transformers run code from the folder or fetch some."
+    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    config._attn_implementation = config._experts_implementation = None  # either may name a kernel on the hub
+    if getattr(config, "quantization_config", None):
+        raise InputError(f"The model {model!r} is quantised, and can't be trained. Give its full-precision version.")
+    return config
+
+
 def closing_template(token: str, token_id: int, separator: tuple[str, int] | None = None) -> Any:
     "A post-processor that ends every input with `token`: the position that a causal model is pooled at."
     between = separator or (token, token_id)
@@ -62,7 +71,7 @@ def closing_template(token: str, token_id: int, separator: tuple[str, int] | Non
         special_tokens=list({between, (token, token_id)}),
     )
 
-# %% ../../nbs/data/subwords.ipynb #7ee77e93
+# %% ../../nbs/data/subwords.ipynb #5301e66b
 class SubwordTokenizer:
     "Wraps the transformers tokenizer `hf` of a model with the configuration `config`."
 
@@ -84,7 +93,7 @@ class SubwordTokenizer:
     def load(cls, model: str) -> "SubwordTokenizer":
         "The tokenizer of a model name or folder."
         with loading(model):
-            config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+            config = load_config(model)
             hf = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
             if len(hf) <= len(hf.all_special_tokens) + 1:  # what transformers builds when files are missing
                 raise InputError(f"The model {model!r} has no tokenizer. Add its tokenizer.json to the folder.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['pretrain']
 
-# %% ../../nbs/lm/pretrain.ipynb #cf7886ac
+# %% ../../nbs/lm/pretrain.ipynb #b696bcd6
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from transformers import GPT2Config, PreTrainedTokenizerFast
 
+from fastai_lp.data.sources import read_lines
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, closing_template
-from fastai_lp.data.tables import read_lines
 from fastai_lp.data.words import WordTokenizer
 from fastai_lp.files import PathLike, check_destination
 from fastai_lp.lm.objective import fit_language_model, save_language_model

@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['layer_splitter']
 
-# %% ../../nbs/models/backbone.ipynb #6623eed7
+# %% ../../nbs/models/backbone.ipynb #3f72fa46
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from fastai.text.models.awdlstm import EmbeddingDropout
 from torch import Tensor, nn
 
 from fastai_lp.data.subwords import Tokenizer
@@ -20,7 +22,7 @@ from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
 
 Group = list[nn.Module]
 
-# %% ../../nbs/models/backbone.ipynb #96528a92
+# %% ../../nbs/models/backbone.ipynb #bbe82379
 class Backbone(nn.Module, ABC):
     "An encoder of right-padded token ids."
 
@@ -31,6 +33,10 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         "Hidden states, of shape rows × tokens × `width`."
+
+    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+        "The hidden states after each layer, if the model tells them: rows × tokens × layers × `width`."
+        return self(ids, mask, segments)[:, :, None]
 
     @abstractmethod
     def layer_groups(self) -> list[Group]:
@@ -112,7 +118,7 @@ def layer_splitter(model: nn.Module) -> list[list[nn.Parameter]]:
     groups[-1] += [p for p in model.parameters() if p not in seen]
     return groups
 
-# %% ../../nbs/models/backbone.ipynb #91c969e8
+# %% ../../nbs/models/backbone.ipynb #86e573f5
 def dropout_sites(modules: Iterable[nn.Module]) -> Iterator[tuple[nn.Module, str]]:
     "Each dropout rate in `modules`, as its owner and attribute name."
     for root in modules:
@@ -122,3 +128,22 @@ def dropout_sites(modules: Iterable[nn.Module]) -> Iterator[tuple[nn.Module, str
                 named_so = "dropout" in name or (is_dropout and (name == "p" or name.endswith("_p")))
                 if named_so and type(value) in (float, int) and not isinstance(module, nn.RNNBase):
                     yield module, name
+
+
+def token_embedding(model: nn.Module) -> nn.Module:
+    "The module that turns token ids into vectors."
+    for module in model.modules():
+        if find := getattr(module, "get_input_embeddings", None):
+            return find()
+    return next(module for module in model.modules() if isinstance(module, nn.Embedding | EmbeddingDropout))
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    "Turn the noise in `model` off for a while."
+    was_training = model.training
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(was_training)

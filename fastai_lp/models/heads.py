@@ -42,7 +42,7 @@ class _BatchNorm(nn.BatchNorm1d):
 def _block(n_in: int, n_out: int, dropout: float) -> list[nn.Module]:
     return [_BatchNorm(n_in), nn.Dropout(dropout), nn.Linear(n_in, n_out)]
 
-# %% ../../nbs/models/heads.ipynb #330be163
+# %% ../../nbs/models/heads.ipynb #1d3ebe09
 class TextClassifier(nn.Module):
     "A backbone, pooling and a head."
 
@@ -61,12 +61,32 @@ class TextClassifier(nn.Module):
             raise InputError(f"head is {head!r}; give 'linear' or 'concat'.")
         self.register_buffer("class_bias", torch.zeros(n_classes))
         self.provenance: dict[str, Any] = {}  # how it was trained; saved with it
+        self.drop_finish()
+
+    def drop_finish(self) -> None:
+        "Forget what was added after training, which more training would outdate."
+        self.snapshots = nn.ModuleList()  # earlier versions of this model, which vote with it
+        self.temperature = 1.0  # divides the logits in evaluation, to calibrate them
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "temperature" not in state:  # a learner exported by release 0.1
+            self.drop_finish()
+
+    def summarise(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        "One vector for each row, as the linear head gets it."
+        return (_last if self.backbone.causal else _mean)(hidden, mask)
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         with cpu_bf16(self.bf16 and self.training and ids.is_cpu):
             hidden = self.backbone(ids, mask, segments)
         logits = self.head(self.pool(hidden.float(), mask))
-        return logits if self.training else logits + self.class_bias
+        if self.training:
+            return logits
+        if self.snapshots:
+            votes = torch.stack([logits, *(snapshot(ids, mask, segments) for snapshot in self.snapshots)])
+            logits = votes.log_softmax(-1).logsumexp(0)
+        return (logits + self.class_bias) / self.temperature
 
     def layer_groups(self) -> list[Group]:
         return [*self.backbone.layer_groups(), [self.head]]

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/huggingface.ipynb #8659e94d
+# %% ../../nbs/models/huggingface.ipynb #59a3b8e2
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,12 @@ from torch import Tensor
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
-    AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
 )
 
-from fastai_lp.data.subwords import loading
+from fastai_lp.data.subwords import load_config, loading
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, transformer_groups
 from fastai_lp.models.kernels import speed_up
@@ -28,7 +28,7 @@ from fastai_lp.models.packed import bucketed_forward, packed_forward, packed_lay
 
 _OPTIONS: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
 
-# %% ../../nbs/models/huggingface.ipynb #e790b263
+# %% ../../nbs/models/huggingface.ipynb #8d59613c
 def _is_causal(config: Any) -> bool:
     only_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
     return not config.is_encoder_decoder and (only_causal or getattr(config, "is_decoder", False))
@@ -52,25 +52,33 @@ class TransformerBackbone(Backbone):
         "The model called `name`, with its weights or with random ones."
         with loading(name):
             if not pretrained:
-                return cls(AutoModel.from_config(AutoConfig.from_pretrained(name, trust_remote_code=False), **_OPTIONS))
-            model, report = AutoModel.from_pretrained(name, output_loading_info=True, **_OPTIONS)
+                return cls(AutoModel.from_config(load_config(name), **_OPTIONS))
+            model, report = AutoModel.from_pretrained(
+                name, config=load_config(name), output_loading_info=True, **_OPTIONS
+            )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler", "decoder"))):
             raise InputError(f"The model {name!r} lacks the weights {listing(missing, 3)}. Fetch or save it again.")
         return cls(model)
 
-    def _stock(self, **inputs: Tensor) -> Tensor:
+    def _stock(self, every_layer: bool = False, **inputs: Tensor) -> Tensor:
         no_cache = {"use_cache": False} if self.causal else {}
+        if every_layer:
+            return torch.cat(self.model(**inputs, **no_cache, output_hidden_states=True).hidden_states[1:], dim=-1)
         return self.model(**inputs, **no_cache).last_hidden_state
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+        return self(ids, mask, segments, every_layer=True).unflatten(-1, (-1, self.width))
+
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor, every_layer: bool = False) -> Tensor:
         inputs = {"input_ids": ids, "attention_mask": mask}
         if getattr(self.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = segments
         # Reading the lengths would make a GPU wait, and can't be exported.
         if not ids.is_cpu or torch.compiler.is_compiling():
-            return self._stock(**inputs)
-        layout = packed_layout(self.config)
-        return packed_forward(self.model, layout, inputs) if layout else bucketed_forward(self._stock, inputs)
+            return self._stock(every_layer, **inputs)
+        if layout := packed_layout(self.config):
+            return packed_forward(self.model, layout, inputs, every_layer)
+        return bucketed_forward(partial(self._stock, every_layer), inputs)
 
     def layer_groups(self) -> list[Group]:
         return transformer_groups(self.model)
@@ -78,7 +86,7 @@ class TransformerBackbone(Backbone):
     def save_config(self, folder: Path) -> None:
         self.config.save_pretrained(folder)
 
-# %% ../../nbs/models/huggingface.ipynb #bdf19c5c
+# %% ../../nbs/models/huggingface.ipynb #044e0254
 def _lm_class(config: Any) -> Any:
     return AutoModelForCausalLM if _is_causal(config) else AutoModelForMaskedLM
 
@@ -104,14 +112,14 @@ class TransformerLM(LanguageModel):
     def load(cls, name: str, pretrained: bool = True) -> "TransformerLM":
         "The language model called `name`, with its weights or with random ones."
         with loading(name):
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config = load_config(name)
             if config.is_encoder_decoder:
                 raise NoLanguageModelHead(
                     f"{name!r} is an encoder-decoder. Fine-tune a masked or causal language model."
                 )
             if not pretrained:
                 return cls.from_config(config)
-            model, report = _lm_class(config).from_pretrained(name, output_loading_info=True, **_OPTIONS)
+            model, report = _lm_class(config).from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS)
         if report["missing_keys"]:
             raise NoLanguageModelHead(
                 f"The model {name!r} has no language-model head to fine-tune. "

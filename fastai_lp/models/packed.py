@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from fastai_lp.data.lengths import length_buckets
 from fastai_lp.models.kernels import side_by_side
 
-# %% ../../nbs/models/packed.ipynb #a7dbcec5
+# %% ../../nbs/models/packed.ipynb #65ceff92
 def bucketed_forward(run: Callable[..., Tensor], inputs: dict[str, Tensor]) -> Tensor:
-    "Call `run` on each length bucket of `inputs`, and put the hidden states back in row order."
+    "Call `run` on each length bucket of `inputs`, and put its rows × tokens × features back in row order."
     mask = inputs["attention_mask"]
     lengths = mask.sum(1).tolist()
     buckets = length_buckets(lengths, slack=128)
@@ -95,7 +95,7 @@ class _Bucket:
         mixed = mixed.transpose(1, 2).reshape(len(qkv), -1)
         return mixed.index_select(0, self.positions) if self.padded else mixed
 
-# %% ../../nbs/models/packed.ipynb #741acdf0
+# %% ../../nbs/models/packed.ipynb #9a52b689
 def _through(layer: nn.Module, paths: tuple[str, ...], x: Tensor) -> Tensor:
     for path in paths:
         x = attrgetter(path)(layer)(x)
@@ -111,8 +111,8 @@ def _run_layer(layer: nn.Module, layout: Layout, x: Tensor, buckets: list[_Bucke
     return attrgetter(layout.output_norm)(layer)(x + _through(layer, layout.feed_forward, x))
 
 
-def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor]) -> Tensor:
-    "The last hidden states of `model`, computed on the CPU from real tokens only."
+def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], every_layer: bool = False) -> Tensor:
+    "The last hidden states of `model`, or every layer's side by side, computed on the CPU from real tokens only."
     mask = inputs["attention_mask"]
     lengths = mask.sum(1).tolist()
     # A bucket's attention scores should stay in the processor's cache.
@@ -123,6 +123,8 @@ def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor]) -> Ten
 
     embedded = model.embeddings(**{name: v for name, v in inputs.items() if name != "attention_mask"})
     x = embedded.flatten(0, 1).index_select(0, positions)
+    states = []
     for layer in attrgetter(layout.layers)(model):
-        x = _run_layer(layer, layout, x, buckets, model.config.num_attention_heads)
+        states.append(x := _run_layer(layer, layout, x, buckets, model.config.num_attention_heads))
+    x = torch.cat(states, dim=1) if every_layer else x
     return x.new_zeros(mask.numel(), x.shape[1]).index_copy(0, positions, x).view(*mask.shape, -1)

@@ -25,7 +25,7 @@ from fastai_lp.messages import InputError, first_line, note
 from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FILE, ONNX_FORMAT, optional_module
 from fastai_lp.store import describe, load_classifier
 
-# %% ../../nbs/onnx/export.ipynb #6636e65c
+# %% ../../nbs/onnx/export.ipynb #c2eac748
 @contextmanager
 def _quietly() -> Iterator[None]:
     "Hide the exporters' advice to programmers."
@@ -40,7 +40,8 @@ def _quietly() -> Iterator[None]:
 
 def _write_graph(model: Any, example: tuple[torch.Tensor, ...], file: Path) -> None:
     model = copy.deepcopy(model).cpu().eval()
-    model.backbone.model.set_attn_implementation("eager")  # the plainest graph, without SDPA's guards
+    for member in (model, *model.snapshots):
+        member.backbone.model.set_attn_implementation("eager")  # the plainest graph, without SDPA's guards
     try:
         program = torch.onnx.export(
             model,
@@ -70,7 +71,7 @@ def _quantise(file: Path) -> None:
         nodes_to_exclude=head,
     )
 
-# %% ../../nbs/onnx/export.ipynb #41fd0434
+# %% ../../nbs/onnx/export.ipynb #a30a987e
 def export_onnx(
     model: Any,  # A `Learner` of ours with a transformer, or its saved folder
     out: PathLike | None = None,  # The folder to write; by default `onnx` or `onnx-int8` inside the saved folder
@@ -93,7 +94,7 @@ def export_onnx(
         _write_graph(learn.model, example, scratch / "model.onnx")
         if int8:
             _quantise(scratch / "model.onnx")
-        task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used, so it cuts at max_len
+        task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
         more = {"pad_id": task.tokenizer.pad_id, "int8": int8}
         write_json(scratch / ONNX_FILE, {"format_version": ONNX_FORMAT, **record, **more})
     note(f"Exported the model to {folder}.")

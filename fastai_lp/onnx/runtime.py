@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OnnxClassifier']
 
-# %% ../../nbs/onnx/runtime.ipynb #dd6239f2
+# %% ../../nbs/onnx/runtime.ipynb #7aa490ab
 import importlib
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from fastai_lp.data.lengths import token_batches
+from fastai_lp.data.lengths import both_ends, token_batches, within_reach
 from fastai_lp.files import PathLike, read_versioned
 from fastai_lp.messages import InputError, first_line
 
-ONNX_FILE, ONNX_FORMAT = "onnx.json", 1
+ONNX_FILE, ONNX_FORMAT = "onnx.json", 2
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
 # %% ../../nbs/onnx/runtime.ipynb #efc47663
@@ -28,7 +28,7 @@ def optional_module(name: str) -> Any:
     except ImportError as error:
         raise InputError(f'This needs {name}. In your clone of fastai_lp, run: pip install ".[onnx]"') from error
 
-# %% ../../nbs/onnx/runtime.ipynb #dd386b65
+# %% ../../nbs/onnx/runtime.ipynb #d74aef6e
 class OnnxClassifier:
     "A classifier written by `export_onnx`. Pass it to `predict`, or call its `logits(texts)`."
 
@@ -36,7 +36,7 @@ class OnnxClassifier:
         folder = Path(folder)
         record = read_versioned(folder / ONNX_FILE, ONNX_FORMAT, "an exported classifier")
         self.classes, self.text_col, self.pair_col = record["classes"], record["text_col"], record["pair_col"]
-        self._reach = 64 * record["max_len"]
+        self._max_len, self._keep = record["max_len"], record.get("keep", "start")
         runtime = optional_module("onnxruntime")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -47,16 +47,16 @@ class OnnxClassifier:
 
     def logits(self, texts: list[str], pairs: list[str] | None = None) -> np.ndarray:
         "A score for each text (or pair) and each of `classes`."
-        firsts = [text[: self._reach] for text in texts]
-        inputs = firsts if pairs is None else [(a, b[: self._reach]) for a, b in zip(firsts, pairs, strict=True)]
-        encoded = self._tokenizer.encode_batch_fast(inputs)
+        parts = [[within_reach(text, self._max_len, self._keep) for text in part] for part in (texts, pairs or [])]
+        encoded = self._tokenizer.encode_batch_fast(parts[0] if pairs is None else list(zip(*parts, strict=True)))
+        rows = [both_ends(np.array([row.ids, row.attention_mask, row.type_ids]), self._max_len) for row in encoded]
         scores = np.zeros((len(texts), len(self.classes)), dtype=np.float32)
         wanted = [given.name for given in self._session.get_inputs()]
-        for batch in token_batches([len(row) for row in encoded]):
-            rows = [encoded[i] for i in batch]
-            for row in rows:
-                row.pad(len(rows[0]), pad_id=self._pad_id)
-            parts = np.array([(row.ids, row.attention_mask, row.type_ids) for row in rows], dtype=np.int64)
-            feed = {name: np.ascontiguousarray(parts[:, INPUT_NAMES.index(name)]) for name in wanted}
+        for batch in token_batches([row.shape[1] for row in rows]):
+            padded = np.zeros((len(batch), *rows[batch[0]].shape), dtype=np.int64)
+            padded[:, 0] = self._pad_id
+            for place, row in zip(padded, (rows[i] for i in batch), strict=True):
+                place[:, : row.shape[1]] = row
+            feed = {name: np.ascontiguousarray(padded[:, INPUT_NAMES.index(name)]) for name in wanted}
             scores[batch] = self._session.run(None, feed)[0]
         return scores

@@ -5,48 +5,135 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/run.ipynb #2a690f41
+# %% ../../nbs/report/run.ipynb #c6880a58
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from fastai.learner import Learner
 
+from fastai_lp.data.rows import TextRows
 from fastai_lp.files import staged, write_json
+from fastai_lp.messages import listing
 from fastai_lp.report.page import element, page, table
 from fastai_lp.store import describe
 
-# %% ../../nbs/report/run.ipynb #f1d3d176
-def _verdict(run: dict[str, Any]) -> str:
-    if (valid := run.get("validation")) is None:
-        return "The model was not scored, as there were no validation rows. Give some with --valid."
-    verdict = f"The model is right on {valid['accuracy']:.1%} of {valid['rows']:,} validation rows."
-    if "validation" in (run["threshold_from"] or ""):
-        verdict += f" Its F1 is {valid['f1']:.3f}, which flatters it: the threshold was chosen on the same rows."
-    return verdict
+_ANSWERS = {
+    "helped": "Yes, the unlabeled rows helped",
+    "hurt": "No, the unlabeled rows did harm",
+    "no gain": "No, the unlabeled rows made no real difference",
+    "unclear": "There are too few labels to tell whether the unlabeled rows helped",
+}
 
 
-def write_run_report(learn: Learner, folder: Path) -> None:
-    "Write both files for a learner that followed a recipe."
-    record = describe(learn)
+def how_good(run: dict[str, Any]) -> str:
+    "A sentence on the model's accuracy."
+    if (check := run.get("check")) is None:
+        return "The model was not scored, as the check was skipped. Run the check, or give labeled rows with --valid."
+    if not check["rows"]:
+        return "There are too few labels to score the model. Label three or more rows of each class."
+    low, high = check["interval"]
+    rows = "validation rows" if check["source"] == "validation" else "labeled rows in cross-validation"
+    return (
+        f"The model is right on {check['accuracy']:.0%} of {check['rows']:,} {rows}. "
+        f"On more rows like those, expect {low:.0%} to {high:.0%}."
+    )
+
+
+def did_it_help(run: dict[str, Any]) -> str:
+    "A sentence on the unlabeled rows."
+    if not (found := run.get("check", {}).get("unlabeled")):
+        used = run["unlabeled_used"] or run["unlabeled_read_by_lm"]
+        return "Whether the unlabeled rows helped was not checked." if used else "This run used no unlabeled rows."
+    shipped = " The saved model is therefore the one trained without them." if run["check"]["switched"] else ""
+    return (
+        f"{_ANSWERS[found['answer']]}: {found['with']:.0%} right with them and {found['without']:.0%} without, a "
+        f"difference of {100 * (found['with'] - found['without']):+.0f} ± {100 * found['margin']:.0f} points.{shipped}"
+    )
+
+
+def _caveats(run: dict[str, Any]) -> list[str]:
+    check = run["check"]
+    folds = check["source"] == "cross-validation"
+    caveats = {
+        "Each row was scored by a model that had fewer labels and less training than the saved one, so the figure "
+        "tends to be low. It holds for texts with the labeled rows' mix of classes.": folds,
+        "The better of two models was picked on these same rows, which flatters its figure a little.": check[
+            "switched"
+        ],
+        f"Its F1 is {check.get('f1', 0):.3f}, which flatters it: the threshold was chosen on the same rows.": (
+            "validation" in (run["threshold_from"] or "")
+        ),
+        f"These classes were trained on, but had too few rows to be scored: {listing(check['unscored_classes'])}.": (
+            check["unscored_classes"]
+        ),
+        f"The {check['suggested_rows']:,} suggested rows were trained on but not scored, as they are the hard cases.": (
+            folds and check["suggested_rows"]
+        ),
+        "The confidence of predictions is calibrated on these rows.": True,
+    }
+    return [text for text, applies in caveats.items() if applies]
+
+
+def _mistakes(check: dict[str, Any], scored: TextRows) -> list[str]:
+    confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in check["confusions"]]
+    texts = [" | ".join(scored.texts.iloc[row["row"] - 1]) for row in check["doubtful"]]
+    doubted = [
+        (
+            row["row"],
+            text[:300] + "…" * (len(text) > 300),
+            row["label"],
+            f"{row['predicted']} ({row['confidence']:.0%})",
+        )
+        for row, text in zip(check["doubtful"], texts, strict=True)
+    ]
+    kind = "validation" if check["source"] == "validation" else "training"
+    return [
+        element("h2", "Which classes get confused?"),
+        table(pd.DataFrame(confused, columns=["class", "taken for", "rows"])) if confused else element("p", "None."),
+        element("h2", "Which labels look wrong?"),
+        element("p", f"A model that had not seen these {kind} rows disagrees with them. Read them again.")
+        + table(pd.DataFrame(doubted, columns=["row", "text", "label", "the model says"]))
+        if doubted
+        else element("p", f"None of the {kind} labels that were scored."),
+    ]
+
+
+def _facts(record: dict[str, Any]) -> pd.DataFrame:
     run = record["provenance"]
     facts = {
         "Method": run["recipe"]["name"],
         "Model": record["model"],
         "Stages": ", ".join(run["stages"]),
+        "Columns": f"texts in {record['text_col']!r}, labels in {record['label_col']!r}",
         "Classes": ", ".join(map(str, record["classes"])),
         "Labeled rows": f"{run['labeled_rows']:,}",
         "Unlabeled rows": f"{run['unlabeled_rows']:,}",
         "…used by the classifier": f"{run['unlabeled_used']:,}",
         "…read by the language model": f"{run['unlabeled_read_by_lm']:,}",
         "Training": f"{run['steps']:,} steps in {run['seconds']:,.0f} s, seed {run['seed']}",
+        "The check": f"{run['check']['seconds']:,.0f} s; --no-check skips it" if "check" in run else "skipped",
         "Callbacks": ", ".join(run["recipe"]["callbacks"]),
     }
-    parts = [
-        element("p", _verdict(run), "lead"),
-        table(pd.DataFrame(list(facts.items())), header=False),
-        element("p", "To learn whether the unlabeled rows helped, run fastai-lp compare on the same table."),
-        element("p", "This report quotes class names, but none of your texts."),
+    return pd.DataFrame(list(facts.items()))
+
+
+def write_run_report(learn: Learner, scored: TextRows, folder: Path) -> None:
+    "Write both files for a learner that followed a recipe. The check's row numbers refer to `scored`."
+    record = describe(learn)
+    run = record["provenance"]
+    check = run.get("check", {})
+    parts = [element("h2", "How good is the model?"), element("p", how_good(run), "lead")]
+    parts += [element("p", " ".join(_caveats(run)))] if check.get("rows") else []
+    parts += [element("h2", "Did the unlabeled rows help?"), element("p", did_it_help(run), "lead")]
+    parts += _mistakes(check, scored) if check.get("rows") else []
+    if run["findings"]:
+        parts += [element("h2", "What to know about the table"), *(element("p", text) for text in run["findings"])]
+    quotes = "the texts whose labels look wrong, so remove it before you share the folder"
+    parts += [
+        element("h2", "The run"),
+        table(_facts(record), header=False),
+        element("p", f"This page quotes class names and {quotes if check.get('doubtful') else 'none of your texts'}."),
     ]
     with staged(folder) as scratch:
         write_json(scratch / "report.json", {"format_version": 1, **record})

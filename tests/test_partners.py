@@ -1,0 +1,86 @@
+"""The mean teacher, VAT, SWA and FGE."""
+
+import pandas as pd
+import pytest
+import torch
+from helpers import FAMILIES, make_valid, watch, weights
+
+from fastai_lp.all import (
+    FGE,
+    SWA,
+    VAT,
+    ConsistencyRamp,
+    InputError,
+    LayerParti,
+    MeanTeacher,
+    PiModel,
+    TriangularSchedule,
+    export_onnx,
+    load_classifier,
+    predict,
+    save_classifier,
+)
+from fastai_lp.callback.vat import _shifted
+from fastai_lp.models.backbone import evaluating, token_embedding
+
+
+@pytest.mark.parametrize("family", ["bert", "lstm"])
+def test_the_teacher_is_the_moving_average_and_forgets_its_start(learner, family):
+    learn, method = learner(family=family), MeanTeacher(decay=0.75)
+    learn.fit(1)
+    expected, head = (
+        learn.model.head[0].weight.detach().clone(),
+        watch("after_step", lambda learn: learn.model.head[0].weight.detach().clone()),
+    )
+    learn.fit(1, 1e-2, cbs=[method, head])
+    for student in head.seen:
+        expected = 0.75 * expected + 0.25 * student
+    torch.testing.assert_close(method.teacher.head[0].weight, expected)
+    learn.fit(1, 1e-2, cbs=[default := MeanTeacher(), head])
+    assert (default.teacher.head[0].weight - head.seen[-1]).norm() < (expected - head.seen[-1]).norm() / 3
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_vat_spares_padding_and_finds_a_worse_direction_than_chance(learner, family):
+    method = VAT(epsilon=0.02)
+
+    def moved(learn, shifts, clean):
+        with torch.no_grad(), evaluating(learn.model), _shifted(token_embedding(learn.model), lambda *_: shifts.pop(0)):
+            return (learn.model(*method.covered_inputs()).softmax(-1) - clean).square().sum()
+
+    def read(learn):
+        clean, [shift] = method._search(inputs := method.covered_inputs())
+        assert (shift.abs().sum(-1) > 0).sum() == inputs[1].sum()
+        chance = torch.randn_like(shift) * (shift != 0)
+        chance *= shift.norm(dim=(1, 2), keepdim=True) / chance.norm(dim=(1, 2), keepdim=True)
+        return moved(learn, [shift], clean) / moved(learn, [chance], clean)
+
+    ratios = watch("after_loss", read)
+    learner(family=family, epoch_steps=3).fit(1, cbs=[method, ConsistencyRamp(0, 0, 0), ratios])
+    assert min(ratios.seen) > 3
+
+
+def test_swa_ends_on_the_mean_at_a_steady_rate(learner):
+    learn, steps = learner(), watch("after_step", lambda learn: (weights(learn), learn.opt.hypers[-1]["lr"]))
+    learn.fit_one_cycle(2, 1e-2, cbs=[LayerParti(), PiModel(), SWA(start=0.7), steps])
+    tail, rates = zip(*steps.seen[14:], strict=True)
+    torch.testing.assert_close(weights(learn), torch.stack(tail).mean(0))
+    assert len(set(rates)) == 1 and rates[0] < steps.seen[13][1]
+
+
+def test_fge_keeps_the_bottom_of_each_cycle_and_the_ensemble_travels(learner, tmp_path):
+    learn = learner()
+    steps = watch("after_step", lambda learn: (learn.model.head[0].weight.detach().clone(), learn.opt.hypers[-1]["lr"]))
+    learn.fit(2, 1e-2, cbs=[LayerParti(), TriangularSchedule(), FGE(start=0.4), steps])
+    heads, rates = zip(*steps.seen, strict=True)
+    assert rates[8:12] == pytest.approx(rates[16:]) and rates[8] > 3 * rates[11]
+    assert all(kept.head[0].weight.equal(heads[i]) for kept, i in zip(learn.model.snapshots, (11, 15), strict=True))
+    found = predict(learn, make_valid())
+    pd.testing.assert_frame_equal(predict(load_classifier(save_classifier(learn, tmp_path / "m")), make_valid()), found)
+    pd.testing.assert_frame_equal(predict(export_onnx(tmp_path / "m"), make_valid()), found, atol=1e-4)
+    learn.lr_find(num_it=3, show_plot=False, suggest_funcs=None)
+    pd.testing.assert_frame_equal(predict(learn, make_valid()), found)
+    learn.model.drop_finish()
+    assert not predict(learn, make_valid()).confidence.equals(found.confidence)
+    with pytest.raises(InputError, match="keep one"):
+        learn.fit(1, cbs=[SWA(), FGE()])
