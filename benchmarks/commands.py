@@ -37,7 +37,7 @@ def run(data: Path, dataset: str, method: str, labels: int, seed: int, folder: P
     (df[shown] if extra.exists() else df).to_csv(folder / "train.csv", index=False)
     read(data, dataset, "test")[:TEST_ROWS].to_csv(folder / "test.csv", index=False)
 
-    flags = ["--method", method, "--seed", seed, *(["--unlabeled", extra] if extra.exists() else [])]
+    flags = ["--method", method, "--seed", seed, "--no-check", *(["--unlabeled", extra] if extra.exists() else [])]
     training = timed("train", folder / "train.csv", "--out", folder / "model", *flags)
     predicting = timed("predict", folder / "model", folder / "test.csv", "--out", folder / "found.csv")
     found = pd.read_csv(folder / "found.csv")

@@ -201,7 +201,9 @@ def prediction(data: Path) -> list[Row]:
         labeled, test = read(data, dataset, "train")[:400], read(data, dataset, "test")[:TEST_ROWS]
         folder = RUNS / f"speed-{dataset}"
         if not folder.exists():
-            train(labeled, "supervised", model=MINILM, max_steps=24 if dataset == "imdb" else 64, out=folder)
+            train(
+                labeled, "supervised", model=MINILM, max_steps=24 if dataset == "imdb" else 64, out=folder, check=False
+            )
         head = LogisticRegression().fit(encoder.encode(labeled.text[:100].tolist()), labeled.label[:100])
         setfit = SetFitModel(model_body=encoder, model_head=head)
         ours = {"default": load_classifier(folder, "cpu"), "onnx-int8": OnnxClassifier(export_onnx(folder, int8=True))}

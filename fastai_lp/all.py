@@ -11,6 +11,7 @@ from fastai.text.all import *
 
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti

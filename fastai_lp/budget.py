@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from fastai.torch_core import default_device
 
+from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.distributed import gather
 from fastai_lp.callback.schedule import ConsistencyRamp
@@ -24,12 +25,12 @@ from fastai_lp.models.loading import load_backbone
 from fastai_lp.recipes import Recipe
 
 _EPOCHS = 6
-_MANY = 500  # labels, with which fine-tuning is ahead of a probe on long texts too
+_MANY = 500  # labels, from which cross-entropy needs no contrastive start
 
 
 def _budget(rows: TextRows) -> tuple[float, float]:
     "The rows for the probes to read, and to train on."
-    read, trained = (400e3, 400e3) if rows.is_long else (170e3, 280e3)
+    read, trained = (900e3, 1300e3) if rows.is_long else (170e3, 280e3)
     return min(read / rows.mean_length, 10_000), min(trained / rows.mean_length, 14_000)
 
 
@@ -40,17 +41,19 @@ def adapt(recipe: Recipe, rows: TextRows, effort: float = 1.0, strict: bool = Fa
     share = n_labeled / len(rows) if n_labeled >= _MANY else 0
     per_step = max(1, round(bs * (recipe.labeled_frac or (1 if share == 1 else np.clip(share, 0.25, 0.75)))))
     one_pass = n_labeled / per_step
-    usual = 0 if rows.is_long else min(150, trained / 7 / per_step)
+    usual = min(100 if rows.is_long else 150, trained / 7 / per_step)
     alone = max(usual, 2 * one_pass * (n_labeled >= _MANY))
     mixed = max((trained - usual * per_step) / bs, one_pass) * effort
     if strict:
         alone = min(alone, trained * effort / 2 / per_step)
         mixed = min(mixed, (trained * effort - alone * per_step) / bs)
     epoch_steps = math.ceil((alone + mixed) / _EPOCHS)
+    start = round(alone / (alone + mixed), 2)
     if n_labeled == len(rows):
         bs = per_step
     adapted = recipe.replace(
-        ConsistencyRamp(round(alone / (alone + mixed), 2), up=0.05, down=0),
+        ConsistencyRamp(start, up=0.05, down=0),
+        without=[Contrastive] if n_labeled >= _MANY else [],
         adaptive=False,
         epochs=recipe.epochs or _EPOCHS,
         epoch_steps=epoch_steps,
@@ -63,6 +66,8 @@ def adapt(recipe: Recipe, rows: TextRows, effort: float = 1.0, strict: bool = Fa
     for cb in adapted.callbacks:
         if isinstance(cb, CoTraining):
             cb.pool = math.ceil(read * effort * (recipe.epochs or _EPOCHS) / _EPOCHS)
+        elif isinstance(cb, Contrastive):
+            cb.until = start
     return adapted
 
 

@@ -17,6 +17,7 @@ from typing import Any, Literal
 from fastai.callback.core import Callback
 from fastai.callback.training import GradientClip
 
+from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
@@ -51,7 +52,7 @@ class Recipe:
     accumulate: int = 1  # Batches in an optimiser step
     epoch_steps: int | None = None  # As in the loaders
     unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
-    adaptive: bool = False  # Set the steps, the ramp and `CoTraining` from the table, as `auto` does
+    adaptive: bool = False  # Set the steps and the phases from the table, as `auto` does
     temperature: float | None = None  # Divides the trained model's logits, until a check calibrates them
 
     def __post_init__(self) -> None:
@@ -101,7 +102,7 @@ def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
 
 def _tuned() -> list[Recipe]:
     clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
-    frozen = LayerParti(noise=0.1, unfreeze_at=None)
+    auto = [LayerParti(noise=0.1, unfreeze_at=None), Contrastive(), CoTraining(), clip]
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
         Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
@@ -109,7 +110,7 @@ def _tuned() -> list[Recipe]:
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
         Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),
-        Recipe("auto", [frozen, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
+        Recipe("auto", auto, label_smoothing=0.1, adaptive=True, temperature=1.1),
     ]
 
 

@@ -8,8 +8,12 @@ website:
           - tutorials/ulmfit.ipynb
           - tutorials/pairs.ipynb
           - tutorials/blurr.ipynb
-      - layerparti.ipynb
+      - choosing.ipynb
+      - input.ipynb
+      - report.ipynb
       - command_line.ipynb
+      - troubleshooting.ipynb
+      - layerparti.ipynb
       - benchmarks.ipynb
       - speed.ipynb
       - section: API
@@ -17,14 +21,22 @@ website:
           - all.ipynb
           - training.ipynb
           - inference.ipynb
+          - suggestions.ipynb
+          - data/tables.ipynb
           - compare/core.ipynb
+          - compare/baseline.ipynb
           - recipes.ipynb
           - store.ipynb
           - data/loaders.ipynb
           - learner.ipynb
           - callback/partition.ipynb
+          - callback/contrastive.ipynb
+          - callback/cotraining.ipynb
           - callback/pi.ipynb
           - callback/temporal.ipynb
+          - callback/teacher.ipynb
+          - callback/vat.ipynb
+          - callback/averaging.ipynb
           - callback/consistency.ipynb
           - callback/schedule.ipynb
           - callback/unfreeze.ipynb
@@ -41,7 +53,14 @@ website:
           - section: Data
             contents:
               - files.ipynb
-              - data/tables.ipynb
+              - data/sources.ipynb
+              - data/grids.ipynb
+              - data/records.ipynb
+              - data/columns.ipynb
+              - data/audit.ipynb
+              - data/intake.ipynb
+              - data/writing.ipynb
+              - data/splits.ipynb
               - data/labels.ipynb
               - data/subwords.ipynb
               - data/words.ipynb
@@ -58,13 +77,17 @@ website:
               - callback/memory.ipynb
               - callback/distributed.ipynb
               - callback/progress.ipynb
+              - callback/checkpoint.ipynb
+              - journal.ipynb
+              - budget.ipynb
               - optimizer.ipynb
               - lm/objective.ipynb
               - fitting.ipynb
               - scores.ipynb
+              - checking.ipynb
+              - evidence.ipynb
           - section: Comparisons and reports
             contents:
-              - compare/splits.ipynb
               - compare/runs.ipynb
               - compare/statistics.ipynb
               - report/page.ipynb

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import torch
@@ -5,6 +7,7 @@ from fastai.callback.core import Callback
 
 from fastai_lp.models.backbone import dropout_sites
 
+BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 TOPICS = {
     "fruit": ["apple", "pear", "plum", "grape"],
     "metal": ["iron", "zinc", "copper", "tin"],

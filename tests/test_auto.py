@@ -74,8 +74,8 @@ def test_the_plan_fits_the_table(tiny, words, labeled, blank):
 
 @pytest.mark.parametrize(
     "df",
-    [make_table(4, 3), make_table(12), make_table(40).assign(text="sea"), make_table(40).assign(text="")],
-    ids=["one label a class", "no blanks", "one text", "no text"],
+    [make_table(4, 3), make_table(12), make_table(40).assign(text="sea")],
+    ids=["one label a class", "no blanks", "one text"],
 )
 @pytest.mark.filterwarnings("ignore::fastai_lp.all.TrainingWarning")
 def test_odd_tables_train_and_report(quick, tmp_path, df):

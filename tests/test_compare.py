@@ -1,11 +1,10 @@
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import make_table, make_valid
+from helpers import BROWSER, make_table, make_valid
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
@@ -126,13 +125,13 @@ def test_the_interval_joins_the_seeds_and_the_rows():
     assert margin == pytest.approx(0.249, abs=0.003)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@pytest.mark.skipif(not BROWSER, reason="needs chromium or google-chrome on PATH")
 def test_both_reports_in_a_browser_load_nothing_and_keep_text_as_text(quick, tiny, tmp_path):
     odd = "<b>$x^$</b>"
     quick(["supervised", Recipe(odd)], [6, 12], seeds=2, out=tmp_path / "compare")
     train(make_table().replace({"label": {"fruit": odd}}), model=tiny(), max_steps=4, out=tmp_path / "train")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         for name in ("train", "compare"):

@@ -51,6 +51,7 @@ def relabeled(*labels):
         (relabeled("-1", "-1"), {}, "Taking '-1' for a class. If it means no label, add --unlabeled-value=-1"),
         (relabeled("N/A", "N/A"), {}, "Taking 'N/A' for a class"),
         (relabeled("fruit, metal", "fruit, metal"), {}, "several labels, and each counts as one class: 'fruit, metal'"),
+        (relabeled("metal.", "metal."), {}, "only in punctuation, and are kept apart: 'metal', 'metal.'"),
         (relabeled("wood"), {}, "one example, too few to learn or check them well: 'wood'"),
         (relabeled().replace({"text": {relabeled().text[20]: " "}}), {}, "Empty texts: 1 (row 21)"),
         (relabeled().replace({"text": {relabeled().text[1]: relabeled().text[0].upper()}}), {}, "in rows 1, 2"),
@@ -92,3 +93,16 @@ def test_columns_that_are_not_obvious_are_listed(tiny):
         take_in(df.assign(summary=df.title, id=range(90)), model=tiny())
     with pytest.raises(InputError, match=r"candidates are 'team', 'region'.*--label-col"):
         take_in(df.assign(region=["north", "south"] * 45), model=tiny())
+
+
+@pytest.mark.parametrize(
+    ("df", "message"),
+    [
+        (make_table().assign(id=range(90))[["id", "label"]], "none of 'id', 'label' is like one. Name the text"),
+        (make_table().assign(id=range(90))[["id", "text"]], "none of 'id', 'text' is like one. Name the label"),
+        (make_table().assign(text=None), "No labeled row has a text"),
+    ],
+)
+def test_nothing_stands_in_for_a_missing_column(tiny, df, message):
+    with pytest.raises(InputError, match=message):
+        take_in(df, model=tiny())

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import FAMILIES, make_table, make_valid
 
-from fastai_lp.all import InputError, export_onnx, load_classifier, predict, save_classifier
+from fastai_lp.all import InputError, export_onnx, load_classifier, predict, save_classifier, train
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -24,11 +24,16 @@ def test_a_saved_model_predicts_the_same_with_no_pickle_and_no_text(learner, tmp
     pd.testing.assert_frame_equal(predict(load_classifier(folder), make_valid()), predict(learn, make_valid()))
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("classifier-*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [file.parent for file in FIXTURES.glob("*/expected.csv")], ids=lambda d: d.name)
 def test_every_released_format_still_predicts_what_it_did(folder):
     expected = pd.read_csv(folder / "expected.csv")
     found = predict(folder, expected[["text"]])
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-3)
+
+
+def test_a_released_language_model_is_still_a_start_for_a_classifier():
+    learn = train(make_table(), "supervised", model=FIXTURES / "language-model-1-lstm", max_steps=2)
+    assert learn.model.provenance["stages"] == ["pretrained", "classifier"]
 
 
 def test_predict_keeps_rows_index_and_columns_and_agrees_with_fastai(learner):
@@ -85,5 +90,6 @@ def test_onnx_agrees_with_torch(learner, tmp_path, family, head, pair_col, int8)
     learn.fit(3, 5e-3)
     df.loc[0, "text"], df.loc[1, "text"] = "", "iron " * 50
     served, expected = predict(export_onnx(learn, tmp_path / "onnx", int8=int8), df), predict(learn, df)
+    assert b"site-packages" not in (tmp_path / "onnx" / "model.onnx").read_bytes()
     assert (served.prediction == expected.prediction).mean() >= (0.95 if int8 else 1)
     assert (served.confidence - expected.confidence).abs().max() < (0.05 if int8 else 1e-4)

@@ -22,7 +22,7 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import InputError, require_fraction, require_positive
 from fastai_lp.models.features import centred, layer_features, ngram_features
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.probes import View, fit_probe, vote
+from fastai_lp.models.probes import View, earned_says, fit_probe
 
 _MOST_LABELS = 2000  # that the probes read
 
@@ -35,18 +35,18 @@ def _class_names(rows: TextRows) -> TextRows:
 
 
 def _views(layers: np.ndarray, ngrams: np.ndarray, is_long: bool) -> list[View]:
-    ngram_share, intercept = 0.5 if is_long else 0.2, np.full((len(layers), 1), 0.3, np.float32)
+    intercept = np.full((len(layers), 1), 0.3, np.float32)
+    last = View(np.hstack([centred(layers[:, 2]), intercept]), 30, temperature=0.5, hops=2)
+    if is_long:  # no neighbours: long texts with like words share a subject, which is often not their class
+        return [last, View(np.hstack([ngrams, intercept]), 10, temperature=0.5)]
     lower = normalize(np.hstack([centred(layers[:, 0]), centred(layers[:, 1])]))
-    mixed = np.hstack([lower * (1 - ngram_share) ** 0.5, ngrams * ngram_share**0.5, intercept])
-    last = np.hstack([centred(layers[:, 2]), intercept])
-    # Long texts that are alike share a subject, which is often not their class.
-    return [View(last, 30, temperature=0.5, hops=2), View(mixed, 10, temperature=0.4, hops=0 if is_long else 2)]
+    return [last, View(np.hstack([lower * 0.7**0.5, ngrams * 0.3**0.5, intercept]), 10, temperature=0.4, hops=2)]
 
 # %% ../../nbs/callback/cotraining.ipynb #a370d6e4
 class CoTraining(Consistency):
     "Label a pool of rows once, by self-trained probes on the model's layers and on n-grams, and learn from that."
 
-    _stateattrs = (*Consistency._stateattrs, "guessed", "guesses")
+    _stateattrs = (*Consistency._stateattrs, "guessed", "guesses", "_labeled", "_names", "_untrained")
     remembers = ("guessed", "guesses")
 
     def __init__(
@@ -70,6 +70,10 @@ class CoTraining(Consistency):
         super().begin(undo)
         self.guessed = self.model.class_bias.new_zeros(0, dtype=torch.long)  # row ids, sorted
         self.guesses = self.model.class_bias.new_zeros(0)
+        loader = self.mixed_batches.loader
+        drawn = draw_labeled(loader.dataset.targets, _MOST_LABELS, loader.sampler.seed, per_class=False)
+        self._labeled, self._names = np.flatnonzero(drawn), _class_names(loader.dataset)
+        self._untrained = self._read(np.zeros(0, int))
 
     def before_batch(self) -> None:
         super().before_batch()
@@ -77,18 +81,21 @@ class CoTraining(Consistency):
             with torch.autocast("cuda", enabled=False):
                 self._guess()
 
+    def _read(self, unlabeled: np.ndarray) -> np.ndarray:
+        "The model's features of the labeled rows, the class names and `unlabeled`, in that order."
+        rows = self.mixed_batches.loader.dataset
+        parts = (rows, self._labeled), (self._names, np.arange(len(self._names))), (rows, unlabeled)
+        return np.concatenate([layer_features(self.model, *part) for part in parts])
+
     def _guess(self) -> None:
-        loader = self.mixed_batches.loader
-        rows, seed, names = loader.dataset, loader.sampler.seed, _class_names(loader.dataset)
-        labeled = np.flatnonzero(draw_labeled(rows.targets, _MOST_LABELS, seed, per_class=False))
-        which = np.concatenate([labeled, loader.sampler.pool.rows])
-        # The names follow the labeled rows. They have no n-grams, and the vote doesn't score them.
-        at = [len(labeled)] * len(names)
-        named = layer_features(self.model, names, np.arange(len(names)))
-        layers = np.insert(layer_features(self.model, rows, which), at, named, axis=0)
-        ngrams = np.insert(ngram_features(rows, which, 30 if rows.is_long else 100, seed), at, 0, axis=0)
+        loader, labeled, names = self.mixed_batches.loader, self._labeled, self._names
+        rows, pool = loader.dataset, loader.sampler.pool.rows
+        which, layers = np.concatenate([labeled, pool]), self._read(pool)
+        ngrams = ngram_features(rows, which, 30 if rows.is_long else 100, loader.sampler.seed)
+        ngrams = np.insert(ngrams, [len(labeled)] * len(names), 0, axis=0)
         labels = np.eye(rows.c)[np.concatenate([rows.targets[labeled], names.labels])]
-        logits = vote(_views(layers, ngrams, rows.is_long), labels, len(labeled))
+        says = earned_says(_views(self._untrained, ngrams[: len(labels)], rows.is_long), labels, len(labeled))
+        logits = np.tensordot(says, [view.self_train(labels) for view in _views(layers, ngrams, rows.is_long)], 1)
         guesses = np.concatenate([labels, softmax(logits[len(labels) :] / self.temperature, axis=1)])
         self._start_head(layers[:, 2], guesses, len(labels))
         guesses = np.delete(guesses, np.s_[len(labeled) : len(labels)], axis=0)[which.argsort()]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/audit.ipynb #118536ad
+# %% ../../nbs/data/audit.ipynb #df31c493
 import re
 from collections.abc import Iterator
 
@@ -45,6 +45,9 @@ def _classes(rows: TextRows) -> Iterator[str]:
         if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^\[", str(label)))
     ]:
         yield f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}."
+    bare = pd.Series([label_key(label).rstrip(".!,:").replace("_", " ").replace("-", " ") for label in classes])
+    if alike := [label for label, twin in zip(classes, bare.duplicated(keep=False), strict=True) if twin]:
+        yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
     counts = np.bincount(rows.labels, minlength=rows.c)
     if lonely := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
         yield f"These classes have one example, too few to learn or check them well: {listing(lonely)}."

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/columns.ipynb #96ac0bc9
+# %% ../../nbs/data/columns.ipynb #1f279dab
+import re
 from collections.abc import Callable, Sequence
 
 import pandas as pd
@@ -55,33 +56,41 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
     names = {"text": text_col} if pair_col is None else {"text": text_col, "pair": pair_col}
     return pd.DataFrame({role: as_text(column(df, name, role)) for role, name in names.items()})
 
-# %% ../../nbs/data/columns.ipynb #3d534db4
+# %% ../../nbs/data/columns.ipynb #d7f4aad8
 def _filled(cells: pd.Series) -> pd.Series:
     strings = as_text(cells.dropna()).str.strip()
     return strings[strings != ""][:2000]
 
 
-def _like_texts(cells: pd.Series) -> bool:
-    filled = _filled(cells)
-    return len(filled) > 0 and filled.str[:500].str.count(r"[^\W\d]{2,}\s").mean() >= 2 and not _like_labels(cells)
+def _like_texts(cells: pd.Series, alone: bool) -> bool:
+    "Whether `cells` are sentences. A column that is the only one left needs only to have words."
+    words = [len(re.findall(r"[^\W\d]{2,}", text[:500])) for text in _filled(cells)]
+    if alone:
+        return any(words) or not words
+    return sum(words) > 2.5 * len(words) and not _like_labels(cells, alone)
 
 
-def _like_labels(cells: pd.Series) -> bool:
+def _like_labels(cells: pd.Series, alone: bool) -> bool:
+    "Whether `cells` are short and repeat. A column that is the only one left needs only to be no row id."
     filled = _filled(cells)
+    if alone:
+        return filled.nunique() < len(cells[:2000])
     return 2 <= filled.nunique() <= len(filled) / 2 and filled.str.len().mean() < 60
 
 
 def _find(
-    df: pd.DataFrame, role: str, names: Sequence[str], looks_so: Callable[[pd.Series], bool], taken: Sequence[object]
+    df: pd.DataFrame, role: str, names: Sequence[str], looks_so: Callable[..., bool], taken: Sequence[object]
 ) -> str:
     free = {name: df.iloc[:, i] for i, name in enumerate(df.columns) if name not in (*taken, SUGGESTED)}
     candidates = (
         [name for name in free if plain_name(name) == plain_name(names[0])][:1]
         or [name for name in free if plain_name(name) in names]
-        or [name for name, cells in free.items() if len(free) == 1 or looks_so(cells)]
+        or [name for name, cells in free.items() if looks_so(cells, len(free) == 1)]
     )
     if len(candidates) != 1:
-        options = f"the candidates are {listing(candidates or free)}" if free else "there is no other column"
+        options = (
+            f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
+        )
         raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}")
     return candidates[0]
 

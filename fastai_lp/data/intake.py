@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/intake.ipynb #4cacfbb3
+# %% ../../nbs/data/intake.ipynb #39ab01d8
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -127,6 +127,8 @@ def take_in(
     labels, suggested = blank_out(texts.pop("label"), unlabeled_value), texts.pop("suggested").to_numpy()
     classes = find_classes(labels)
     targets = encode_labels(labels, classes)
+    if (texts[targets != UNLABELED] == "").all(axis=None):
+        raise InputError(f"No labeled row has a text in the column {text_col!r}. Name another with --text-col.")
     kept = _undoubled(texts, targets, suggested)
     task = _task(
         texts, model, max_len, keep, classes=classes, text_col=text_col, label_col=label_col, pair_col=pair_col

@@ -19,7 +19,7 @@ from fastai_lp.messages import InputError, listing
 Label = str | int | float | bool
 UNLABELED = -100  # torch's default `ignore_index`
 
-# %% ../../nbs/data/labels.ipynb #39e2674b
+# %% ../../nbs/data/labels.ipynb #932867be
 MAX_CLASSES = 10_000
 
 
@@ -35,7 +35,7 @@ def _clean(value: Any) -> Label | None:
 def label_key(label: Any) -> str:
     "What all spellings of one class share."
     cleaned = _clean(label)
-    return " ".join(unicodedata.normalize("NFC", "" if cleaned is None else str(cleaned)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", "" if cleaned is None else str(cleaned)).casefold().split())
 
 
 def _distinct(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -37,7 +37,7 @@ def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a 
 def cell_too_large(name: str) -> InputError:
     return too_large(name, "characters in a cell", MAX_CELL, "Look for an unclosed quote, or shorten that text")
 
-# %% ../../nbs/data/sources.ipynb #bc650518
+# %% ../../nbs/data/sources.ipynb #fcef0f45
 @dataclass
 class Source:
     "A file on disk, and the `name` that the user knows it by."
@@ -84,7 +84,7 @@ class Source:
         start = next(self.blocks(), b"")[:1024]
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"
-        if b"\0" in start:
+        if start.count(b"\0") > len(start) / 50:
             raise InputError(f"{self.name} is not a text file. Save it as CSV in UTF-8, or as .xlsx.")
         try:
             for _ in codecs.iterdecode(self.blocks(), "utf-8"):

@@ -19,6 +19,7 @@ from fastai_lp.data.lengths import token_batches, within_reach
 from fastai_lp.data.rows import TextRows
 from fastai_lp.models.backbone import evaluating
 from fastai_lp.models.heads import TextClassifier
+from fastai_lp.models.kernels import cpu_bf16
 
 _NGRAM_ROWS = 12_000
 _WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff?!]"  # in Chinese and Japanese, a character
@@ -37,7 +38,8 @@ def layer_features(model: TextClassifier, rows: TextRows, which: np.ndarray) -> 
     features = np.zeros((len(which), 3, model.backbone.width), dtype=np.float32)
     with evaluating(model):
         for places, (ids, mask, segments) in batches(model, rows, which):
-            states = model.backbone.layer_states(ids, mask, segments)
+            with cpu_bf16(model.bf16 and ids.is_cpu):
+                states = model.backbone.layer_states(ids, mask, segments)
             layers = [round(states.shape[2] * sixths / 6) - 1 for sixths in (4, 5, 6)]
             pooled = [model.summarise(states[:, :, layer].float(), mask) for layer in layers]
             features[places] = torch.stack(pooled, dim=1).cpu().numpy()

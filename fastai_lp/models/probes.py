@@ -78,8 +78,8 @@ class View:
         return logits
 
 
-def vote(views: list[View], labels: np.ndarray, n_scored: int) -> np.ndarray:
-    "The self-trained probes' joint logits. Each has the say that it earns on the first `n_scored` labels, held out."
+def earned_says(views: list[View], labels: np.ndarray, n_scored: int) -> np.ndarray:
+    "The weights of the views' logits that best predict the first `n_scored` labels, held out."
     folds = np.full(len(labels), -1)
     folds[labels[:n_scored].argmax(1).argsort(kind="stable")] = np.arange(n_scored) % _FOLDS
     held = np.stack([view.held_out(labels, folds)[:n_scored] for view in views])
@@ -88,5 +88,4 @@ def vote(views: list[View], labels: np.ndarray, n_scored: int) -> np.ndarray:
         fit = (labels[:n_scored] * log_softmax(np.tensordot(says, held, 1), axis=1)).sum()
         return np.square(says - 0.7).sum() / 2 - fit
 
-    says = optimize.minimize(loss, np.full(len(views), 0.7), bounds=[(0.05, 3)] * len(views)).x
-    return np.tensordot(says, np.stack([view.self_train(labels) for view in views]), 1)
+    return optimize.minimize(loss, np.full(len(views), 0.7), bounds=[(0.05, 3)] * len(views)).x

@@ -54,6 +54,8 @@ def _write_graph(model: Any, example: tuple[torch.Tensor, ...], file: Path) -> N
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"torch can't export this model; serve it with predict. ({first_line(error)})") from error
     assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported it
     program.save(file, external_data=False)
 
 

@@ -1,0 +1,43 @@
+# Test every change, and publish the site from main. In the repository's settings, set Pages to "GitHub Actions".
+name: CI
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: quarto-dev/quarto-actions/setup@v2
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/huggingface
+          key: models
+      - run: scripts/lint
+      - run: scripts/test
+      - run: scripts/docs
+      - run: scripts/test tests/test_site.py
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: _docs
+  publish:
+    if: github.event_name == 'push'
+    needs: test
+    runs-on: ubuntu-latest
+    concurrency: pages
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - id: pages
+        uses: actions/deploy-pages@v4
