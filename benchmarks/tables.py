@@ -6,7 +6,14 @@ import pandas as pd
 from IPython.display import Markdown
 
 RESULTS = Path(__file__).parent / "results"
-NAMES = {"trec6": "TREC-6", "imdb": "IMDB", "ag_news": "AG News"}
+NAMES = {
+    "trec6": "TREC-6",
+    "ag_news": "AG News",
+    "dbpedia14": "DBpedia",
+    "banking77": "Banking77",
+    "imdb": "IMDB",
+    "yelp_polarity": "Yelp polarity",
+}
 PAPER = {  # Table 2 of Li and Sethy: supervised, Π-model, temporal ensembling
     ("trec6", 60): (44.6, 65.4, 67.8),
     ("trec6", 400): (81.8, 85.8, 86.0),
@@ -17,12 +24,12 @@ PAPER = {  # Table 2 of Li and Sethy: supervised, Π-model, temporal ensembling
 THREE = ("supervised", "pi", "te")
 
 
-def _read(file: str, *experiments: str) -> pd.DataFrame:
+def read(file: str, *experiments: str) -> pd.DataFrame:
     rows = pd.read_csv(RESULTS / f"{file}.csv")
     return rows[rows.experiment.isin(experiments)] if experiments else rows
 
 
-def _markdown(table: pd.DataFrame) -> Markdown:
+def markdown(table: pd.DataFrame) -> Markdown:
     lines = [table.columns, ["---"] * table.shape[1], *table.replace(NAMES).to_numpy()]
     return Markdown("\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines))
 
@@ -30,7 +37,7 @@ def _markdown(table: pd.DataFrame) -> Markdown:
 def _columns(rows: pd.DataFrame, formats: dict[str, str]) -> Markdown:
     """A column for each heading, filled in by its format string. A cell with a missing value is empty."""
     cells = [[text.format(**row) for text in formats.values()] for row in rows.to_dict("records")]
-    return _markdown(pd.DataFrame(cells, columns=list(formats)).replace(r".*\bnan\b.*", "", regex=True))
+    return markdown(pd.DataFrame(cells, columns=list(formats)).replace(r".*\bnan\b.*", "", regex=True))
 
 
 def _over_seeds(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
@@ -42,15 +49,15 @@ def _over_seeds(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
 
 
 def _commands(dataset: str) -> pd.DataFrame:
-    return _read("commands", dataset).assign(dataset=dataset)
+    return read("commands", dataset).assign(dataset=dataset)
 
 
 def hardware_note(*files: str) -> Markdown:
-    return Markdown(f"Measured on {'; and on '.join(pd.concat(map(_read, files)).hardware.unique())}.")
+    return Markdown(f"Measured on {'; and on '.join(pd.concat(map(read, files)).hardware.unique())}.")
 
 
 def main_job() -> Markdown:
-    rows = pd.concat([_commands("trec6"), _read("accuracy", "controls"), _commands("imdb")])
+    rows = pd.concat([_commands("trec6"), read("accuracy", "controls"), _commands("imdb")])
     formats = {
         "data": "{dataset}",
         "method": "`{method}`",
@@ -65,14 +72,14 @@ def main_job() -> Markdown:
 
 
 def table2() -> Markdown:
-    rows = pd.concat([_commands("trec6"), _read("accuracy", "trec6", "imdb")])
+    rows = pd.concat([_commands("trec6"), read("accuracy", "trec6", "imdb")])
     found = _over_seeds(rows, "dataset", "labels").set_index(["dataset", "labels", "method"])
     table = []
     for (dataset, labels), published in PAPER.items():
         ours = [found.loc[dataset, labels, method] for method in THREE]
         cells = [f"**{run['mean']:.1f}** ({figure})" for run, figure in zip(ours, published, strict=True)]
         table.append([dataset, f"{labels:,}", *cells, ours[0].seeds])
-    return _markdown(pd.DataFrame(table, columns=["data", "labels", *(f"`{method}`" for method in THREE), "seeds"]))
+    return markdown(pd.DataFrame(table, columns=["data", "labels", *(f"`{method}`" for method in THREE), "seeds"]))
 
 
 def stages(experiment: str) -> Markdown:
@@ -84,20 +91,20 @@ def stages(experiment: str) -> Markdown:
         "stages": "{stages}",
         "perplexity in the second stage": "{lm_perplexity_before:,.1f} → {lm_perplexity_after:,.1f}",
     }
-    rows = _over_seeds(_read("accuracy", experiment), "dataset", "labels")
+    rows = _over_seeds(read("accuracy", experiment), "dataset", "labels")
     return _columns(rows.assign(stages=rows.stages.str.replace("+", ", ")), formats)
 
 
 def partition() -> Markdown:
     default = _commands("trec6").query("method == 'te'").assign(method="1 frozen, late unfreezing (the default)")
-    rows = _over_seeds(pd.concat([default, _read("accuracy", "partition")]))
+    rows = _over_seeds(pd.concat([default, read("accuracy", "partition")]))
     return _columns(rows, {"`te` with": "{method}", "accuracy, %": "**{mean:.1f}**", "each seed": "{each}"})
 
 
 def pretraining() -> Markdown:
     perplexity = "{perplexity_before:,.0f} → {perplexity_after:,.0f}"
     formats = {"model": "`{experiment}`", "tokens read": "{tokens:,}", "perplexity": perplexity}
-    return _columns(_read("pretraining"), formats)
+    return _columns(read("pretraining"), formats)
 
 
 def wikiqa() -> Markdown:
@@ -110,7 +117,7 @@ def wikiqa() -> Markdown:
         "steps": "{steps:,.0f}",
         "tokens at most": "{max_len:.0f}",
     }
-    return _columns(_read("accuracy", "wikiqa"), formats)
+    return _columns(read("accuracy", "wikiqa"), formats)
 
 
 def training_speed() -> Markdown:
@@ -124,7 +131,7 @@ def training_speed() -> Markdown:
         "share of the multiply rate": "{matmul_share:.0%} of {matmul_gflops:.0f} GFLOPS",
         "peak GB": "{peak_gb:.1f}",
     }
-    return _columns(_read("speed", "training"), formats)
+    return _columns(read("speed", "training"), formats)
 
 
 def prediction_speed() -> Markdown:
@@ -135,7 +142,7 @@ def prediction_speed() -> Markdown:
         "against SetFit": "{ratio:.2f}×",
         "accuracy": "{accuracy:.2%}",
     }
-    return _columns(_read("speed", "prediction"), formats)
+    return _columns(read("speed", "prediction"), formats)
 
 
 def scale() -> Markdown:
@@ -146,8 +153,8 @@ def scale() -> Markdown:
         "a step, ms": "{step_ms:.0f}",
         "peak GB": "{peak_gb:.1f}",
     }
-    return _columns(_read("speed", "scale"), formats)
+    return _columns(read("speed", "scale"), formats)
 
 
 def startup() -> Markdown:
-    return _columns(_read("speed", "startup"), {"command": "`fastai-lp {command}`", "seconds": "{seconds:.2f}"})
+    return _columns(read("speed", "startup"), {"command": "`fastai-lp {command}`", "seconds": "{seconds:.2f}"})

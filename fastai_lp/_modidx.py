@@ -967,6 +967,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                  'fastai_lp.store.describe': ('store.html#describe', 'fastai_lp/store.py'),
                                  'fastai_lp.store.load_classifier': ('store.html#load_classifier', 'fastai_lp/store.py'),
                                  'fastai_lp.store.save_classifier': ('store.html#save_classifier', 'fastai_lp/store.py')},
-            'fastai_lp.suggestions': { 'fastai_lp.suggestions._pick': ('suggestions.html#_pick', 'fastai_lp/suggestions.py'),
+            'fastai_lp.suggestions': { 'fastai_lp.suggestions._labeled': ('suggestions.html#_labeled', 'fastai_lp/suggestions.py'),
+                                       'fastai_lp.suggestions._pick': ('suggestions.html#_pick', 'fastai_lp/suggestions.py'),
                                        'fastai_lp.suggestions.suggest': ('suggestions.html#suggest', 'fastai_lp/suggestions.py')},
             'fastai_lp.training': {'fastai_lp.training.train': ('training.html#train', 'fastai_lp/training.py')}}}

@@ -36,9 +36,8 @@ def temperature(targets: np.ndarray, logits: np.ndarray) -> float:
     "What to divide `logits` by."
 
     def loss(log_t: float) -> float:
-        return (log_t / 0.3) ** 2 / 2 - log_softmax(logits / math.exp(log_t), axis=1)[
-            np.arange(len(targets)), targets
-        ].sum()
+        log_probs = log_softmax(logits / math.exp(log_t), axis=1)
+        return (log_t / 0.3) ** 2 / 2 - log_probs[np.arange(len(targets)), targets].sum()
 
     return math.exp(optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)
 

@@ -33,6 +33,13 @@ from fastai_lp.store import load_classifier
 _TOKENS = 1e6
 
 
+def _labeled(df: pd.DataFrame, label_col: str, named: bool, no_label: NoLabel) -> np.ndarray:
+    "A mask of the rows that have a label. Unless it was `named`, `label_col` may be missing."
+    if not named and not has_column(df, label_col):
+        return np.zeros(len(df), dtype=bool)
+    return unknown_labels(blank_out(column(df, label_col, "label"), no_label), classes=[])
+
+
 def _pick(learn: Any, rows: TextRows, n: int, seed: int) -> np.ndarray:
     "The positions of `n` uncertain and varied rows, the least certain first."
     sample = np.random.default_rng(seed).permutation(len(rows))[: max(n, int(_TOKENS / rows.mean_length))]
@@ -67,15 +74,12 @@ def suggest(
         raise InputError(f"{model} is an exported model. Give the folder that train wrote.")
     learn = load_classifier(model) if isinstance(model, str | Path) else model
     task = learn.dls.task
-    names = text_col or task.text_col, pair_col or task.pair_col, (label_name := label_col or task.label_col)
+    label_name = label_col or task.label_col
+    names = text_col or task.text_col, pair_col or task.pair_col, label_name
     with notes_to("stderr"):
         tables = [read_table(table, columns=names) for table in (df if isinstance(df, list | tuple) else [df])]
         texts = pd.concat([texts_of(table, *names[:2], named=bool(text_col)) for table in tables], ignore_index=True)
-        labels = [column(t, label_name, "label") for t in tables if label_col or has_column(t, label_name)]
-        owners = np.concatenate([np.full(len(t), bool(label_col) or has_column(t, label_name)) for t in tables])
-        labeled = owners.copy()
-        if labels:
-            labeled[owners] = unknown_labels(blank_out(pd.concat(labels), unlabeled_value), classes=[])
+        labeled = np.concatenate([_labeled(table, label_name, bool(label_col), unlabeled_value) for table in tables])
         keys = text_key(texts)
         free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))
         if not len(free):

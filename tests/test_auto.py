@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fastai_lp import checking, evidence
 from fastai_lp.all import (
     ConsistencyRamp,
+    Contrastive,
     CoTraining,
     InputError,
     LayerParti,
@@ -67,7 +68,8 @@ def test_the_plan_fits_the_table(tiny, words, labeled, blank):
     rows = take_in(df, model=tiny()).rows
     plan, hurried = adapt(get_recipe("auto"), rows), adapt(get_recipe("auto"), rows, 0.1, strict=True)
     [ramp] = [cb for cb in plan.callbacks if isinstance(cb, ConsistencyRamp)]
-    assert (ramp.start == 0) == (words > 64)
+    assert [cb.until for cb in plan.callbacks if isinstance(cb, Contrastive)] == [ramp.start] * (labeled < 500)
+    assert 0 < ramp.start < 1
     assert plan.epochs * plan.epoch_steps * plan.bs * plan.labeled_frac >= 3 * labeled
     assert hurried.epoch_steps < plan.epoch_steps / 3
 
@@ -123,7 +125,7 @@ def test_where_unlabeled_rows_hurt_the_model_without_them_is_shipped(quick, tmp_
             target, counted = super().targets(probs, rows)
             return target.roll(int(self.mixed_batches.loader.sampler.n_unlabeled > 0), 1), counted
 
-    recipe = get_recipe("auto").replace(Misleading(weight=30), without=[CoTraining], lr=3e-3)
+    recipe = get_recipe("auto").replace(Misleading(weight=30), without=[CoTraining, Contrastive], lr=3e-3)
     run = quick(make_table(200, 45), recipe, max_steps=50, valid_df=valid, out=tmp_path).model.provenance
     assert run["check"]["unlabeled"]["answer"] == "hurt" and run["unlabeled_used"] == 0
     assert (predict(tmp_path, make_valid()).eval("prediction == label")).mean() > 0.7

@@ -12,7 +12,7 @@ import torch
 from helpers import make_table, make_valid
 
 from fastai_lp import files
-from fastai_lp.all import FGE, SWA, InputError, get_recipe, load_classifier, predict, train
+from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_classifier, predict, train
 from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
 
@@ -64,6 +64,7 @@ def test_a_run_killed_three_times_ends_as_an_unbroken_one(tiny, tmp_path, method
         get_recipe("vat").replace(FGE(start=0.4)),
         get_recipe("te", "paper"),  # stops within an accumulated step
         get_recipe("ulmfit"),
+        get_recipe("supervised").replace(Contrastive(until=1)),
     ],
     ids=lambda recipe: recipe.name,
 )

@@ -1,4 +1,4 @@
-"""The mean teacher, VAT, SWA and FGE."""
+"""The mean teacher, VAT, SWA, FGE and the contrastive start."""
 
 import pandas as pd
 import pytest
@@ -10,6 +10,7 @@ from fastai_lp.all import (
     SWA,
     VAT,
     ConsistencyRamp,
+    Contrastive,
     InputError,
     LayerParti,
     MeanTeacher,
@@ -84,3 +85,30 @@ def test_fge_keeps_the_bottom_of_each_cycle_and_the_ensemble_travels(learner, tm
     assert not predict(learn, make_valid()).confidence.equals(found.confidence)
     with pytest.raises(InputError, match="keep one"):
         learn.fit(1, cbs=[SWA(), FGE()])
+
+
+@pytest.mark.parametrize("head", ["linear", "concat"])
+def test_pairs_pull_each_class_together(learner, head):
+    def gap(learn):
+        rows = learn.dls.train_ds
+        ids, mask, segments = rows.inputs(list(range(12)))
+        with torch.no_grad(), evaluating(learn.model):
+            vectors = torch.nn.functional.normalize(learn.model.pool(learn.model.backbone(ids, mask, segments), mask))
+        alike, same = vectors @ vectors.T, torch.tensor(rows.labels[:12, None] == rows.labels[:12])
+        return alike[same].mean() - alike[~same].mean()
+
+    learn = learner(head=head)
+    assert gap(learn) < 0.3
+    learn.fit(8, 3e-3, cbs=[Contrastive(until=1)])
+    assert gap(learn) > 0.7
+
+
+def test_the_head_moves_no_layer_until_the_pairs_end(learner):
+    def reaches_layers(learn):
+        loss, layers = learn.loss_func(learn.pred, learn.y), list(learn.model.backbone.parameters())
+        return any(grad is not None for grad in torch.autograd.grad(loss, layers, retain_graph=True, allow_unused=True))
+
+    learn, method, reached = learner(), MeanTeacher(), watch("after_loss", reaches_layers)
+    learn.fit(1, cbs=[Contrastive(until=0.45), method, ConsistencyRamp(start=0.45), reached])
+    assert reached.seen == [False] * 5 + [True] * 5
+    assert not learn.model.head._forward_pre_hooks and not method.teacher.head._forward_pre_hooks

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import gather
-from fastai_lp.messages import InputError, require_fraction
+from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import evaluating
 from fastai_lp.models.features import batches
 from fastai_lp.models.heads import TextClassifier
@@ -32,7 +32,8 @@ class Contrastive(FitCallback):
         self,
         until: float = 0.5,  # The share of the fit that it lasts; start a `ConsistencyRamp` no earlier
     ) -> None:
-        require_fraction(until=until)
+        if not 0 <= until <= 1:
+            raise InputError(f"until is {until!r}; give a number from 0 to 1.")
         self.until = until
 
     def begin(self, undo: ExitStack) -> None:

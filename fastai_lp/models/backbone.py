@@ -135,7 +135,8 @@ def token_embedding(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if find := getattr(module, "get_input_embeddings", None):
             return find()
-    return next(module for module in model.modules() if isinstance(module, nn.Embedding | EmbeddingDropout))
+    kinds = EmbeddingDropout, nn.Embedding  # the first reads the weights of the second, and never calls it
+    return next(module for kind in kinds for module in model.modules() if isinstance(module, kind))
 
 
 @contextmanager

@@ -1,0 +1,142 @@
+"""The docs' tables on `auto` and its rivals, from results/suite.csv."""
+
+import base64
+
+import numpy as np
+import pandas as pd
+from IPython.display import Markdown
+from tables import NAMES, markdown, read
+
+from fastai_lp.compare.runs import Run
+from fastai_lp.compare.statistics import paired_difference
+
+BASELINES = ("supervised", "probe", "SetFit")
+LABELS_ONLY = "auto, labels only"
+
+
+def _runs(experiment: str, dataset: str, method: str) -> pd.DataFrame:
+    rows = read("suite", experiment)
+    return rows[(rows.dataset == dataset) & (rows.method == method)].sort_values("seed")
+
+
+def _datasets(experiment: str) -> list[str]:
+    return [dataset for dataset in NAMES if dataset in set(read("suite", experiment).dataset)]
+
+
+def _percent(runs: pd.DataFrame) -> str:
+    return f"{100 * runs.accuracy.mean():.1f}"
+
+
+def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
+    """The difference in points, with the interval that `compare` gives."""
+    if runs.seed.tolist() != others.seed.tolist():
+        raise ValueError(f"{runs.method.iloc[0]} and {others.method.iloc[0]} have different seeds.")
+
+    def unpacked(rows: pd.DataFrame) -> list[Run]:
+        bits = [np.frombuffer(base64.b64decode(text), np.uint8) for text in rows.right]
+        rights = [np.unpackbits(packed, count=n) for packed, n in zip(bits, rows.test_rows, strict=True)]
+        return [Run({"accuracy": right.mean()}, np.ones(len(right)), right) for right in rights]
+
+    difference, margin = paired_difference(unpacked(runs), unpacked(others), "accuracy")
+    return f"{100 * difference:+.1f} ± {100 * margin:.1f}".replace("-", "−")
+
+
+def _error_ratio(runs: pd.DataFrame, others: pd.DataFrame) -> float:
+    return (1 - runs.accuracy.mean()) / (1 - others.accuracy.mean())
+
+
+def _best(dataset: str, *methods: str) -> pd.DataFrame:
+    return max((_runs("suite", dataset, method) for method in methods), key=lambda runs: runs.accuracy.mean())
+
+
+def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
+    """A table whose last row has the mean of each column of floats."""
+    table = pd.DataFrame(rows)
+    numbers = table.select_dtypes(float)
+    shown = pd.concat([numbers, numbers.mean().to_frame(len(table)).T]).map(lambda value: f"{value:.{decimals}f}")
+    table.loc[len(table)] = ["**mean**", *[""] * (table.shape[1] - 1)]
+    return markdown(table.assign(**shown))
+
+
+def rivals() -> Markdown:
+    rows: list[dict[str, object]] = []
+    for dataset in _datasets("suite"):
+        auto, best = _runs("suite", dataset, "auto"), _best(dataset, *BASELINES)
+        rows.append(
+            {
+                "data": dataset,
+                "labels": str(auto.labels.iloc[0]),
+                **{method: _percent(_runs("suite", dataset, method)) for method in BASELINES},
+                "auto": f"**{_percent(auto)}**",
+                "lead over the best": _lead(auto, best),
+                "error ratio": _error_ratio(auto, best),
+            }
+        )
+    return _with_mean(rows, 2)
+
+
+def labels_only() -> Markdown:
+    rows: list[dict[str, object]] = []
+    for dataset in _datasets("suite"):
+        auto, alone = _runs("suite", dataset, "auto"), _runs("suite", dataset, LABELS_ONLY)
+        rows.append(
+            {
+                "data": dataset,
+                "labels only": _percent(alone),
+                "the unlabeled rows add": _lead(auto, alone),
+                "unlabeled rows used": f"{auto.unlabeled_used.min():,}",
+                "error ratio, with this as a fourth baseline": _error_ratio(
+                    auto, _best(dataset, *BASELINES, LABELS_ONLY)
+                ),
+            }
+        )
+    return _with_mean(rows, 2)
+
+
+def robustness() -> Markdown:
+    pools = {"skewed": "skewed 10:1", "random": "labels drawn at random", "strangers": "a third from another set"}
+    rows = []
+    for experiment, name in pools.items():
+        for dataset in _datasets(experiment):
+            auto = _runs(experiment, dataset, "auto")
+            plain = _runs("suite" if experiment == "strangers" else experiment, dataset, "supervised")
+            rows.append([name, dataset, _percent(plain), f"**{_percent(auto)}**", _lead(auto, plain)])
+    return markdown(pd.DataFrame(rows, columns=["table", "data", "supervised", "auto", "lead"]))
+
+
+def calibration() -> Markdown:
+    def errors(dataset: str) -> dict[str, float]:
+        return {method: _runs("suite", dataset, method).calibration_error.mean() for method in (*BASELINES, "auto")}
+
+    return _with_mean([{"data": dataset, **errors(dataset)} for dataset in _datasets("suite")], 3)
+
+
+def suggestions() -> Markdown:
+    rows = []
+    for dataset in _datasets("more"):
+        suggested, random = _runs("more", dataset, "suggested"), _runs("more", dataset, "random")
+        rows.append([dataset, _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
+    return markdown(pd.DataFrame(rows, columns=["data", "60 more at random", "60 more suggested", "lead"]))
+
+
+def times() -> Markdown:
+    runs = pd.concat(_runs("timed", dataset, "auto") for dataset in _datasets("timed"))
+    rows = [[run.dataset, f"{run.seconds / 60:.1f}", f"{run.accuracy * 100:.1f}"] for run in runs.itertuples()]
+    return markdown(pd.DataFrame(rows, columns=["data", "minutes", "accuracy, %"]))
+
+
+def checks() -> Markdown:
+    rows = [
+        [run.dataset, f"{100 * run.estimate:.1f}", f"{100 * run.accuracy:.1f}", run.verdict, run.calibration_error]
+        for dataset in _datasets("checked")
+        for run in _runs("checked", dataset, "auto").round({"calibration_error": 3}).itertuples()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["data", "estimate, %", "test, %", "verdict", "calibration error"]))
+
+
+def partners() -> Markdown:
+    rows = [
+        {"method": f"`{method}`", **{NAMES[d]: _percent(_runs("others", d, method)) for d in _datasets("others")}}
+        for method in sorted(set(read("suite", "others").method))
+    ]
+    return markdown(pd.DataFrame(rows))
