@@ -25,7 +25,8 @@ from fastai_lp.models.loading import load_backbone
 from fastai_lp.recipes import Recipe
 
 _EPOCHS = 6
-_MANY = 500  # labels, from which cross-entropy needs no contrastive start
+_FEW = 200  # labels; with more, the first phase passes over each too seldom for `Contrastive`
+_MANY = 500  # labels, from which passing over them all matters more than the budget
 
 
 def _budget(rows: TextRows) -> tuple[float, float]:
@@ -53,7 +54,7 @@ def adapt(recipe: Recipe, rows: TextRows, effort: float = 1.0, strict: bool = Fa
         bs = per_step
     adapted = recipe.replace(
         ConsistencyRamp(start, up=0.05, down=0),
-        without=[Contrastive] if n_labeled >= _MANY else [],
+        without=[Contrastive] if n_labeled > _FEW else [],
         adaptive=False,
         epochs=recipe.epochs or _EPOCHS,
         epoch_steps=epoch_steps,

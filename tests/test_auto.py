@@ -68,7 +68,7 @@ def test_the_plan_fits_the_table(tiny, words, labeled, blank):
     rows = take_in(df, model=tiny()).rows
     plan, hurried = adapt(get_recipe("auto"), rows), adapt(get_recipe("auto"), rows, 0.1, strict=True)
     [ramp] = [cb for cb in plan.callbacks if isinstance(cb, ConsistencyRamp)]
-    assert [cb.until for cb in plan.callbacks if isinstance(cb, Contrastive)] == [ramp.start] * (labeled < 500)
+    assert [cb.until for cb in plan.callbacks if isinstance(cb, Contrastive)] == [ramp.start] * (labeled <= 200)
     assert 0 < ramp.start < 1
     assert plan.epochs * plan.epoch_steps * plan.bs * plan.labeled_frac >= 3 * labeled
     assert hurried.epoch_steps < plan.epoch_steps / 3
