@@ -31,7 +31,7 @@ _MANY = 500  # labels, from which passing over them all matters more than the bu
 
 def _budget(rows: TextRows) -> tuple[float, float]:
     "The rows for the probes to read, and to train on."
-    read, trained = (900e3, 1300e3) if rows.is_long else (170e3, 280e3)
+    read, trained = (600e3, 800e3) if rows.is_long else (170e3, 280e3)
     return min(read / rows.mean_length, 10_000), min(trained / rows.mean_length, 14_000)
 
 
