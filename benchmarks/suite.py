@@ -32,7 +32,6 @@ EXPERIMENTS: dict[str, tuple[dict[str, Any], list[str]]] = {  # data sets and me
     "random": (STRANGERS, ["auto", "supervised"]),
     "strangers": (STRANGERS, ["auto"]),  # supervised is as in the suite
     "more": (STRANGERS, ["suggested", "random"]),
-    "timed": (LABELS, ["auto"]),  # to be run alone, on all cores
     "checked": (LABELS, ["auto"]),
     "others": (STRANGERS, ["te", "mean-teacher", "vat", "te + SWA", "te + FGE"]),
 }

@@ -5,6 +5,7 @@ import base64
 import numpy as np
 import pandas as pd
 from IPython.display import Markdown
+from scipy import stats
 from tables import NAMES, markdown, read
 
 from fastai_lp.compare.runs import Run
@@ -15,8 +16,14 @@ LABELS_ONLY = "auto, labels only"
 
 
 def _runs(experiment: str, dataset: str, method: str) -> pd.DataFrame:
-    rows = read("suite", experiment)
-    return rows[(rows.dataset == dataset) & (rows.method == method)].sort_values("seed")
+    """A method's runs on the seeds that all methods of its table have."""
+    rows = read("suite", experiment).query("dataset == @dataset")
+    shared = set.intersection(*(set(runs.seed) for _, runs in rows[rows.method != LABELS_ONLY].groupby("method")))
+    return rows[(rows.method == method) & rows.seed.isin(shared)].sort_values("seed")
+
+
+def _matched(runs: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    return runs[runs.seed.isin(others.seed)]
 
 
 def _datasets(experiment: str) -> list[str]:
@@ -28,7 +35,7 @@ def _percent(runs: pd.DataFrame) -> str:
 
 
 def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
-    """The difference in points, with the interval that `compare` gives."""
+    """The difference in points, with the interval that `compare` gives; on one seed, over the test rows alone."""
     if runs.seed.tolist() != others.seed.tolist():
         raise ValueError(f"{runs.method.iloc[0]} and {others.method.iloc[0]} have different seeds.")
 
@@ -38,6 +45,8 @@ def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
         return [Run({"accuracy": right.mean()}, np.ones(len(right)), right) for right in rights]
 
     difference, margin = paired_difference(unpacked(runs), unpacked(others), "accuracy")
+    if len(runs) == 1:
+        margin = 1.96 * stats.sem(unpacked(runs)[0].predicted.astype(int) - unpacked(others)[0].predicted)
     return f"{100 * difference:+.1f} ± {100 * margin:.1f}".replace("-", "−")
 
 
@@ -45,8 +54,8 @@ def _error_ratio(runs: pd.DataFrame, others: pd.DataFrame) -> float:
     return (1 - runs.accuracy.mean()) / (1 - others.accuracy.mean())
 
 
-def _best(dataset: str, *methods: str) -> pd.DataFrame:
-    return max((_runs("suite", dataset, method) for method in methods), key=lambda runs: runs.accuracy.mean())
+def _best(*methods: pd.DataFrame) -> pd.DataFrame:
+    return max(methods, key=lambda runs: runs.accuracy.mean())
 
 
 def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
@@ -61,11 +70,13 @@ def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
 def rivals() -> Markdown:
     rows: list[dict[str, object]] = []
     for dataset in _datasets("suite"):
-        auto, best = _runs("suite", dataset, "auto"), _best(dataset, *BASELINES)
+        auto = _runs("suite", dataset, "auto")
+        best = _best(*(_runs("suite", dataset, method) for method in BASELINES))
         rows.append(
             {
                 "data": dataset,
                 "labels": str(auto.labels.iloc[0]),
+                "seeds": str(len(auto)),
                 **{method: _percent(_runs("suite", dataset, method)) for method in BASELINES},
                 "auto": f"**{_percent(auto)}**",
                 "lead over the best": _lead(auto, best),
@@ -78,16 +89,16 @@ def rivals() -> Markdown:
 def labels_only() -> Markdown:
     rows: list[dict[str, object]] = []
     for dataset in _datasets("suite"):
-        auto, alone = _runs("suite", dataset, "auto"), _runs("suite", dataset, LABELS_ONLY)
+        alone = _runs("suite", dataset, LABELS_ONLY)
+        auto = _matched(_runs("suite", dataset, "auto"), alone)
+        best = _best(*(_matched(_runs("suite", dataset, method), alone) for method in BASELINES), alone)
         rows.append(
             {
                 "data": dataset,
                 "labels only": _percent(alone),
                 "the unlabeled rows add": _lead(auto, alone),
                 "unlabeled rows used": f"{auto.unlabeled_used.min():,}",
-                "error ratio, with this as a fourth baseline": _error_ratio(
-                    auto, _best(dataset, *BASELINES, LABELS_ONLY)
-                ),
+                "error ratio, with this as a fourth baseline": _error_ratio(auto, best),
             }
         )
     return _with_mean(rows, 2)
@@ -99,7 +110,7 @@ def robustness() -> Markdown:
     for experiment, name in pools.items():
         for dataset in _datasets(experiment):
             auto = _runs(experiment, dataset, "auto")
-            plain = _runs("suite" if experiment == "strangers" else experiment, dataset, "supervised")
+            plain = _matched(_runs("suite" if experiment == "strangers" else experiment, dataset, "supervised"), auto)
             rows.append([name, dataset, _percent(plain), f"**{_percent(auto)}**", _lead(auto, plain)])
     return markdown(pd.DataFrame(rows, columns=["table", "data", "supervised", "auto", "lead"]))
 
@@ -120,9 +131,11 @@ def suggestions() -> Markdown:
 
 
 def times() -> Markdown:
-    runs = pd.concat(_runs("timed", dataset, "auto") for dataset in _datasets("timed"))
-    rows = [[run.dataset, f"{run.seconds / 60:.1f}", f"{run.accuracy * 100:.1f}"] for run in runs.itertuples()]
-    return markdown(pd.DataFrame(rows, columns=["data", "minutes", "accuracy, %"]))
+    """The runs of `auto` that had a CPU to themselves."""
+    runs = read("suite", "suite").query("method == 'auto' and threads == 'all'")
+    seconds = runs.groupby("dataset").seconds.max()
+    minutes = {NAMES[dataset]: f"{seconds[dataset] / 60:.1f}" for dataset in _datasets("suite")}
+    return markdown(pd.DataFrame([{"data": "minutes", **minutes}]))
 
 
 def checks() -> Markdown:
