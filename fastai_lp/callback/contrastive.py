@@ -42,7 +42,7 @@ class Contrastive(FitCallback):
         rows, like = self.mixed_batches.loader.dataset, self.model.class_bias
         labeled = np.flatnonzero(rows.is_labeled)
         self._ids, self._classes = (torch.tensor(values, device=like.device) for values in (labeled, rows.labels))
-        self._bank = like.new_zeros(len(labeled), self.model.head[0].weight.shape[-1])
+        self._bank = like.new_zeros(len(labeled), next(self.model.head.parameters()).shape[-1])
         with torch.no_grad(), evaluating(self.model):
             for places, (ids, mask, segments) in batches(self.model, rows, labeled):
                 self._bank[places] = F.normalize(self.model.pool(self.model.backbone(ids, mask, segments), mask))
