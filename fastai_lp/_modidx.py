@@ -497,6 +497,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'fastai_lp.data.records._records_in': ( 'data/records.html#_records_in',
                                                                                 'fastai_lp/data/records.py'),
                                         'fastai_lp.data.records._tabulate': ('data/records.html#_tabulate', 'fastai_lp/data/records.py'),
+                                        'fastai_lp.data.records._transposed': ( 'data/records.html#_transposed',
+                                                                                'fastai_lp/data/records.py'),
                                         'fastai_lp.data.records.fasttext_rows': ( 'data/records.html#fasttext_rows',
                                                                                   'fastai_lp/data/records.py'),
                                         'fastai_lp.data.records.json_lines_rows': ( 'data/records.html#json_lines_rows',

@@ -67,6 +67,14 @@ def json_lines_rows(source: Source) -> Iterator[Row]:
     return _tabulate(source.name, records)
 
 
+def _transposed(columns: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {}
+    for column, cells in columns.items():
+        for number, cell in cells.items():
+            rows.setdefault(number, {})[column] = cell
+    return list(rows.values())
+
+
 def _records_in(document: Any) -> list[Any]:
     "The rows of a document in any of the usual layouts."
     if not isinstance(document, dict):
@@ -80,8 +88,7 @@ def _records_in(document: Any) -> list[Any]:
     if not tables and all(isinstance(part, list) for part in parts) and len({*map(len, parts)}) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
     if all(isinstance(part, dict) for part in parts):  # by column and then by row number, or by id
-        by_column = all(key.isdecimal() for part in parts for key in part)
-        return pd.DataFrame(document, dtype=object).to_dict("records") if by_column else parts
+        return _transposed(document) if all(key.isdecimal() for part in parts for key in part) else parts
     return [document]
 
 
