@@ -136,20 +136,3 @@ def times() -> Markdown:
     seconds = runs.groupby("dataset").seconds.max()
     minutes = {NAMES[dataset]: f"{seconds[dataset] / 60:.1f}" for dataset in _datasets("suite")}
     return markdown(pd.DataFrame([{"data": "minutes", **minutes}]))
-
-
-def checks() -> Markdown:
-    rows = [
-        [run.dataset, f"{100 * run.estimate:.1f}", f"{100 * run.accuracy:.1f}", run.verdict, run.calibration_error]
-        for dataset in _datasets("checked")
-        for run in _runs("checked", dataset, "auto").round({"calibration_error": 3}).itertuples()
-    ]
-    return markdown(pd.DataFrame(rows, columns=["data", "estimate, %", "test, %", "verdict", "calibration error"]))
-
-
-def partners() -> Markdown:
-    rows = [
-        {"method": f"`{method}`", **{NAMES[d]: _percent(_runs("others", d, method)) for d in _datasets("others")}}
-        for method in sorted(set(read("suite", "others").method))
-    ]
-    return markdown(pd.DataFrame(rows))
