@@ -3,7 +3,7 @@ project:
   output-dir: _docs
   resources: [layerparti.svg]
 
-filters: [source_links.lua]
+filters: [site.lua]
 
 format:
   html:

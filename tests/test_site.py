@@ -23,12 +23,13 @@ def address():
 
 
 @pytest.mark.skipif(not (BROWSER and SITE.exists()), reason="needs a browser, and the site from scripts/docs")
-def test_every_page_loads_fits_the_window_and_links_to_what_exists(address):
+def test_every_page_loads_offline_fits_the_window_and_links_to_what_exists(address):
     names = [file.relative_to(SITE).as_posix() for file in SITE.rglob("*.html") if "site_libs" not in file.parts]
     faults, links, anchors = [], {}, {}
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page()
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.on("request", lambda request: request.url.startswith(address) or faults.append((page.url, request.url)))
         page.on("pageerror", lambda error: faults.append((page.url, error.message)))
         page.on("response", lambda response: response.status >= 400 and faults.append((page.url, response.url)))
         for name in names:

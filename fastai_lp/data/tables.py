@@ -135,7 +135,7 @@ def read_table(
     sheet: str | None = None,  # Of a workbook; by default the first that names a text and a label column
     encoding: str | None = None,  # Of a text file; by default UTF-8, UTF-16 or Windows-1252, whichever fits
 ) -> pd.DataFrame:
-    "Every column of `table`. No cell is converted, so `007` and `NA` survive."
+    "Every column of the table. No cell is converted, so `007` and `NA` survive."
     try:
         chunks = list(read_chunks(table, wanted=columns, sheet=sheet, encoding=encoding))
         return chunks[0] if len(chunks) == 1 else pd.concat(chunks, ignore_index=True)
