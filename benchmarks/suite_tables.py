@@ -95,6 +95,7 @@ def labels_only() -> Markdown:
         rows.append(
             {
                 "data": dataset,
+                "seeds": str(len(alone)),
                 "labels only": _percent(alone),
                 "the unlabeled rows add": _lead(auto, alone),
                 "unlabeled rows used": f"{auto.unlabeled_used.min():,}",
@@ -111,8 +112,8 @@ def robustness() -> Markdown:
         for dataset in _datasets(experiment):
             auto = _runs(experiment, dataset, "auto")
             plain = _matched(_runs("suite" if experiment == "strangers" else experiment, dataset, "supervised"), auto)
-            rows.append([name, dataset, _percent(plain), f"**{_percent(auto)}**", _lead(auto, plain)])
-    return markdown(pd.DataFrame(rows, columns=["table", "data", "supervised", "auto", "lead"]))
+            rows.append([name, dataset, len(auto), _percent(plain), f"**{_percent(auto)}**", _lead(auto, plain)])
+    return markdown(pd.DataFrame(rows, columns=["table", "data", "seeds", "supervised", "auto", "lead"]))
 
 
 def calibration() -> Markdown:
@@ -126,8 +127,8 @@ def suggestions() -> Markdown:
     rows = []
     for dataset in _datasets("more"):
         suggested, random = _runs("more", dataset, "suggested"), _runs("more", dataset, "random")
-        rows.append([dataset, _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
-    return markdown(pd.DataFrame(rows, columns=["data", "60 more at random", "60 more suggested", "lead"]))
+        rows.append([dataset, len(random), _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
+    return markdown(pd.DataFrame(rows, columns=["data", "seeds", "60 more at random", "60 more suggested", "lead"]))
 
 
 def times() -> Markdown:

@@ -38,6 +38,8 @@ def test_every_page_loads_offline_fits_the_window_and_links_to_what_exists(addre
             links |= dict.fromkeys(page.eval_on_selector_all("a[href]", "all => all.map(a => a.href)"), name)
             if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
                 faults.append((name, "wider than the window"))
+            if "site-packages" in page.content():
+                faults.append((name, "shows a warning or a traceback"))
     for link, name in links.items():
         target = urlparse(link)
         if link.startswith(address) and unquote(target.fragment) not in anchors.get(
