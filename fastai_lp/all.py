@@ -24,7 +24,7 @@ from fastai_lp.callback.vat import VAT
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.core import compare
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
-from fastai_lp.data.tables import read_table
+from fastai_lp.io.tables import read_table
 from fastai_lp.inference import predict, predict_file
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm

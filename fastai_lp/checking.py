@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from fastai.learner import Learner
 
-from fastai_lp import evidence
-from fastai_lp.budget import effort_within
+from fastai_lp.check import evidence
 from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.splits import cross_validation, text_groups
-from fastai_lp.fitting import Job, follow, uses_unlabeled
 from fastai_lp.messages import InputError, listing, note, notes_to, require_positive
+from fastai_lp.run.fit import Job, follow, uses_unlabeled
+from fastai_lp.run.plan import effort_within
 from fastai_lp.scores import logits, metrics
 
 _FOLDS, _FOLD_EFFORT = 3, 1 / 3

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.data.columns import text_column_for, text_columns
-from fastai_lp.data.tables import Table, read_chunks
-from fastai_lp.data.writing import check_output, write_chunks
-from fastai_lp.files import PathLike
+from fastai_lp.io.columns import text_column_for, text_columns
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.tables import Table, read_chunks
+from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, notes_to
 from fastai_lp.onnx.runtime import ONNX_FILE, OnnxClassifier
 

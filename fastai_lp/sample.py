@@ -11,8 +11,8 @@ from typing import Literal
 
 import pandas as pd
 
-from fastai_lp.files import PathLike
 from fastai_lp.inference import predict
+from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, note
 from fastai_lp.training import train
 

@@ -23,7 +23,7 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
-from fastai_lp.files import PathLike, check_destination, read_versioned, save_tensors, staged, write_json
+from fastai_lp.io.folders import PathLike, check_destination, read_versioned, save_tensors, staged, write_json
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process
 from fastai_lp.models.heads import TextClassifier

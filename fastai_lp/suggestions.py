@@ -17,13 +17,13 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
 from fastai_lp.data.audit import text_key
-from fastai_lp.data.columns import SUGGESTED, column, has_column, plain_name
 from fastai_lp.data.intake import NoLabel, texts_of
 from fastai_lp.data.labels import blank_out, unknown_labels
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.tables import Table, read_table
-from fastai_lp.data.writing import check_output, write_chunks
-from fastai_lp.files import PathLike
+from fastai_lp.io.columns import SUGGESTED, column, has_column, plain_name
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.tables import Table, read_table
+from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, note, notes_to, require_positive
 from fastai_lp.models.features import centred, layer_features
 from fastai_lp.onnx.runtime import ONNX_FILE

@@ -14,13 +14,13 @@ from fastai.learner import Learner
 
 from fastai_lp.checking import follow_and_check
 from fastai_lp.data.intake import NoLabel, take_in
-from fastai_lp.data.tables import Table
-from fastai_lp.files import PathLike, check_destination
-from fastai_lp.fitting import DEFAULT_LM, Job
-from fastai_lp.journal import Journal
+from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note, require_positive
 from fastai_lp.recipes import Recipe, get_recipe
 from fastai_lp.report.run import did_it_help, how_good, write_run_report
+from fastai_lp.run.fit import DEFAULT_LM, Job
+from fastai_lp.run.journal import Journal
 from fastai_lp.store import CLASSIFIER_FILE, save_classifier
 
 LmTexts = Literal["all", "labeled", "off"]

@@ -22,7 +22,7 @@ website:
           - training.ipynb
           - inference.ipynb
           - suggestions.ipynb
-          - data/tables.ipynb
+          - io/tables.ipynb
           - compare/core.ipynb
           - compare/baseline.ipynb
           - recipes.ipynb
@@ -52,14 +52,14 @@ website:
         contents:
           - section: Data
             contents:
-              - files.ipynb
-              - data/sources.ipynb
-              - data/grids.ipynb
-              - data/records.ipynb
-              - data/columns.ipynb
+              - io/folders.ipynb
+              - io/sources.ipynb
+              - io/grids.ipynb
+              - io/records.ipynb
+              - io/columns.ipynb
               - data/audit.ipynb
               - data/intake.ipynb
-              - data/writing.ipynb
+              - io/writing.ipynb
               - data/splits.ipynb
               - data/labels.ipynb
               - data/subwords.ipynb
@@ -78,14 +78,14 @@ website:
               - callback/distributed.ipynb
               - callback/progress.ipynb
               - callback/checkpoint.ipynb
-              - journal.ipynb
-              - budget.ipynb
+              - run/journal.ipynb
+              - run/plan.ipynb
               - optimizer.ipynb
               - lm/objective.ipynb
-              - fitting.ipynb
+              - run/fit.ipynb
               - scores.ipynb
               - checking.ipynb
-              - evidence.ipynb
+              - check/evidence.ipynb
           - section: Comparisons and reports
             contents:
               - compare/runs.ipynb

@@ -10,7 +10,7 @@ from helpers import FAMILIES, make_pairs, make_table, make_valid, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastai_lp import checking, evidence
+from fastai_lp import checking
 from fastai_lp.all import (
     ConsistencyRamp,
     Contrastive,
@@ -24,9 +24,10 @@ from fastai_lp.all import (
     suggest,
     train,
 )
-from fastai_lp.budget import adapt
+from fastai_lp.check import evidence
 from fastai_lp.cli import main
 from fastai_lp.data.intake import take_in
+from fastai_lp.run.plan import adapt
 from fastai_lp.scores import calibration_error
 
 

@@ -11,10 +11,10 @@ import pytest
 import torch
 from helpers import make_table, make_valid
 
-from fastai_lp import files
 from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_classifier, predict, train
 from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
+from fastai_lp.io import folders
 
 
 @pytest.fixture
@@ -133,9 +133,9 @@ def test_a_failed_run_says_why_and_leaves_the_model_that_was_there(
 
 
 def test_ctrl_c_while_files_move_into_place_leaves_all_of_them(tmp_path, monkeypatch):
-    replace, calls = files.Path.replace, iter(range(9))
-    monkeypatch.setattr(files.Path, "replace", lambda *paths: interrupt() if next(calls) == 1 else replace(*paths))
-    with pytest.raises(KeyboardInterrupt), files.staged(tmp_path) as scratch:
+    replace, calls = folders.Path.replace, iter(range(9))
+    monkeypatch.setattr(folders.Path, "replace", lambda *paths: interrupt() if next(calls) == 1 else replace(*paths))
+    with pytest.raises(KeyboardInterrupt), folders.staged(tmp_path) as scratch:
         for name in "abc":
             (scratch / name).touch()
     assert sorted(file.name for file in tmp_path.iterdir()) == list("abc")

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from fastai_lp.all import InputError, read_table
 from fastai_lp.data import sources
-from fastai_lp.data.tables import read_chunks
-from fastai_lp.data.writing import write_chunks
+from fastai_lp.io.tables import read_chunks
+from fastai_lp.io.writing import write_chunks
 
 ROWS = [["Café, s'il vous plaît", "007"], ['He said "NA"; twice', "NA"], ["None", ""], ["=1+1", "null"]]
 CLEAN = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -184,7 +184,7 @@ def test_input_past_a_limit_is_refused_within_2_gb(tmp_path, limit):
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
 from fastai_lp.data.labels import find_classes
-from fastai_lp.data.tables import read_table
+from fastai_lp.io.tables import read_table
 find_classes(read_table(sys.argv[1]).label)
 """
     error = subprocess.run([sys.executable, "-c", code, tmp_path / "table"], capture_output=True, text=True).stderr

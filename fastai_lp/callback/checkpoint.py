@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fastai_lp.callback.base import FitCallback
-from fastai_lp.files import save_tensors, staged
+from fastai_lp.io.folders import save_tensors, staged
 from fastai_lp.messages import InputError, is_main_process, note
 
 

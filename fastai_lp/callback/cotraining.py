@@ -22,7 +22,7 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import InputError, require_fraction, require_positive
 from fastai_lp.models.features import centred, layer_features, ngram_features
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.probes import View, earned_says, fit_probe
+from fastai_lp.teaching.probes import View, earned_says, fit_probe
 
 _MOST_LABELS = 2000  # that the probes read
 

@@ -19,13 +19,13 @@ from fastai_lp.compare.runs import Experiment, Method, Run
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.data.intake import NoLabel, scored_rows, take_in
 from fastai_lp.data.rows import Task, TextRows
-from fastai_lp.data.tables import Table, read_table
-from fastai_lp.files import PathLike, check_destination, staged
-from fastai_lp.fitting import DEFAULT_LM
+from fastai_lp.io.folders import PathLike, check_destination, staged
+from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.models.loading import load_backbone
 from fastai_lp.recipes import Recipe, at_split_level, get_recipe
 from fastai_lp.report.comparison import comparison_page
+from fastai_lp.run.fit import DEFAULT_LM
 
 # %% ../../nbs/compare/core.ipynb #75c95c83
 def _recipes(

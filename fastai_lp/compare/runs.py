@@ -24,9 +24,9 @@ from fastai_lp.data.intake import scored_rows
 from fastai_lp.data.labels import draw_labeled
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.splits import cross_validation, text_groups
-from fastai_lp.files import read_versioned, staged
-from fastai_lp.fitting import Job
+from fastai_lp.io.folders import read_versioned, staged
 from fastai_lp.recipes import Recipe
+from fastai_lp.run.fit import Job
 from fastai_lp.scores import calibration_error, logits, metrics
 
 RUN_FORMAT = 1

@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.data.audit import audit, text_key
-from fastai_lp.data.columns import (
+from fastai_lp.data.labels import UNLABELED, Label, blank_out, encode_labels, find_classes, spellings, unknown_labels
+from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
+from fastai_lp.io.columns import (
     SUGGESTED,
     column,
     find_label_column,
@@ -22,11 +24,9 @@ from fastai_lp.data.columns import (
     text_column_for,
     text_columns,
 )
-from fastai_lp.data.labels import UNLABELED, Label, blank_out, encode_labels, find_classes, spellings, unknown_labels
-from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
-from fastai_lp.data.tables import Table, read_table
-from fastai_lp.data.writing import unescape
-from fastai_lp.files import PathLike
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.tables import Table, read_table
+from fastai_lp.io.writing import unescape
 from fastai_lp.messages import InputError, listing, note
 
 NoLabel = Label | Sequence[Label] | None

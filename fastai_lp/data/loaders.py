@@ -18,11 +18,11 @@ from fastai.torch_core import default_device, num_distrib
 from fastai_lp.data.batches import MixedDL, TextDL
 from fastai_lp.data.intake import NoLabel, scored_rows, take_in
 from fastai_lp.data.labels import hold_out
-from fastai_lp.data.records import read_class_folders, read_folder
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.sampling import MixedSampler
-from fastai_lp.data.tables import Table
-from fastai_lp.files import PathLike
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.records import read_class_folders, read_folder
+from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, require_fraction, require_positive
 
 # %% ../../nbs/data/loaders.ipynb #7f68cbc1

@@ -18,11 +18,11 @@ import torch
 from fastai.data.transforms import CategoryMap
 from torch import Tensor
 
-from fastai_lp.data.columns import column, text_columns
 from fastai_lp.data.labels import UNLABELED, Label, encode_labels, find_classes
 from fastai_lp.data.lengths import both_ends, within_reach
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
 from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
+from fastai_lp.io.columns import column, text_columns
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -13,7 +13,7 @@ import torch
 
 from fastai_lp.callback.schedule import check_schedule
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
-from fastai_lp.files import PathLike, check_destination
+from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.lm.objective import fit_language_model, save_language_model
 from fastai_lp.messages import note, require_positive
 from fastai_lp.models.backbone import LanguageModel

@@ -22,7 +22,7 @@ from torch import Tensor
 from fastai_lp.callback.progress import progress
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
 from fastai_lp.data.sampling import Cycle
-from fastai_lp.files import PathLike, staged, write_json
+from fastai_lp.io.folders import PathLike, staged, write_json
 from fastai_lp.learner import layered_learner
 from fastai_lp.messages import is_main_process, note
 from fastai_lp.models.backbone import LanguageModel

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from transformers import GPT2Config, PreTrainedTokenizerFast
 
-from fastai_lp.data.sources import read_lines
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, closing_template
 from fastai_lp.data.words import WordTokenizer
-from fastai_lp.files import PathLike, check_destination
+from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.sources import read_lines
 from fastai_lp.lm.objective import fit_language_model, save_language_model
 from fastai_lp.messages import InputError, listing, require_positive
 from fastai_lp.models.awdlstm import LstmLM

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from fastai_lp.data.subwords import loading
 from fastai_lp.data.words import WordTokenizer, read_words
-from fastai_lp.files import write_json
+from fastai_lp.io.folders import write_json
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel
 from fastai_lp.models.kernels import speed_up
 

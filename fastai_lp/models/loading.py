@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fastai_lp.data.rows import Task
 from fastai_lp.data.words import WordTokenizer, lstm_folder
-from fastai_lp.files import read_versioned
+from fastai_lp.io.folders import read_versioned
 from fastai_lp.models.awdlstm import LstmLM, empty_lstm
 from fastai_lp.models.backbone import Backbone, LanguageModel
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM

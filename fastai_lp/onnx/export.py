@@ -20,7 +20,7 @@ import torch
 
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
-from fastai_lp.files import PathLike, check_destination, staged, write_json
+from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
 from fastai_lp.messages import InputError, first_line, note
 from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FILE, ONNX_FORMAT, optional_module
 from fastai_lp.store import describe, load_classifier

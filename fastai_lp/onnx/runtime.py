@@ -14,7 +14,7 @@ import numpy as np
 import tokenizers
 
 from fastai_lp.data.lengths import both_ends, token_batches, within_reach
-from fastai_lp.files import PathLike, read_versioned
+from fastai_lp.io.folders import PathLike, read_versioned
 from fastai_lp.messages import InputError, first_line
 
 ONNX_FILE, ONNX_FORMAT = "onnx.json", 2

@@ -13,7 +13,7 @@ import pandas as pd
 from fastai.learner import Learner
 
 from fastai_lp.data.rows import TextRows
-from fastai_lp.files import staged, write_json
+from fastai_lp.io.folders import staged, write_json
 from fastai_lp.messages import listing
 from fastai_lp.report.page import element, page, table
 from fastai_lp.store import describe
