@@ -13,6 +13,7 @@ from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
+from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
@@ -21,6 +22,7 @@ from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.unfreeze import GradualUnfreezing
 from fastai_lp.callback.vat import VAT
+from fastai_lp.classifier import Classifier
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.core import compare
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
@@ -34,6 +36,7 @@ from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.onnx.export import export_onnx
 from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.run.record import RunRecord
 from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.store import load_classifier, save_classifier
 from fastai_lp.suggestions import suggest

@@ -68,14 +68,22 @@ def _training_flags(add: Any) -> None:
     add("--unlabeled", metavar="FILE", dest="unlabeled_df", type=_file, help="more unlabeled rows, or a text a line")
     _unlabeled_value(add)
     add("--valid", metavar="FILE", dest="valid_df", type=_file, help="a table of labeled validation rows")
-    add("--model", metavar="NAME", help="a Hugging Face name, a folder, or awd-lstm")
+    add("--model", metavar="NAME", help="the model to train: a Hugging Face name, a folder, or awd-lstm")
+    add("--teachers", metavar="M,M", type=_several(str), help="more frozen encoders, for auto and quick")
+    add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
+    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
+    add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
     add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
     add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
     add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
-    add("--max-len", metavar="N", type=int, help="tokens kept of each row (default: 256)")
-    add("--keep", choices=["start", "ends"], help="of a longer text: its start (the default), or both ends")
-    add("--minutes", metavar="N", type=float, help="about how long auto may take, with its check")
+    add("--max-len", metavar="N", type=int, help="tokens kept of each row (default: 256, or as the model declares)")
+    add(
+        "--keep",
+        choices=["start", "ends"],
+        help="of a longer text: its start, or both ends (default: ends for auto and quick)",
+    )
+    add("--minutes", metavar="N", type=float, help="about how long auto, quick or co-training may take")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -88,8 +96,12 @@ def _parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "train", "training.train", "train a classifier on a table")
     _training_flags(add)
-    add("--method", metavar="NAME", help="auto (the default), supervised, pi, te, mean-teacher, vat or ulmfit")
-    add("--check", action=argparse.BooleanOptionalAction, help="score the model; triples the time (default: on)")
+    add(
+        "--method",
+        metavar="NAME",
+        help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
+    )
+    add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
     add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
     add("--seed", metavar="N", type=int, help="default: 0")
@@ -116,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
     add = _command(commands, "compare", "compare.core.compare", "compare methods on a table")
     _training_flags(add)
     add("--test", metavar="FILE", dest="test_df", type=_file, help="labeled rows to score (default: cross-validate)")
-    add("--methods", metavar="A,B", type=_several(str), help="as in train (default: supervised,pi,te)")
+    add("--methods", metavar="A,B", type=_several(str), help="as in train (default: supervised,pi,te,auto)")
     add("--check", action="store_true", help="give each run the check that train makes")
     add("--labels", metavar="N,N", type=_several(str), help="label counts, such as 60,400,all (default: all)")
     add("--seeds", metavar="N", type=int, help="how many seeds (default: 3)")

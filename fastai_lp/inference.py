@@ -6,82 +6,73 @@
 __all__ = ['predict', 'predict_file']
 
 # %% ../nbs/inference.ipynb #583318ed
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.io.columns import text_column_for, text_columns
+from fastai_lp.classifier import Classifier, Texts, as_classifier
+from fastai_lp.data.corpus import Columns
+from fastai_lp.io.columns import input_table, text_column_for, text_columns
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, notes_to
-from fastai_lp.onnx.runtime import ONNX_FILE, OnnxClassifier
 
-# %% ../nbs/inference.ipynb #3e2b0986
-class _Scorer(NamedTuple):
-    task: Any  # has classes, text_col and pair_col
-    logits: Callable[[pd.DataFrame], np.ndarray]
+# %% ../nbs/inference.ipynb #7e763d6d
+_FILE_NAME = re.compile(r"\.(csv|tsv|tab|txt|jsonl?|ndjson|xls[xm]?|ods|parquet|gz|bz2|xz|zip)$", re.IGNORECASE)
 
 
-def _scorer(model: Any) -> _Scorer:
-    if isinstance(model, str | Path) and (Path(model) / ONNX_FILE).exists():
-        model = OnnxClassifier(model)
-    if isinstance(model, OnnxClassifier):
-        return _Scorer(model, lambda texts: model.logits(*(texts[name].tolist() for name in texts)))
-    # Imported late, so that an ONNX model is served without torch.
-    from fastai_lp.data.rows import TextRows
-    from fastai_lp.scores import logits
-    from fastai_lp.store import load_classifier
-
-    learn = load_classifier(model) if isinstance(model, str | Path) else model
-    return _Scorer(learn.dls.task, lambda texts: logits(learn, TextRows(learn.dls.task, texts, None)))
-
-
-def _annotate(scorer: _Scorer, df: pd.DataFrame, texts: pd.DataFrame, overwrite: bool) -> pd.DataFrame:
+def _annotate(classifier: Classifier, df: pd.DataFrame, names: tuple[str, str | None], overwrite: bool) -> pd.DataFrame:
     if not overwrite and (taken := [name for name in ("prediction", "confidence") if name in df.columns]):
         raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
-    scores = scorer.logits(texts)
-    confidence = 1 / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
-    return df.assign(prediction=pd.array(scorer.task.classes).to_numpy()[scores.argmax(1)], confidence=confidence)
+    probs = classifier.predict_proba(list(text_columns(df, *names).itertuples(index=False)))
+    return df.assign(prediction=pd.array(classifier.classes).to_numpy()[probs.argmax(1)], confidence=probs.max(1))
 
 
-def _columns(task: Any, df: pd.DataFrame, text_col: str | None, pair_col: str | None) -> tuple[str, str | None]:
-    "The columns of `df` to classify."
-    if pair_col is not None and task.pair_col is None:
+def _wanted(own: Columns, text_col: str | None, pair_col: str | None) -> tuple[str, str | None]:
+    if pair_col is not None and own.pair is None:
         raise InputError("This model classifies single texts. Leave out the pair column.")
-    return text_col or text_column_for(df, task.text_col, task.pair_col), pair_col or task.pair_col
+    return text_col or own.text, pair_col or own.pair
 
-# %% ../nbs/inference.ipynb #e59ee36d
+
+def _is_file(df: Any) -> bool:
+    "A string is a file's name if there is such a file, or if it ends as a table's name does; else it is a text."
+    if isinstance(df, str):
+        return df == "-" or os.path.exists(df) or bool(_FILE_NAME.search(df))  # noqa: PTH110  (a long text is no error here)
+    return isinstance(df, os.PathLike) or hasattr(df, "features")
+
+
+def _columns(df: pd.DataFrame, wanted: tuple[str, str | None], named: bool) -> tuple[str, str | None]:
+    "The columns of `df` to classify. Unless it was `named`, the text column may be missing."
+    return wanted[0] if named else text_column_for(df, *wanted), wanted[1]
+
+# %% ../nbs/inference.ipynb #8b012a46
 def predict(
-    model: Any,  # A `Learner` of ours, an `OnnxClassifier`, or the folder of either
-    df: Table | list[str],  # Anything that `read_table` takes, or a list of texts
+    model: Any,  # A `Classifier`, a `Learner` of ours, an `OnnxClassifier`, or a saved folder
+    df: Table | Texts,  # Anything that `read_table` or `Classifier.predict` takes
     *,
     text_col: str | None = None,  # By default the column that the model was trained on
     pair_col: str | None = None,  # Likewise
     overwrite: bool = False,  # Replace the columns `prediction` and `confidence` if `df` has them
 ) -> pd.DataFrame:
     "A copy of `df`, with the columns `prediction` and `confidence` added."
-    scorer = _scorer(model)
-    if isinstance(df, list | pd.Series):
-        df = pd.DataFrame({text_col or scorer.task.text_col: df})
-    wanted = text_col or scorer.task.text_col, pair_col or scorer.task.pair_col
-    table = (
-        df
-        if isinstance(df, pd.DataFrame)
-        else pd.concat(read_chunks(df, wanted=wanted, keep_empty=True), ignore_index=True)
-    )
-    return _annotate(scorer, table, text_columns(table, *_columns(scorer.task, table, text_col, pair_col)), overwrite)
+    classifier = as_classifier(model)
+    wanted = _wanted(classifier.columns, text_col, pair_col)
+    if _is_file(df):
+        table = pd.concat(read_chunks(df, wanted=wanted, keep_empty=True), ignore_index=True)
+    else:
+        table = input_table(df, *wanted)
+    return _annotate(classifier, table, _columns(table, wanted, bool(text_col)), overwrite)
 
 # %% ../nbs/inference.ipynb #3292b4be
 def predict_file(
     model: Any,  # As in `predict`
     file: PathLike,  # Anything that `read_table` takes, of any length
-    out: PathLike
-    | None = None,  # A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file; by default CSV on standard output
+    out: PathLike | None = None,  # A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file; by default standard output
     *,
     text_col: str | None = None,
     pair_col: str | None = None,
@@ -90,14 +81,14 @@ def predict_file(
 ) -> None:
     "Write the rows of `file` with their predictions, holding only a few thousand in memory at a time."
     check_output(out, file, overwrite)
-    scorer = _scorer(model)
+    classifier = as_classifier(model)
 
     def annotated() -> Iterator[pd.DataFrame]:
-        names, wanted = None, (text_col or scorer.task.text_col, pair_col or scorer.task.pair_col)
+        names, wanted = None, _wanted(classifier.columns, text_col, pair_col)
         with tqdm(desc="predicting", unit=" rows", delay=2, mininterval=2) as bar:
             for chunk in read_chunks(file, wanted=wanted, keep_empty=True):
-                names = names or _columns(scorer.task, chunk, text_col, pair_col)
-                found = _annotate(scorer, chunk, text_columns(chunk, *names), overwrite)
+                names = names or _columns(chunk, wanted, bool(text_col))
+                found = _annotate(classifier, chunk, names, overwrite)
                 yield found.assign(confidence=found.confidence.astype(float).round(4))
                 bar.update(len(chunk))
 

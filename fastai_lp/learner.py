@@ -27,8 +27,7 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import LanguageModel, layer_splitter
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.kernels import cpu_has_bf16
-from fastai_lp.models.loading import load_backbone, stages_behind
+from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
 from fastai_lp.optimizer import FusedAdam
 
 # %% ../nbs/learner.ipynb #9faed64d
@@ -45,19 +44,22 @@ def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **
     return learn
 
 
-class DropFinish(FitCallback):
+class ForgetCalibration(FitCallback):
     "A new fit starts with no calibration and no snapshots."
 
     order = -4  # before any callback copies the model
 
     def begin(self, undo: ExitStack) -> None:
         if not self.searching:
-            self.model.drop_finish()
+            self.model.forget_calibration()
+
+
+DropFinish = ForgetCalibration  # the name under which exported learners of release 0.1 know it
 
 
 def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwargs: Any) -> Learner:
     "The `Learner` of a new or a loaded classifier."
-    ours = L(MixedBatches(), DropFinish(), OptionalValidation(), FitLog())
+    ours = L(MixedBatches(), ForgetCalibration(), OptionalValidation(), FitLog())
     return layered_learner(dls, model, cbs=ours + L(cbs), **kwargs)
 
 # %% ../nbs/learner.ipynb #9f232118
@@ -67,7 +69,7 @@ def semi_supervised_learner(
     encoder: LanguageModel | None = None,  # From `fine_tune_lm`; by default the model that `dls` names
     head: str = "linear",  # Or "concat", ULMFiT's pooling and two-block head
     pretrained: bool = True,  # False starts from random weights
-    mixed_precision: bool = True,  # Train in 16 bits on CUDA, and on a CPU with bfloat16 instructions
+    mixed_precision: bool = True,  # Train in 16 bits, and let `predict` use 16 or 8, where the hardware has them
     **kwargs: Any,  # For `Learner`: metrics, cbs, loss_func, opt_func, wd and so on
 ) -> Learner:
     "A classifier for `dls`, with a parameter group for the embeddings, for each layer and for the head."
@@ -78,7 +80,7 @@ def semi_supervised_learner(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(dls.sampler.seed)
         backbone = load_backbone(dls.task, pretrained) if encoder is None else copy.deepcopy(encoder.backbone)
-        model = TextClassifier(backbone, dls.c, head, bf16=mixed_precision and cpu_has_bf16())
+        model = TextClassifier(backbone, dls.c, head, mixed_precision, load_pooler(dls.task, backbone, pretrained))
     model.requires_grad_(True)
     model.provenance["stages"] = [*(encoder.stages if encoder else stages_behind(dls.task, pretrained)), "classifier"]
     return classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)

@@ -16,9 +16,11 @@ from typing import Any, Literal
 
 from fastai.callback.core import Callback
 from fastai.callback.training import GradientClip
+from fastcore.foundation import L
 
 from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
+from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
@@ -53,6 +55,8 @@ class Recipe:
     epoch_steps: int | None = None  # As in the loaders
     unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
     adaptive: bool = False  # Set the steps and the phases from the table, as `auto` does
+    panel: bool = False  # Start from the vote of frozen encoders, which `Distillation` then teaches
+    fine_tune: bool = True  # False stops at a head on the frozen student, as `quick` does
     temperature: float | None = None  # Divides the trained model's logits, until a check calibrates them
 
     def __post_init__(self) -> None:
@@ -60,12 +64,18 @@ class Recipe:
         require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature)
         require_fraction(label_smoothing=self.label_smoothing)
         check_schedule(self.schedule)
+        if not (self.fine_tune or self.panel):
+            raise InputError(
+                "With fine_tune=False and no panel, nothing would be trained. Start from get_recipe('quick')."
+            )
         if self.lm not in ("all", "labeled", None):
             raise InputError(f"lm is {self.lm!r}; give 'all', 'labeled' or None.")
 
     def replace(self, *callbacks: Callback, without: Sequence[type] = (), **changes: Any) -> "Recipe":
         "A copy with other settings. Each of `callbacks` replaces the one of its type, or is added."
         dropped = (*without, *map(type, callbacks))
+        if any(issubclass(kind, Distillation) for kind in dropped):  # a fit has one teacher
+            dropped += (Distillation,)
         kept = [cb for cb in self.callbacks if not isinstance(cb, dropped)]
         return dataclasses.replace(self, **{"callbacks": (*kept, *callbacks), **changes})
 
@@ -76,17 +86,28 @@ class Recipe:
             for field in dataclasses.fields(self)
             if field.name not in _NEWER or getattr(self, field.name) != field.default
         }
-        return {**fields, "callbacks": [_describe(cb) for cb in self.callbacks]}
+        return {**fields, "callbacks": [describe_callback(cb) for cb in self.callbacks]}
 
 # %% ../nbs/recipes.ipynb #108bd1b5
 # Left out of `settings` while at their defaults, so that `compare` still knows the runs that it stored without them.
-_NEWER = ("epoch_steps", "unlabeled", "adaptive", "temperature")
+_NEWER = ("epoch_steps", "unlabeled", "adaptive", "temperature", "panel", "fine_tune")
 
 
-def _describe(cb: Callback) -> str:
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return all(part is None or _is_plain(part) for part in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | tuple | slice | range)
+
+
+def describe_callback(cb: Callback) -> str:
+    "Its class and its plain arguments."
     values = {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
-    plain = [f"{name}={value!r}" for name, value in values.items() if isinstance(value, int | float | str | tuple)]
-    return f"{type(cb).__name__}({', '.join(plain)})"
+    values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
+    values = {name: list(value) if isinstance(value, L) else value for name, value in values.items()}
+    values = {name: sorted(value, key=repr) if isinstance(value, set) else value for name, value in values.items()}
+    return (
+        f"{type(cb).__name__}({', '.join(f'{name}={value!r}' for name, value in values.items() if _is_plain(value))})"
+    )
 
 
 def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
@@ -95,14 +116,14 @@ def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
         if isinstance(cb, LayerParti):
             LayerParti(n_frozen)  # checks the number
             moved = copy.deepcopy(cb)
-            moved.n_frozen = n_frozen
+            moved.n_frozen, moved.unset = n_frozen, ()
             return recipe.replace(moved, name=f"{recipe.name}, {n_frozen} frozen")
     return None
 
 
 def _tuned() -> list[Recipe]:
     clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
-    auto = [LayerParti(noise=0.1, unfreeze_at=None), Contrastive(), CoTraining(), clip]
+    start = [LayerParti(noise=0.1, unfreeze_at=None), Contrastive()]
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
         Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
@@ -110,7 +131,9 @@ def _tuned() -> list[Recipe]:
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
         Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),
-        Recipe("auto", auto, label_smoothing=0.1, adaptive=True, temperature=1.1),
+        Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
+        Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, adaptive=True, panel=True),
+        Recipe("quick", adaptive=True, panel=True, fine_tune=False),
     ]
 
 
@@ -148,3 +171,11 @@ def get_recipe(
         where = f" in the preset {preset!r}" if preset else ""
         raise InputError(f"There is no method {method!r}{where}; choose from {listing(recipes)}.")
     return recipes[method]
+
+# %% ../nbs/recipes.ipynb #9bcfa4f6
+def as_in_release_0_1(recipe: Recipe) -> Recipe:
+    "`auto` or `co-training`, or a variant of either, as that release's checkpoints and comparisons know it."
+    callbacks = [CoTraining() if type(cb) is Distillation else cb for cb in recipe.callbacks]
+    temperature = (recipe.temperature or get_recipe("co-training").temperature) if recipe.panel else recipe.temperature
+    name = recipe.name.replace("co-training", "auto")
+    return recipe.replace(name=name, callbacks=callbacks, panel=False, temperature=temperature)

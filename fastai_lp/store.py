@@ -8,18 +8,19 @@ __all__ = ['save_classifier', 'load_classifier']
 # %% ../nbs/store.ipynb #82aaa94c
 import copy
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from fastai.learner import Learner
-from fastai.torch_core import default_device
 from safetensors.torch import load_file
 from torch import nn
 
 from fastai_lp import __version__
 from fastai_lp.data.batches import TextDL
-from fastai_lp.data.loaders import SemiSupervisedDataLoaders
+from fastai_lp.data.declared import Pooling
+from fastai_lp.data.loaders import SemiSupervisedDataLoaders, usable_device
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
@@ -27,12 +28,13 @@ from fastai_lp.io.folders import PathLike, check_destination, read_versioned, sa
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.kernels import cpu_has_bf16
-from fastai_lp.models.loading import empty_backbone
+from fastai_lp.models.loading import empty_backbone, load_pooler
 
-CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 2
-_TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep")
-_SINCE_1: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}  # what format 1 had no words for
+CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 3
+_TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix")
+# What format 1, and then format 2, had no words for.
+_SINCE_1: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}
+_SINCE_2: dict[str, Any] = {"prefix": "", "pooling": None, "mixed_precision": False}
 
 # %% ../nbs/store.ipynb #94f719d5
 def describe(learn: Learner) -> dict[str, Any]:
@@ -46,6 +48,8 @@ def describe(learn: Learner) -> dict[str, Any]:
         "tokenizer": "words" if isinstance(task.tokenizer, WordTokenizer) else "subwords",
         "head": learn.model.head_name,
         **{name: getattr(task, name) for name in _TASK},
+        "pooling": task.pooling and asdict(task.pooling),
+        "mixed_precision": learn.model.mixed_precision,
         "temperature": learn.model.temperature,
         "snapshots": len(learn.model.snapshots),
         "provenance": learn.model.provenance,
@@ -84,15 +88,18 @@ def load_classifier(
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
     folder = Path(folder)
-    record = _SINCE_1 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
+    record = _SINCE_1 | _SINCE_2 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
     with loading(str(folder)):
         words = record["tokenizer"] == "words"
         tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
-        task = Task(record["model"], tokenizer, *(record[name] for name in _TASK))
-        model = TextClassifier(empty_backbone(folder, task), len(task.classes), record["head"], cpu_has_bf16())
+        pooling = record["pooling"] and Pooling.from_json(record["pooling"])
+        task = Task(record["model"], tokenizer, pooling=pooling, **{name: record[name] for name in _TASK})
+        backbone = empty_backbone(folder, task)
+        pooler = load_pooler(task, backbone, pretrained=False)
+        model = TextClassifier(backbone, len(task.classes), record["head"], record["mixed_precision"], pooler)
         model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
         model.load_state_dict(load_file(folder / "model.safetensors"))
         model.provenance, model.temperature = record["provenance"], record["temperature"]
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
-    dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=device or default_device())
+    dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
     return classifier_learner(dls, model.eval(), mixed_precision=False)

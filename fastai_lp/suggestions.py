@@ -25,10 +25,10 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, note, notes_to, require_positive
-from fastai_lp.models.features import centred, layer_features
+from fastai_lp.models.reading import embeddings, for_reading, logits
 from fastai_lp.onnx.runtime import ONNX_FILE
-from fastai_lp.scores import logits
 from fastai_lp.store import load_classifier
+from fastai_lp.views.clusters import centred
 
 _TOKENS = 1e6
 
@@ -43,11 +43,17 @@ def _labeled(df: pd.DataFrame, label_col: str, named: bool, no_label: NoLabel) -
 def _pick(learn: Any, rows: TextRows, n: int, seed: int) -> np.ndarray:
     "The positions of `n` uncertain and varied rows, the least certain first."
     sample = np.random.default_rng(seed).permutation(len(rows))[: max(n, int(_TOKENS / rows.mean_length))]
-    best, second = torch.from_numpy(logits(learn, rows.subset(sample))).softmax(1).topk(2).values.numpy().T
+    best, second = (
+        torch.from_numpy(logits(for_reading(learn.model.to(learn.dls.device)), rows.subset(sample)))
+        .softmax(1)
+        .topk(2)
+        .values.numpy()
+        .T
+    )
     order = (best - second).argsort(kind="stable")[: 10 * n]
     if len(order) <= n:
         return sample[order]
-    features = centred(layer_features(learn.model, rows, sample[order])[:, 2])
+    features = centred(embeddings(learn.model, rows, sample[order]))
     distances = KMeans(n, random_state=seed).fit_transform(features, sample_weight=1.001 - (best - second)[order])
     return sample[order[linear_sum_assignment(distances)[0]]]  # no row stands for two clusters
 

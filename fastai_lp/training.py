@@ -7,25 +7,44 @@ __all__ = ['train']
 
 # %% ../nbs/training.ipynb #1ce8d5bc
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fastai.learner import Learner
 
-from fastai_lp.checking import follow_and_check
-from fastai_lp.data.intake import NoLabel, take_in
+from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.intake import NoLabel, read_corpus
+from fastai_lp.data.rows import Task
+from fastai_lp.data.tasks import USUAL_LENGTH
+from fastai_lp.flow import run_job
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.tables import Table
-from fastai_lp.messages import InputError, is_main_process, note, require_positive
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.messages import InputError, is_main_process, note
+from fastai_lp.recipes import Recipe, as_in_release_0_1, get_recipe
 from fastai_lp.report.run import did_it_help, how_good, write_run_report
-from fastai_lp.run.fit import DEFAULT_LM, Job
-from fastai_lp.run.journal import Journal
+from fastai_lp.run.job import Job, settle, tasks_of
+from fastai_lp.run.journal import Journal, stored_format
 from fastai_lp.store import CLASSIFIER_FILE, save_classifier
 
 LmTexts = Literal["all", "labeled", "off"]
 
 # %% ../nbs/training.ipynb #c150ea66
+def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus) -> dict[str, Any]:
+    "What must be the same for a checkpoint to be resumed, under the names that the user is told."
+    student, *teachers = ([task.model, task.model_files()] for task in tasks)
+    return {
+        "the table": corpus.digest(),
+        "the validation rows": valid.digest(),
+        "the model": student,
+        "the teachers": [job.model is None, *teachers],
+        "the method or its settings": asked.recipe.settings(),
+        "max_len": asked.max_len or USUAL_LENGTH,
+        "keep": job.keep,
+        **{name: getattr(asked, name) for name in ("max_steps", "minutes", "balanced", "seed", "mixed_precision")},
+    }
+
+# %% ../nbs/training.ipynb #839df146
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
@@ -36,54 +55,55 @@ def train(
     valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
     unlabeled_df: Table | None = None,  # More unlabeled rows
     unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
-    model: PathLike | None = None,  # By default all-MiniLM-L6-v2, or DistilBERT if there is a language-model stage
+    model: PathLike | None = None,  # The model to train; by default as below
+    teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
     preset: str | None = None,  # "paper" for the LayerParti paper's settings
     lm: LmTexts | None = None,  # Texts for a language-model stage; by default as the method has it
     balanced: bool | None = None,  # Class-balanced batches; by default on for pairs
-    minutes: float | None = None,  # About how long `auto` may take, with its check
+    minutes: float | None = None,  # About how long `auto`, `quick` or `co-training` may take
     epochs: int | None = None,  # By default the recipe's
     max_steps: int | None = None,  # Shorten the fit, and its schedules, to this; a language-model stage gets as many
-    max_len: int = 256,  # Tokens kept of each row
-    keep: Literal["start", "ends"] = "start",  # Of a longer text: its start, or half from each end
+    max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
+    keep: Literal["start", "ends"] | None = None,  # Of a longer text; by default "ends" with a panel, else "start"
     check: bool | None = None,  # Score the model and the unlabeled rows' worth; by default for `auto`, or with `out`
     seed: int = 0,
+    cache: bool = True,  # Keep the frozen views in the user's cache folder
+    device: Any = None,  # By default CUDA or MPS if present
+    mixed_precision: bool = True,  # False trains, reads and predicts in float32
     out: PathLike | None = None,  # Save the model and its report to this folder, and checkpoints on the way
     resume: bool = False,  # Go on from the checkpoint in `out`
 ) -> Learner:
     "Train a classifier on `df` by a whole recipe."
-    recipe = get_recipe(method or ("te" if preset else "auto"), preset)
-    if lm is not None:
-        recipe = recipe.replace(lm=None if lm == "off" else lm)
-    if epochs is not None:
-        recipe = recipe.replace(epochs=epochs)
-    require_positive(max_steps=max_steps, minutes=minutes)
     if out is not None:
         check_destination(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
-    check = (recipe.adaptive or out is not None) if check is None else check
-    model = DEFAULT_LM if model is None and recipe.lm else model
-    rows, valid, suggested, findings = take_in(
-        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
-    )
-    given = {
-        "the table": out and rows.digest(),
-        "the validation rows": out and valid.digest(),
-        "the model": [rows.task.model, rows.task.model_files()],
-        "the method or its settings": recipe.settings(),
-        **dict(max_len=max_len, keep=keep, max_steps=max_steps, minutes=minutes, balanced=balanced, seed=seed),
-    }
-    journal = Journal(out, given, resume)
-    learn = follow_and_check(
-        Job(recipe, seed, max_steps, balanced, journal=journal), rows, valid, suggested, check, minutes
-    )
-    run = learn.model.provenance
-    run["findings"] = findings
-    if "check" in run:
-        note(f"{how_good(run)}\n{did_it_help(run)}")
+    from_release_0_1 = resume and out is not None and stored_format(out) == 1
+    recipe = get_recipe(method or ("te" if preset else "auto"), preset)
+    if from_release_0_1 and recipe.adaptive:
+        note("The checkpoint is from release 0.1, whose auto is now called co-training. It goes on as that.")
+        recipe = as_in_release_0_1(recipe)
+    if lm is not None:
+        recipe = recipe.replace(lm=None if lm == "off" else lm)
+    if epochs is not None:
+        recipe = recipe.replace(epochs=epochs)
+    settings = max_len, keep, seed, max_steps, balanced, minutes, cache, device, mixed_precision
+    asked = Job(recipe, model, teachers, *settings, declared=not from_release_0_1)
+
+    corpus, valid, findings = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+    job = settle(asked, corpus)
+    tasks = tasks_of(job, corpus)
+    if out is not None:
+        job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
+    learn, record = run_job(job, tasks, corpus, valid, (recipe.adaptive or out is not None) if check is None else check)
+    record = replace(record, findings=findings + record.findings)
+    learn.model.provenance = record.to_json()
+
+    if record.check is not None:
+        note(f"{how_good(record)}\n{did_it_help(record)}")
     if out is not None and is_main_process():
         save_classifier(learn, out)
-        write_run_report(learn, valid if len(valid) else rows, Path(out))
-        journal.clear()
+        write_run_report(learn, record, valid if len(valid) else corpus, Path(out))
+        job.journal.clear()
         note(f"Saved the model and report.html in {out}.")
     return learn

@@ -81,7 +81,7 @@ def test_fge_keeps_the_bottom_of_each_cycle_and_the_ensemble_travels(learner, tm
     pd.testing.assert_frame_equal(predict(export_onnx(tmp_path / "m"), make_valid()), found, atol=1e-4)
     learn.lr_find(num_it=3, show_plot=False, suggest_funcs=None)
     pd.testing.assert_frame_equal(predict(learn, make_valid()), found)
-    learn.model.drop_finish()
+    learn.model.forget_calibration()
     assert not predict(learn, make_valid()).confidence.equals(found.confidence)
     with pytest.raises(InputError, match="keep one"):
         learn.fit(1, cbs=[SWA(), FGE()])

@@ -41,6 +41,7 @@ class FitCallback(Callback):
     run_valid = False
     _only_train_loop = True  # keeps it out of Learner.summary
     _undo: ExitStack | None = None
+    unset: tuple[str, ...] = ()  # the settings that were not given, which `auto` may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
 
     def begin(self, undo: ExitStack) -> None:

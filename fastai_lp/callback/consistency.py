@@ -78,6 +78,10 @@ class Consistency(FitCallback):
         "How many unlabeled rows to draw from, if the fit has room for `slots` in all."
         return math.floor(slots / self.visits)
 
+    def rows_taught(self) -> Tensor | list[int]:
+        "Rows that shaped the model without passing through the term."
+        return []
+
     def extra_rows(self, done: float) -> int:
         "How many more rows than the labeled ones a step runs when the share `done` of the fit is behind us."
         covered = self.mixed_batches.loader.bs - self._first

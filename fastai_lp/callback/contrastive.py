@@ -17,8 +17,8 @@ from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import gather
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import evaluating
-from fastai_lp.models.features import batches
 from fastai_lp.models.heads import TextClassifier
+from fastai_lp.models.reading import batches
 
 # %% ../../nbs/callback/contrastive.ipynb #e12518f7
 class Contrastive(FitCallback):
@@ -30,8 +30,9 @@ class Contrastive(FitCallback):
 
     def __init__(
         self,
-        until: float = 0.5,  # The share of the fit that it lasts; start a `ConsistencyRamp` no earlier
+        until: float | None = None,  # Its share of the fit: 0.5, or as `auto` plans. Start a ramp no earlier
     ) -> None:
+        self.unset, until = (("until",), 0.5) if until is None else ((), until)
         if not 0 <= until <= 1:
             raise InputError(f"until is {until!r}; give a number from 0 to 1.")
         self.until = until
@@ -42,7 +43,7 @@ class Contrastive(FitCallback):
         rows, like = self.mixed_batches.loader.dataset, self.model.class_bias
         labeled = np.flatnonzero(rows.is_labeled)
         self._ids, self._classes = (torch.tensor(values, device=like.device) for values in (labeled, rows.labels))
-        self._bank = like.new_zeros(len(labeled), next(self.model.head.parameters()).shape[-1])
+        self._bank = like.new_zeros(len(labeled), self.model.pooled_width)
         with torch.no_grad(), evaluating(self.model):
             for places, (ids, mask, segments) in batches(self.model, rows, labeled):
                 self._bank[places] = F.normalize(self.model.pool(self.model.backbone(ids, mask, segments), mask))

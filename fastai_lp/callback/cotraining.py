@@ -5,115 +5,30 @@
 # %% auto #0
 __all__ = ['CoTraining']
 
-# %% ../../nbs/callback/cotraining.ipynb #49cef0db
-import re
-from contextlib import ExitStack
+# %% ../../nbs/callback/cotraining.ipynb #68c52b47
+from fastai_lp.callback.distillation import Distillation
+from fastai_lp.messages import require_positive
+from fastai_lp.teaching.cotraining import CoTrainingTeacher
+from fastai_lp.teaching.teacher import Teacher
 
-import numpy as np
-import pandas as pd
-import torch
-from scipy.special import softmax
-from sklearn.preprocessing import normalize
-from torch import Tensor
-
-from fastai_lp.callback.consistency import Consistency, cross_entropy
-from fastai_lp.data.labels import draw_labeled
-from fastai_lp.data.rows import TextRows
-from fastai_lp.messages import InputError, require_fraction, require_positive
-from fastai_lp.models.features import centred, layer_features, ngram_features
-from fastai_lp.models.heads import TextClassifier
-from fastai_lp.teaching.probes import View, earned_says, fit_probe
-
-_MOST_LABELS = 2000  # that the probes read
-
-
-def _class_names(rows: TextRows) -> TextRows:
-    "A labeled text for each class whose name holds a word."
-    names = pd.Series([re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(label)) for label in rows.task.classes])
-    named = np.flatnonzero([bool(re.search(r"[^\W\d]{3}", name)) and rows.task.pair_col is None for name in names])
-    return TextRows(rows.task, pd.DataFrame({"text": names[named]}), named)
-
-
-def _views(layers: np.ndarray, ngrams: np.ndarray, is_long: bool) -> list[View]:
-    intercept = np.full((len(layers), 1), 0.3, np.float32)
-    last = View(np.hstack([centred(layers[:, 2]), intercept]), 30, temperature=0.5, hops=2)
-    if is_long:  # no neighbours: long texts with like words share a subject, which is often not their class
-        return [last, View(np.hstack([ngrams, intercept]), 10, temperature=0.5)]
-    lower = normalize(np.hstack([centred(layers[:, 0]), centred(layers[:, 1])]))
-    return [last, View(np.hstack([lower * 0.7**0.5, ngrams * 0.3**0.5, intercept]), 10, temperature=0.4, hops=2)]
-
-# %% ../../nbs/callback/cotraining.ipynb #a370d6e4
-class CoTraining(Consistency):
+# %% ../../nbs/callback/cotraining.ipynb #74a08006
+class CoTraining(Distillation):
     "Label a pool of rows once, by self-trained probes on the model's layers and on n-grams, and learn from that."
-
-    _stateattrs = (*Consistency._stateattrs, "guessed", "guesses", "_labeled", "_names", "_untrained")
-    remembers = ("guessed", "guesses")
 
     def __init__(
         self,
         weight: float = 1.0,  # The peak of w(t)
-        pool: int = 4000,  # The most unlabeled rows to read; never more than the fit has steps for
+        pool: int | None = None,  # The most unlabeled rows to read, steps allowing: 4,000, or as a recipe plans
         temperature: float = 0.5,  # Below 1, the vote is sharpened
         smoothing: float = 0.1,  # The share of each target that is spread over all classes
     ) -> None:
-        super().__init__(weight)
-        require_positive(pool=pool, temperature=temperature)
-        require_fraction(smoothing=smoothing)
-        self.pool, self.temperature, self.smoothing = pool, temperature, smoothing
+        super().__init__(weight, temperature, smoothing)
+        require_positive(pool=pool)
+        self.unset, self.pool = (("pool",), 4000) if pool is None else ((), pool)
 
     def pool_size(self, slots: float) -> int:
         return min(self.pool, super().pool_size(slots))
 
-    def begin(self, undo: ExitStack) -> None:
-        if not isinstance(self.model, TextClassifier):
-            raise InputError("CoTraining needs a learner from semi_supervised_learner. Try TemporalEnsembling.")
-        super().begin(undo)
-        self.guessed = self.model.class_bias.new_zeros(0, dtype=torch.long)  # row ids, sorted
-        self.guesses = self.model.class_bias.new_zeros(0)
+    def find_teacher(self) -> Teacher:
         loader = self.mixed_batches.loader
-        drawn = draw_labeled(loader.dataset.targets, _MOST_LABELS, loader.sampler.seed, per_class=False)
-        self._labeled, self._names = np.flatnonzero(drawn), _class_names(loader.dataset)
-        self._untrained = self._read(np.zeros(0, int))
-
-    def before_batch(self) -> None:
-        super().before_batch()
-        if self._w and not len(self.guessed):
-            with torch.autocast("cuda", enabled=False):
-                self._guess()
-
-    def _read(self, unlabeled: np.ndarray) -> np.ndarray:
-        "The model's features of the labeled rows, the class names and `unlabeled`, in that order."
-        rows = self.mixed_batches.loader.dataset
-        parts = (rows, self._labeled), (self._names, np.arange(len(self._names))), (rows, unlabeled)
-        return np.concatenate([layer_features(self.model, *part) for part in parts])
-
-    def _guess(self) -> None:
-        loader, labeled, names = self.mixed_batches.loader, self._labeled, self._names
-        rows, pool = loader.dataset, loader.sampler.pool.rows
-        which, layers = np.concatenate([labeled, pool]), self._read(pool)
-        ngrams = ngram_features(rows, which, 30 if rows.is_long else 100, loader.sampler.seed)
-        ngrams = np.insert(ngrams, [len(labeled)] * len(names), 0, axis=0)
-        labels = np.eye(rows.c)[np.concatenate([rows.targets[labeled], names.labels])]
-        says = earned_says(_views(self._untrained, ngrams[: len(labels)], rows.is_long), labels, len(labeled))
-        logits = np.tensordot(says, [view.self_train(labels) for view in _views(layers, ngrams, rows.is_long)], 1)
-        guesses = np.concatenate([labels, softmax(logits[len(labels) :] / self.temperature, axis=1)])
-        self._start_head(layers[:, 2], guesses, len(labels))
-        guesses = np.delete(guesses, np.s_[len(labeled) : len(labels)], axis=0)[which.argsort()]
-        self.guessed = self.guessed.new_tensor(np.sort(which))
-        self.guesses = self.guesses.new_tensor(guesses * (1 - self.smoothing) + self.smoothing / rows.c)
-
-    def _start_head(self, features: np.ndarray, guesses: np.ndarray, n_labeled: int) -> None:
-        if self.model.head_name == "linear":
-            mean = features.mean(0)
-            scale = np.linalg.norm(features - mean, axis=1).mean() + 1e-6
-            weights = fit_probe((features - mean) / scale, guesses, n_labeled, freedom=30) / scale
-            self.model.head[0].load_state_dict(
-                {"weight": torch.tensor(weights.T), "bias": torch.tensor(-mean @ weights)}
-            )
-
-    def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        places = torch.searchsorted(self.guessed, rows).clamp(max=len(self.guessed) - 1)
-        return self.guesses[places], self.guessed[places] == rows
-
-    def distance(self, probs: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(probs, target)
+        return CoTrainingTeacher(self.model, loader.dataset, loader.sampler.pool.rows, loader.sampler.seed)

@@ -9,7 +9,9 @@ __all__ = []
 import atexit
 import gc
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -31,6 +33,19 @@ def join_processes() -> torch.device:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     return device
+
+
+Result = TypeVar("Result")
+
+
+def once(work: Callable[[], Result]) -> Result:
+    "The result of `work()`, which only the first process runs, so that all agree on it."
+    if num_distrib() <= 1:
+        return work()
+    join_processes()
+    shared: list[Any] = [work() if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(shared)
+    return shared[0]
 
 
 def gather(values: Tensor) -> Tensor:

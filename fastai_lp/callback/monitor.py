@@ -80,6 +80,8 @@ class FitLog(FitCallback):
         self._flush()
         self.history = pd.DataFrame(self._losses, columns=["supervised", "consistency"], dtype=float)
         self.history["weight"] = self._weights
+        for method in (cb for cb in self.cbs if isinstance(cb, Consistency)):
+            self._used[method.rows_taught()] = 1
         unlabeled = self.mixed_batches.loader.sampler.unlabeled
         self.unlabeled_used = int((gather(self._used[None]).sum(0).cpu()[unlabeled] > 0).sum())
         self._report_use(len(unlabeled))

@@ -48,13 +48,14 @@ class LayerParti(Freezer):
 
     def __init__(
         self,
-        n_frozen: int = 1,  # Layers in F besides the embeddings
+        n_frozen: int | None = None,  # Layers in F besides the embeddings: 1, or as `auto` plans
         noise: float = 0.3,  # The dropout rate in F
         dropout: float | None = None,  # The dropout rate in U's layers; by default the model's own
         unfreeze_at: float | None = 0.8,  # The share of the fit after which F joins U; None for never
         unfreeze_over: float = 0.1,  # The share of the fit that this takes; 0 for one group a step
     ) -> None:
         require_fraction(noise=noise, dropout=dropout, unfreeze_at=unfreeze_at, unfreeze_over=unfreeze_over)
+        self.unset, n_frozen = (("n_frozen",), 1) if n_frozen is None else ((), n_frozen)
         if n_frozen < 0:
             raise InputError(f"n_frozen is {n_frozen}; give 0 (the embeddings alone) or more.")
         self.n_frozen, self.noise, self.dropout = n_frozen, noise, dropout

@@ -11,8 +11,8 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-from scipy import optimize, stats
-from scipy.special import log_softmax, softmax
+from scipy import stats
+from scipy.special import softmax
 
 
 def interval(right: np.ndarray) -> list[float]:
@@ -30,16 +30,6 @@ def verdict(right: np.ndarray, right_without: np.ndarray) -> dict[str, Any]:
     else:
         answer = "no gain" if gain + margin < 0.02 else "unclear"
     return {"answer": answer, "with": float(right.mean()), "without": float(right_without.mean()), "margin": margin}
-
-
-def temperature(targets: np.ndarray, logits: np.ndarray) -> float:
-    "What to divide `logits` by."
-
-    def loss(log_t: float) -> float:
-        log_probs = log_softmax(logits / math.exp(log_t), axis=1)
-        return (log_t / 0.3) ** 2 / 2 - log_probs[np.arange(len(targets)), targets].sum()
-
-    return math.exp(optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)
 
 
 def confusions(targets: np.ndarray, predicted: np.ndarray) -> list[tuple[int, int, int]]:

@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.data.rows import TextRows
+from fastai_lp.data.corpus import Corpus
 from fastai_lp.messages import InputError
+
+Scorer = Callable[[pd.DataFrame], Any]
 
 # %% ../../nbs/compare/baseline.ipynb #505160d3
 @dataclass(frozen=True)
@@ -22,16 +24,14 @@ class Baseline:
     "A classifier of your own. `fit(labeled, seed)` gives a function from a table to its class probabilities."
 
     name: str  # What results call it; `compare` knows its stored runs by this alone
-    fit: Callable[
-        [pd.DataFrame, int], Callable[[pd.DataFrame], Any]
-    ]  # Tables have `text`, `pair` and class numbers in `label`
+    fit: Callable[[pd.DataFrame, int], Scorer]  # Tables have `text`, `pair` and class numbers in `label`
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, "baseline": True}
 
-    def logits(self, rows: TextRows, texts: pd.DataFrame, seed: int) -> np.ndarray:
+    def logits(self, rows: Corpus, texts: pd.DataFrame, seed: int) -> np.ndarray:
         labeled = rows.texts[rows.is_labeled].assign(label=rows.labels).reset_index(drop=True)
         probs = np.asarray(self.fit(labeled, seed)(texts), dtype=float)
-        if probs.shape != (wanted := (len(texts), rows.c)):
+        if probs.shape != (wanted := (len(texts), len(rows.classes))):
             raise InputError(f"{self.name} gave an array of shape {probs.shape}. Give rows × classes: {wanted}.")
         return np.log(probs.clip(min=1e-12))

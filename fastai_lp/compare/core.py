@@ -8,8 +8,9 @@ __all__ = ['compare']
 # %% ../../nbs/compare/core.ipynb #159c1998
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -17,17 +18,20 @@ from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.runs import Experiment, Method, Run
 from fastai_lp.compare.statistics import advice, summarise
-from fastai_lp.data.intake import NoLabel, scored_rows, take_in
-from fastai_lp.data.rows import Task, TextRows
+from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.io.folders import PathLike, check_destination, staged
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.models.loading import load_backbone
 from fastai_lp.recipes import Recipe, at_split_level, get_recipe
 from fastai_lp.report.comparison import comparison_page
-from fastai_lp.run.fit import DEFAULT_LM
+from fastai_lp.run.job import DEFAULT_LM, Job
 
 # %% ../../nbs/compare/core.ipynb #75c95c83
+_USUAL = ("supervised", "pi", "te", "auto")
+
+
 def _recipes(
     methods: Sequence[str | Method], preset: str | None, epochs: int | None, split_levels: Sequence[int]
 ) -> list[Method]:
@@ -46,31 +50,32 @@ def _recipes(
     return recipes
 
 
-def _label_counts(labels: Sequence[int | str], rows: TextRows) -> list[int]:
-    available = int(rows.is_labeled.sum())
+def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
+    available, n_classes = len(corpus.labels), len(corpus.classes)
     counts = [str(available if count == "all" else count) for count in labels]
-    if not counts or not all(count.isdecimal() and rows.c <= int(count) <= available for count in counts):
+    if not counts or not all(count.isdecimal() and n_classes <= int(count) <= available for count in counts):
         raise InputError(
-            f"The label counts are [{listing(labels)}], but the table has {available:,} labels of {rows.c} classes. "
-            f"Give numbers from {rows.c} to {available}, or 'all'."
+            f"The label counts are [{listing(labels)}], but the table has {available:,} labels of {n_classes} classes. "
+            f"Give numbers from {n_classes} to {available}, or 'all'."
         )
     return sorted(set(map(int, counts)))
 
 
-def _test_rows(task: Task, table: Table, no_label: NoLabel) -> TextRows:
-    rows, unknown = scored_rows(task, read_table(table, columns=[task.text_col, task.label_col]), no_label)
+def _test_rows(corpus: Corpus, table: Table, no_label: NoLabel) -> Corpus:
+    rows, unknown = scored_rows(read_table(table, columns=corpus.columns[:2]), corpus.classes, corpus.columns, no_label)
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
     return rows
 
 
-def _setting(experiment: Experiment, n_seeds: int) -> str:
+def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str:
     n_scored = len(experiment.scored)
     scored = f"on {n_scored:,} test rows"
     if experiment.test is None:
         scored = f"by {experiment.folds}-fold cross-validation on {n_scored:,} labeled rows"
+    models = "; ".join(f"{', '.join(runs.method.unique())} on {model}" for model, runs in results.groupby("model"))
     return (
-        f"Every method ran on {experiment.rows.task.model} and the same rows, with {n_seeds} "
+        f"The models: {models}. Every method had the same rows, with {n_seeds} "
         f"seed{'s' * (n_seeds > 1)}. Labels were drawn {'per class' if experiment.per_class else 'at random'}, "
         f"and the other rows counted as unlabeled. Runs were scored {scored}."
     )
@@ -84,7 +89,7 @@ def _write(folder: PathLike, name: str, content: str) -> None:
 # %% ../../nbs/compare/core.ipynb #7241f92f
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
-    methods: Sequence[str | Method] = ("supervised", "pi", "te"),  # Names, or a `Recipe` or `Baseline` of your own
+    methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto
     labels: Sequence[int | str] = ("all",),  # How many labels to show; the other rows count as unlabeled
     *,
     seeds: int | Sequence[int] = 3,  # How many seeds, from 0; or the seeds themselves
@@ -98,18 +103,24 @@ def compare(
     valid_df: Table | None = None,  # Labeled rows that set the threshold after balanced batches
     unlabeled_df: Table | None = None,
     unlabeled_value: NoLabel = None,
-    model: PathLike | None = None,  # By default all-MiniLM-L6-v2, or DistilBERT for all if a method needs its head
-    preset: str | None = None,  # This and the next six are as in `train`
+    model: PathLike | None = None,  # For all methods. By default as in `train`; DistilBERT if one needs its head
+    teachers: Sequence[PathLike] = (),  # For the methods that have a panel
+    preset: str | None = None,  # This and the next nine are as in `train`
     balanced: bool | None = None,
     epochs: int | None = None,
     max_steps: int | None = None,
-    max_len: int = 256,
-    keep: Literal["start", "ends"] = "start",
+    max_len: int | None = None,
+    keep: Literal["start", "ends"] | None = None,
     minutes: float | None = None,
+    cache: bool = True,
+    device: Any = None,
+    mixed_precision: bool = True,
     check: bool = False,  # Give each run the check that `train` makes, and so its calibration
     out: PathLike | None = None,  # A folder for results.csv, report.html and the finished runs
 ) -> pd.DataFrame:  # A row for each run
-    "Train each method on the same rows, model and seeds, and score them all on the same rows."
+    "Train each method on the same rows and seeds, and score them all on the same rows."
+    if methods == _USUAL and preset is not None:
+        methods = _USUAL[:-1]  # a preset has no auto
     recipes = _recipes([methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels)
     seed_list = list(range(seeds)) if isinstance(seeds, int) else sorted(set(seeds))
     require_positive(seeds=len(seed_list), max_steps=max_steps, minutes=minutes)
@@ -118,21 +129,28 @@ def compare(
     if out is not None:
         check_destination(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
-    rows, valid, *_ = take_in(
-        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
+    corpus, valid, _ = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+    counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
+    test = None if test_df is None else _test_rows(corpus, test_df, unlabeled_value)
+    shared = Job(
+        Recipe(""), model, teachers, max_len, keep, 0, max_steps, balanced, None, cache, device, mixed_precision
     )
-    counts = _label_counts([labels] if isinstance(labels, int | str) else labels, rows)
-    if split_levels:
-        check_split(max(split_levels), len(load_backbone(rows.task).layer_groups()) + 1)
-    test = None if test_df is None else _test_rows(rows.task, test_df, unlabeled_value)
     experiment = Experiment(
-        rows, test, valid if len(valid) else None, folds, draw == "per-class", balanced, max_steps, check, minutes
+        corpus, test, valid if len(valid) else None, folds, draw == "per-class", shared, check, minutes
     )
+    prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
+    if split_levels:
+        for model_task in {tasks[0].model: tasks[0] for _, tasks in prepared.values()}.values():
+            check_split(max(split_levels), len(load_backbone(model_task).layer_groups()) + 1)
+
     runs: list[Run] = []
     plan = list(itertools.product(counts, seed_list, recipes))
     for count, seed, recipe in plan:
         note(f"Run {len(runs) + 1} of {len(plan)}: {recipe.name}, {count:,} labels, seed {seed}.")
-        runs.append(experiment.run(recipe, count, seed, None if out is None else Path(out) / "runs"))
+        job, tasks = prepared[recipe.name]
+        runs.append(
+            experiment.run(recipe, replace(job, seed=seed), tasks, count, None if out is None else Path(out) / "runs")
+        )
         results = pd.DataFrame(run.row for run in runs)
         if out is not None:
             _write(out, "results.csv", results.to_csv(index=False))
@@ -141,7 +159,9 @@ def compare(
     note(advice(summary))
     if out is not None:
         _write(
-            out, "report.html", comparison_page(summary, metric, advice(summary), _setting(experiment, len(seed_list)))
+            out,
+            "report.html",
+            comparison_page(summary, metric, advice(summary), _setting(experiment, len(seed_list), results)),
         )
         note(f"Wrote results.csv and report.html in {out}.")
     return results

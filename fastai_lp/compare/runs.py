@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/runs.ipynb #b1824548
+# %% ../../nbs/compare/runs.ipynb #46331be4
 import hashlib
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,22 +18,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.checking import follow_and_check
+from fastai_lp.check.metrics import calibration_error, metrics
 from fastai_lp.compare.baseline import Baseline
+from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.declared import Pooling
 from fastai_lp.data.intake import scored_rows
 from fastai_lp.data.labels import draw_labeled
-from fastai_lp.data.rows import TextRows
+from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.splits import cross_validation, text_groups
+from fastai_lp.flow import run_job
 from fastai_lp.io.folders import read_versioned, staged
-from fastai_lp.recipes import Recipe
-from fastai_lp.run.fit import Job
-from fastai_lp.scores import calibration_error, logits, metrics
+from fastai_lp.models.reading import for_reading, logits
+from fastai_lp.recipes import Recipe, as_in_release_0_1
+from fastai_lp.run.job import Job, settle, tasks_of
+from fastai_lp.run.record import Check, RunRecord
 
 RUN_FORMAT = 1
 Method = Recipe | Baseline
 _COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
-# %% ../../nbs/compare/runs.ipynb #cb5d2c69
+# %% ../../nbs/compare/runs.ipynb #7a24a2e0
 @dataclass(frozen=True)
 class Run:
     "A row of the results, and the scored rows' true and predicted classes."
@@ -45,93 +49,118 @@ class Run:
 
 @dataclass(frozen=True)
 class Experiment:
-    "What all runs of a comparison share."
+    "What all runs of a comparison share. `job` has the settings, and a recipe that each method replaces."
 
-    rows: TextRows
-    test: TextRows | None
-    valid: TextRows | None
+    corpus: Corpus
+    test: Corpus | None
+    valid: Corpus | None
     folds: int
     per_class: bool
-    balanced: bool | None
-    max_steps: int | None
+    job: Job
     check: bool = False
     minutes: float | None = None
 
-    def splits(self, seed: int) -> Iterator[tuple[TextRows, TextRows, np.ndarray]]:
+    def splits(self, seed: int) -> Iterator[tuple[Corpus, Corpus, np.ndarray]]:
         "The rows to train on, the rows to score, and the places of those among all scored rows."
         if self.test is not None:
-            yield self.rows, self.test, np.arange(len(self.test))
+            yield self.corpus, self.test, np.arange(len(self.test))
             return
-        assert self.rows.targets is not None
-        places = self.rows.is_labeled.cumsum() - 1
-        groups = text_groups(self.rows.texts["text"])
-        for train, scored in cross_validation(self.rows.targets, groups, self.folds, seed):
-            yield self.rows.subset(train), self.rows.subset(scored), places[scored]
+        places = self.corpus.is_labeled.cumsum() - 1
+        groups = text_groups(self.corpus.texts["text"])
+        for train, scored in cross_validation(self.corpus.targets, groups, self.folds, seed):
+            yield self.corpus.subset(train), self.corpus.subset(scored), places[scored]
 
     @property
-    def scored(self) -> TextRows:
-        return self.rows.subset(self.rows.is_labeled) if self.test is None else self.test
+    def scored(self) -> Corpus:
+        return self.corpus.subset(self.corpus.is_labeled) if self.test is None else self.test
+
+    def prepare(self, method: Method) -> tuple[Job, list[Task]]:
+        "The settled job of `method`, and its tasks."
+        job = replace(self.job, teachers=())
+        if isinstance(method, Recipe):
+            teachers, minutes = self.job.teachers if method.panel else (), self.minutes if method.adaptive else None
+            job = replace(job, recipe=method, teachers=teachers, minutes=minutes)
+        job = settle(job, self.corpus)
+        return job, tasks_of(job, self.corpus)
 
     @cached_property
-    def _fingerprint(self) -> list[Any]:
-        tables = [None if rows is None else rows.digest() for rows in (self.rows, self.test, self.valid)]
-        task = self.rows.task
-        usual = [task.max_len, self.folds, self.per_class, self.balanced, self.max_steps]
-        newer = [task.keep, self.check, self.minutes]  # left out at their defaults, so that stored runs are known
-        return [tables, task.model, task.model_files(), *usual, *(newer if newer != ["start", False, None] else [])]
+    def _digests(self) -> list[str | None]:
+        return [None if rows is None else rows.digest() for rows in (self.corpus, self.test, self.valid)]
 
-    def run(self, recipe: Method, n_labels: int, seed: int, folder: Path | None) -> Run:
-        "Make a run, unless `folder` has it."
+    def _fingerprint(self, job: Job, tasks: list[Task]) -> list[Any]:
+        task = tasks[0]
+        usual = [task.max_len, self.folds, self.per_class, self.job.balanced, self.job.max_steps]
+        # These are left out at their defaults, so that the runs which earlier releases stored are known.
+        newer = [task.keep, self.check, self.minutes]
+        pooling = None if task.pooling == Pooling(("mean",)) else task.pooling and repr(task.pooling)
+        teachers = [job.model is None, *([each.model, each.model_files()] for each in tasks[1:])] * job.recipe.panel
+        newest = [task.prefix, pooling, teachers, job.mixed_precision]
+        extra = [*newer * (newer != ["start", False, None]), *newest * (newest != ["", None, [], True])]
+        return [self._digests, task.model, task.model_files(), *usual, *extra]
+
+    def run(self, method: Method, job: Job, tasks: list[Task], n_labels: int, folder: Path | None) -> Run:
+        "Make a run of what `prepare` gave, unless `folder` has it."
         if folder is None:
-            return self._train(recipe, n_labels, seed)
-        key = json.dumps([self._fingerprint, recipe.settings(), n_labels, seed])
-        file = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
+            return self._train(method, job, tasks, n_labels)
+
+        def file_of(method: Method) -> Path:
+            key = json.dumps([self._fingerprint(job, tasks), method.settings(), n_labels, job.seed])
+            return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
+
+        file = file_of(method)
+        if isinstance(method, Recipe) and not method.panel and (older := file_of(as_in_release_0_1(method))).exists():
+            file = older
         if not file.exists():
-            run = self._train(recipe, n_labels, seed)
+            run = self._train(method, job, tasks, n_labels)
             arrays = {"targets": run.targets.tolist(), "predicted": run.predicted.tolist()}
             with staged(folder) as scratch:
-                content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": recipe.settings(), **arrays}
+                content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": method.settings(), **arrays}
                 (scratch / file.name).write_text(json.dumps(content), encoding="utf-8")
         saved = read_versioned(file, RUN_FORMAT, "a comparison")
-        return Run(saved["row"], np.array(saved["targets"]), np.array(saved["predicted"]))
+        return Run(saved["row"] | {"method": method.name}, np.array(saved["targets"]), np.array(saved["predicted"]))
 
-    def _fit(self, method: Method, rows: TextRows, seed: int, texts: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
-        "Train on `rows`. Returns the logits for `texts`, and the model's provenance."
+    def _fit(
+        self, method: Method, job: Job, tasks: list[Task], corpus: Corpus, texts: pd.DataFrame
+    ) -> tuple[np.ndarray, RunRecord, Task]:
+        "Train on `corpus`. Returns the logits for `texts`, the run's record and the student's task."
         if isinstance(method, Baseline):
-            return method.logits(rows, texts, seed), {"labeled_rows": int(rows.is_labeled.sum())}
-        valid = rows.new_empty()
+            return method.logits(corpus, texts, job.seed), RunRecord(labeled_rows=len(corpus.labels)), tasks[0]
+        valid = corpus.subset(slice(0))
         if self.valid is not None:
-            valid = scored_rows(rows.task, self.valid.items)[0]
-        job, minutes = Job(method, seed, self.max_steps, self.balanced), self.minutes if method.adaptive else None
-        learn = follow_and_check(job, rows, valid, np.zeros(len(rows), dtype=bool), self.check, minutes)
-        return logits(learn, TextRows(rows.task, texts, None)), learn.model.provenance
+            valid = scored_rows(self.valid.items, corpus.classes, corpus.columns)[0]
+        corpus = replace(corpus, suggested=np.zeros(len(corpus), dtype=bool))
+        learn, record = run_job(job, tasks, corpus, valid, self.check)
+        return logits(for_reading(learn.model), TextRows(learn.dls.task, texts, None)), record, learn.dls.task
 
-    def _train(self, method: Method, n_labels: int, seed: int) -> Run:
-        task, targets, started = self.rows.task, self.scored.labels, time.perf_counter()
+    def _train(self, method: Method, job: Job, tasks: list[Task], n_labels: int) -> Run:
+        classes, targets, started = self.corpus.classes, self.scored.labels, time.perf_counter()
         # A class that was drawn no label can't be predicted.
-        scores, folds = np.full((len(targets), self.rows.c), -1e4), []
-        for train, scored, places in self.splits(seed):
-            assert train.targets is not None
-            rows = train.showing(draw_labeled(train.targets, n_labels, seed, self.per_class))
-            known = np.array([task.classes.index(label) for label in rows.task.classes])
-            scores[np.ix_(places, known)], provenance = self._fit(method, rows, seed, scored.texts)
-            folds.append(provenance)
-        perplexity = folds[0].get("lm_perplexity") or [None] * 2
+        scores, records = np.full((len(targets), len(classes)), -1e4), []
+        for train, scored, places in self.splits(job.seed):
+            shown = train.showing(draw_labeled(train.targets, n_labels, job.seed, self.per_class))
+            known = np.array([classes.index(label) for label in shown.classes])
+            scores[np.ix_(places, known)], record, task = self._fit(method, job, tasks, shown, scored.texts)
+            records.append(record)
+        first = records[0]
+        before, after = first.lm_perplexity or (None, None)
         row = {
             "method": method.name,
             "labels": n_labels,
-            "seed": seed,
+            "seed": job.seed,
             **metrics(targets, scores),
             "seconds": round(time.perf_counter() - started, 1),
-            **{name: round(np.mean([fold.get(name, 0) for fold in folds])) for name in _COUNTS},
-            "stages": "+".join(folds[0].get("stages", [])),
-            "lm_perplexity_before": perplexity[0],
-            "lm_perplexity_after": perplexity[1],
+            **{name: round(np.mean([getattr(record, name) for record in records])) for name in _COUNTS},
+            "stages": "+".join(first.stages),
+            "lm_perplexity_before": before,
+            "lm_perplexity_after": after,
             "model": task.model,
             "max_len": task.max_len,
             "calibration_error": calibration_error(targets, scores),
         }
         if self.check:
-            check = folds[0].get("check", {})
-            row |= {"estimate": check.get("accuracy"), "verdict": (check.get("unlabeled") or {}).get("answer")}
+            check = first.check or Check("cross-validation")
+            low, high = check.interval or (None, None)
+            row |= {"estimate": check.accuracy, "verdict": (check.unlabeled or {}).get("answer")}
+            row |= {"estimate_low": low, "estimate_high": high}
+            row |= {"train_seconds": first.seconds, "check_seconds": check.seconds}
         return Run(row, targets, scores.argmax(1))

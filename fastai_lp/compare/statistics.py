@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import stats
 
 from fastai_lp.compare.runs import Run
-from fastai_lp.scores import positive_class
+from fastai_lp.data.labels import positive_class
 
 BASELINE = "supervised"
 

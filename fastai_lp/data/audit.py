@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.labels import label_key
 from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import listing
@@ -31,8 +32,8 @@ def _which(rows: np.ndarray) -> str:
     return f"row{'s' * (len(rows) > 1)} {listing((rows + 1).tolist(), 6)}"
 
 
-def _classes(rows: TextRows) -> Iterator[str]:
-    classes, keys = rows.task.classes, {label_key(label) for label in rows.task.classes}
+def _classes(rows: Corpus) -> Iterator[str]:
+    classes, keys = rows.classes, {label_key(label) for label in rows.classes}
     if doubtful := [label for label in classes if label_key(label) in _MAYBE_NO_LABEL]:
         yield (
             f"Taking {listing(doubtful)} for a class. If it means no label, add --unlabeled-value={doubtful[0]}, "
@@ -48,12 +49,12 @@ def _classes(rows: TextRows) -> Iterator[str]:
     bare = pd.Series([label_key(label).rstrip(".!,:").replace("_", " ").replace("-", " ") for label in classes])
     if alike := [label for label, twin in zip(classes, bare.duplicated(keep=False), strict=True) if twin]:
         yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
-    counts = np.bincount(rows.labels, minlength=rows.c)
+    counts = np.bincount(rows.labels, minlength=len(classes))
     if lonely := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
         yield f"These classes have one example, too few to learn or check them well: {listing(lonely)}."
 
 
-def _texts(rows: TextRows, valid: TextRows) -> Iterator[str]:
+def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
     is_empty = np.all([rows.texts[name].str.strip() == "" for name in rows.texts], axis=0)
     if len(empty := np.flatnonzero(is_empty)):
         yield f"Empty texts: {len(empty):,} ({_which(empty)})."
@@ -69,7 +70,8 @@ def _texts(rows: TextRows, valid: TextRows) -> Iterator[str]:
         )
 
 
-def _cuts(rows: TextRows) -> Iterator[str]:
+def cut_texts(rows: TextRows) -> Iterator[str]:
+    "A finding, if texts are longer than the model reads."
     sample = np.random.default_rng(0).permutation(len(rows))[:500]
     max_len, tokens = rows.task.max_len, rows.tokens(sample.tolist())
     cut = [i for i, row in enumerate(tokens) if row.shape[1] >= max_len]
@@ -84,6 +86,6 @@ def _cuts(rows: TextRows) -> Iterator[str]:
     yield f"{finding} {fix}"
 
 
-def audit(rows: TextRows, valid: TextRows) -> list[str]:
+def audit(rows: Corpus, valid: Corpus) -> list[str]:
     "Findings about the training `rows` and the `valid` ones."
-    return [*_classes(rows), *_texts(rows, valid), *_cuts(rows)]
+    return [*_classes(rows), *_texts(rows, valid)]

@@ -7,14 +7,14 @@ __all__ = []
 
 # %% ../../nbs/data/intake.ipynb #39ab01d8
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastai_lp.data.audit import audit, text_key
+from fastai_lp.data.corpus import Columns, Corpus
 from fastai_lp.data.labels import UNLABELED, Label, blank_out, encode_labels, find_classes, spellings, unknown_labels
-from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
 from fastai_lp.io.columns import (
     SUGGESTED,
     column,
@@ -24,7 +24,6 @@ from fastai_lp.io.columns import (
     text_column_for,
     text_columns,
 )
-from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import unescape
 from fastai_lp.messages import InputError, listing, note
@@ -33,9 +32,8 @@ NoLabel = Label | Sequence[Label] | None
 
 
 class Intake(NamedTuple):
-    rows: TextRows
-    valid: TextRows
-    suggested: np.ndarray  # a mask of the rows that `suggest` picked, which are no fair sample
+    corpus: Corpus
+    valid: Corpus
     findings: list[str]
 
 
@@ -54,9 +52,9 @@ def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool 
     return texts
 
 
-def _plain(df: pd.DataFrame, names: tuple[str, str | None, str], labeled: bool = True) -> pd.DataFrame:
+def _plain(df: pd.DataFrame, names: Columns, labeled: bool = True) -> pd.DataFrame:
     "`df` as the columns `text`, perhaps `pair`, `label` and `suggested`."
-    text_col, pair_col, label_col = names
+    text_col, label_col, pair_col = names
     labels = column(df, label_col, "label").astype(object) if labeled else None
     return texts_of(df, text_col, pair_col).assign(label=labels, suggested=_suggested(df))
 
@@ -71,31 +69,25 @@ def _undoubled(texts: pd.DataFrame, targets: np.ndarray, suggested: np.ndarray) 
     return ~(labeled_twice | (blank & answered) | (blank & suggested & keys.isin(keys[~suggested]).to_numpy()))
 
 
-def scored_rows(task: Task, df: pd.DataFrame, no_label: NoLabel = None) -> tuple[TextRows, list[Label]]:
-    "The rows of `df` that have one of the task's classes, and each other row's label."
-    table = _plain(df, (task.text_col, task.pair_col, task.label_col))
+def scored_rows(
+    df: pd.DataFrame, classes: list[Label], columns: Columns, no_label: NoLabel = None
+) -> tuple[Corpus, list[Label]]:
+    "The rows of `df` that have one of `classes`, and each other row's label."
+    table = _plain(df, columns)
     labels = blank_out(table.pop("label"), no_label)
-    unknown = unknown_labels(labels, task.classes)
-    targets = encode_labels(labels.mask(unknown), task.classes)
-    rows = TextRows(task, table.drop(columns="suggested"), targets)
+    unknown = unknown_labels(labels, classes)
+    targets = encode_labels(labels.mask(unknown), classes)
+    rows = Corpus(table.drop(columns="suggested"), targets, table.suggested.to_numpy(), classes, columns)
     if not rows.is_labeled.any():
         raise InputError(
-            f"No validation row has one of the labels {listing(task.classes)}. Label some, or give no validation rows."
+            f"No validation row has one of the labels {listing(classes)}. Label some, or give no validation rows."
         )
     if blank := int((~rows.is_labeled & ~unknown).sum()):
         note(f"Leaving out {blank:,} validation rows that have no label.")
     return rows.subset(rows.is_labeled), labels[unknown].tolist()
 
 
-def _task(texts: pd.DataFrame, model: PathLike | None, max_len: int, keep: str, **rest: Any) -> Task:
-    name = DEFAULT_MODEL if model is None else str(model)
-    tokenizer = load_tokenizer(name, texts)
-    if max_len > tokenizer.limit:
-        note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
-    return Task(name, tokenizer, max_len=min(max_len, tokenizer.limit), keep=keep, **rest)
-
-
-def take_in(
+def read_corpus(
     df: Table | Sequence[Table],
     text_col: str | None = None,
     label_col: str | None = None,
@@ -103,15 +95,8 @@ def take_in(
     valid_df: Table | None = None,
     unlabeled_df: Table | None = None,
     unlabeled_value: NoLabel = None,
-    model: PathLike | None = None,
-    max_len: int = 256,
-    keep: Literal["start", "ends"] = "start",
 ) -> Intake:
     "The rows of a user's tables. The arguments are those of `SemiSupervisedDataLoaders.from_df`."
-    if max_len < 8:
-        raise InputError(f"max_len is {max_len}; give 8 or more.")
-    if keep not in ("start", "ends") or (keep == "ends" and pair_col is not None):
-        raise InputError(f"keep is {keep!r}; give 'start', or for single texts 'ends'.")
     wanted = (text_col, label_col, pair_col)
     tables = [read_table(table, columns=wanted) for table in (df if isinstance(df, list | tuple) and df else [df])]
     if all(table.empty for table in tables):
@@ -119,7 +104,7 @@ def take_in(
     text_col = find_text_column(tables[0], (label_col, pair_col)) if text_col is None else text_col
     label_col = find_label_column(tables[0], (text_col, pair_col)) if label_col is None else label_col
     column(tables[0], text_col, "text")  # a name that was given must be there
-    names = text_col, pair_col, label_col
+    names = Columns(text_col, label_col, pair_col)
     parts = [_plain(table, names) for table in tables]
     if unlabeled_df is not None:
         parts.append(_plain(read_table(unlabeled_df, columns=names), names, labeled=False))
@@ -129,23 +114,18 @@ def take_in(
     targets = encode_labels(labels, classes)
     if (texts[targets != UNLABELED] == "").all(axis=None):
         raise InputError(f"No labeled row has a text in the column {text_col!r}. Name another with --text-col.")
-    kept = _undoubled(texts, targets, suggested)
-    task = _task(
-        texts, model, max_len, keep, classes=classes, text_col=text_col, label_col=label_col, pair_col=pair_col
-    )
-    rows = TextRows(task, texts, targets) if kept.all() else TextRows(task, texts[kept], targets[kept])
-
+    corpus = Corpus(texts, targets, suggested, classes, names).subset(_undoubled(texts, targets, suggested))
     findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in spellings(labels).items()]
-    valid, unknown = rows.new_empty(), list[Label]()
+    valid, unknown = corpus.subset(slice(0)), list[Label]()
     if valid_df is not None:
-        valid, unknown = scored_rows(task, read_table(valid_df, columns=names), unlabeled_value)
+        valid, unknown = scored_rows(read_table(valid_df, columns=names), classes, names, unlabeled_value)
     if unknown:
         findings.append(
             f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "
             f"{listing(dict.fromkeys(unknown))}."
         )
-    findings += audit(rows, valid)
+    findings += audit(corpus, valid)
     note(f"The texts are in the column {text_col!r}, and the labels in {label_col!r}.")
     for finding in findings:
         note(f"Note: {finding}")
-    return Intake(rows, valid, suggested[kept], findings)
+    return Intake(corpus, valid, findings)

@@ -110,6 +110,11 @@ def encode_labels(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
     return _per_row(labels, position, UNLABELED).astype(np.int64)
 
 # %% ../../nbs/data/labels.ipynb #537a6fd9
+def positive_class(targets: np.ndarray) -> int:
+    "The rarer of two classes; in a tie, the second."
+    return int((targets == 1).sum() <= (targets == 0).sum())
+
+
 def hold_out(targets: np.ndarray, share: float, seed: int) -> np.ndarray:
     "A mask of about `share` of each class's rows, which leaves every class at least one."
     rng = np.random.default_rng(seed)

@@ -22,15 +22,27 @@ def length_buckets(lengths: list[int], slack: float, max_size: float = float("in
     return buckets
 
 
+_BATCH_TOKENS, _BATCH_PADS = 2048, 128
+
+
 def token_batches(lengths: list[int]) -> list[list[int]]:
     "Batches for prediction: small enough in tokens that their activations stay in the processor's cache."
-    return length_buckets(lengths, slack=128, max_size=2048)
+    return length_buckets(lengths, slack=_BATCH_PADS, max_size=_BATCH_TOKENS)
 
 
-def within_reach(text: str, max_len: int, keep: str) -> str:
-    "`text` without the characters that can't be among the `max_len` tokens kept."
-    reach = 64 * max_len
-    return text[:reach] if keep == "start" or len(text) <= reach else f"{text[: reach // 2]} {text[-reach // 2 :]}"
+CHARACTERS_PER_TOKEN = 64  # a safe upper bound
+
+
+def shortened(text: str, characters: int, keep: str) -> str:
+    "About that many `characters` of `text`: from its start, or from both ends."
+    if keep == "start" or len(text) <= characters:
+        return text[:characters]
+    return f"{text[: characters // 2]} {text[-characters // 2 :]}"
+
+
+def tokenizer_input(text: str, max_len: int, keep: str, prefix: str = "") -> str:
+    "`text` after the model's `prefix`, less the characters that can't be among the `max_len` tokens kept."
+    return prefix + shortened(text, CHARACTERS_PER_TOKEN * max_len, keep)
 
 
 def both_ends(tokens: np.ndarray, max_len: int) -> np.ndarray:

@@ -11,21 +11,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import pandas as pd
+import torch
 from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device, num_distrib
 
 from fastai_lp.data.batches import MixedDL, TextDL
-from fastai_lp.data.intake import NoLabel, scored_rows, take_in
+from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.data.labels import hold_out
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.sampling import MixedSampler
+from fastai_lp.data.tasks import make_task, report_on
+from fastai_lp.io.columns import input_table
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.records import read_class_folders, read_folder
 from fastai_lp.io.tables import Table
-from fastai_lp.messages import InputError, require_fraction, require_positive
+from fastai_lp.messages import InputError, first_line, require_fraction, require_positive
 
 # %% ../../nbs/data/loaders.ipynb #7f68cbc1
+def usable_device(device: Any = None) -> torch.device:
+    "`device`; by default CUDA or MPS if it can be used, else the CPU."
+    if device is None:
+        device = default_device()  # fastai also picks an MPS that is built in but not usable
+        return torch.device("cpu") if device.type == "mps" and not torch.backends.mps.is_available() else device
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {device!r} can't be used ({first_line(error)}). Try cpu.") from error
+
+
 def mixed_loader(
     rows: TextRows,
     bs: int | None,
@@ -68,7 +81,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
         bs: int | None = None,  # Rows in a batch; by default 32, or 16 if texts average over 64 tokens
         labeled_frac: float | None = None,  # Their labeled share; by default the table's, kept within 0.25 to 0.75
         balanced: bool = False,  # Take labeled rows from each class in turn
-        max_len: int = 256,  # Tokens kept of each row
+        max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
         keep: Literal["start", "ends"] = "start",  # Of a longer text: its start, or half from each end
         epoch_steps: int | None = None,  # Batches in an epoch; by default all labels, at least 50 (long texts: 32)
         seed: int | None = 0,  # Governs sampling, the new head and dropout; None picks one
@@ -79,9 +92,10 @@ class SemiSupervisedDataLoaders(DataLoaders):
         if valid_df is not None and valid_pct:
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
-        rows, valid, *_ = take_in(
-            df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, model, max_len, keep
-        )
+        corpus, held_out, _ = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+        task = make_task(corpus, model, max_len, keep)
+        rows, valid = task.encode(corpus), task.encode(held_out)
+        report_on(rows)
         seed = secrets.randbelow(2**31) if seed is None else seed
         if valid_pct:
             assert rows.targets is not None
@@ -90,7 +104,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
                 raise InputError(f"valid_pct={valid_pct} of so few labels is no row. Raise it, or leave it out.")
             rows, valid = rows.subset(~held), rows.subset(held)
         train = mixed_loader(rows, bs, labeled_frac, epoch_steps, balanced, seed)
-        return cls(train, TextDL(valid, bs=train.bs), path=path, device=device or default_device())
+        return cls(train, TextDL(valid, bs=train.bs), path=path, device=usable_device(device))
 
     @classmethod
     def from_csv(
@@ -117,22 +131,15 @@ class SemiSupervisedDataLoaders(DataLoaders):
 
     def test_dl(
         self,
-        test_items: Any,  # A DataFrame, or a list of texts or of (text, pair) tuples
+        test_items: Any,  # A DataFrame, or a list of texts, of (text, pair) tuples or of rows
         rm_type_tfms: None = None,  # Unused; fastai passes it
         with_labels: bool = False,  # Read the label column too
         **kwargs: Any,
     ) -> TextDL:
         "A loader of new rows, in their order, for `Learner.get_preds`."
         task = self.task
-        if not isinstance(test_items, pd.DataFrame):
-            names = [task.text_col] if task.pair_col is None else [task.text_col, task.pair_col]
-            items = [test_items] if isinstance(test_items, str) else test_items
-            records = [item if isinstance(item, tuple | list) else (item,) for item in items]
-            if any(len(record) != len(names) for record in records):
-                wanted = "one text" if task.pair_col is None else "a (text, pair) tuple"
-                raise InputError(f"This model classifies {wanted}; give that for each item.")
-            test_items = pd.DataFrame(records, columns=names)
+        test_items = input_table(test_items, task.text_col, task.pair_col)
         rows = task.rows(test_items, labeled=with_labels)
         if with_labels:
-            rows = scored_rows(task, test_items)[0]
+            rows = task.encode(scored_rows(test_items, task.classes, task.columns)[0])
         return self.valid.new(rows, **kwargs)

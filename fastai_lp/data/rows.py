@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/data/rows.ipynb #07d8b409
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,8 +17,10 @@ import torch
 from fastai.data.transforms import CategoryMap
 from torch import Tensor
 
-from fastai_lp.data.labels import UNLABELED, Label, encode_labels, find_classes
-from fastai_lp.data.lengths import both_ends, within_reach
+from fastai_lp.data.corpus import Columns, Corpus
+from fastai_lp.data.declared import Pooling
+from fastai_lp.data.labels import UNLABELED, Label, encode_labels
+from fastai_lp.data.lengths import both_ends, tokenizer_input
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
 from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
 from fastai_lp.io.columns import column, text_columns
@@ -52,6 +53,22 @@ class Task:
     label_col: str = "label"
     pair_col: str | None = None
     keep: str = "start"  # of a text over `max_len`; or "ends"
+    prefix: str = ""  # put before every text, as the model declares
+    pooling: Pooling | None = None  # as the model declares; by default the mean, or a causal model's last token
+    depth: int | None = None  # the model's layers that are used; by default all
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.text_col, self.label_col, self.pair_col)
+
+    @property
+    def prefix_length(self) -> int:
+        "The tokens before the text itself: the prefix, and any special token that opens a row."
+        return len(self.tokenizer.encode([self.prefix.rstrip()], None, None)[0][0]) - 1
+
+    def encode(self, corpus: Corpus) -> "TextRows":
+        "The rows of `corpus`, with its classes."
+        return TextRows(replace(self, classes=corpus.classes), corpus.texts, corpus.targets)
 
     def model_files(self) -> list[tuple[str, int]]:
         "If the model is a folder, its files and when they last changed."
@@ -63,6 +80,9 @@ class Task:
         return TextRows(self, text_columns(df, self.text_col, self.pair_col), targets)
 
 # %% ../../nbs/data/rows.ipynb #890a7a3e
+_LONG = 64  # tokens in a row, on average, above which texts count as long
+
+
 class TextRows:
     "A dataset of `texts` (columns `text` and perhaps `pair`), with `targets` unless it is for prediction."
 
@@ -99,33 +119,18 @@ class TextRows:
 
     @property
     def is_long(self) -> bool:
-        return self.mean_length > 64
-
-    def digest(self) -> str:
-        "A fingerprint of the texts, the labels and the columns' order."
-        return hashlib.sha256(pd.util.hash_pandas_object(self.items.astype(str)).to_numpy().tobytes()).hexdigest()
+        return self.mean_length > _LONG
 
     @property
     def items(self) -> pd.DataFrame:
         "The rows under the user's column names, as fastai's `Interpretation` wants them."
-        items = self.texts.rename(columns={"text": self.task.text_col, "pair": self.task.pair_col})
-        if self.targets is not None:
-            items[self.task.label_col] = pd.Series(
-                [None if t == UNLABELED else self.task.classes[t] for t in self.targets], dtype=object
-            )
-        return items
+        targets = np.full(len(self), UNLABELED) if self.targets is None else self.targets
+        items = Corpus(self.texts, targets, np.zeros(len(self), bool), self.task.classes, self.task.columns).items
+        return items.drop(columns=self.task.label_col) if self.targets is None else items
 
     def subset(self, which: np.ndarray) -> "TextRows":
         "The rows that a mask or an array of positions picks."
         return TextRows(self.task, self.texts.iloc[which], None if self.targets is None else self.targets[which])
-
-    def showing(self, labeled: np.ndarray) -> "TextRows":
-        "The same rows, with only the labels in a mask, and only the classes that those have."
-        assert self.targets is not None
-        names = pd.Series(self.task.classes, dtype=object).reindex(np.where(labeled, self.targets, UNLABELED))
-        present = set(find_classes(names))
-        classes = [label for label in self.task.classes if label in present]
-        return TextRows(replace(self.task, classes=classes), self.texts, encode_labels(names, classes))
 
     def new_empty(self) -> "TextRows":
         "The same task with no rows, for `Learner.export`."
@@ -136,7 +141,8 @@ class TextRows:
         if new := [row for row in dict.fromkeys(rows) if row not in self._tokens]:
             max_len, keep = self.task.max_len, self.task.keep
             texts, *pairs = (
-                [within_reach(text, max_len, keep) for text in self.texts[name].array[new]] for name in self.texts
+                [tokenizer_input(text, max_len, keep, prefix) for text in self.texts[name].array[new]]
+                for name, prefix in zip(self.texts, (self.task.prefix, ""), strict=False)
             )
             encoded = self.task.tokenizer.encode(
                 texts, pairs[0] if pairs else None, None if keep == "ends" else max_len

@@ -50,9 +50,10 @@ class MixedSampler:
         self.strata = [Cycle(rows, seed, 0, i) for i, rows in enumerate(strata if balanced else [self.labeled])]
         self.set_pool(len(self.unlabeled), draw=0)
 
-    def set_pool(self, size: int, draw: int) -> None:
-        "Take unlabeled rows from a random `size` of them only. Each `draw` gives other rows."
-        chosen = np.random.default_rng([self.seed, 1, draw]).permutation(self.unlabeled)[: max(1, size)]
+    def set_pool(self, size: int, draw: int, among: np.ndarray | None = None) -> None:
+        "Take unlabeled rows from a random `size` of them, or of those `among`, only. Each `draw` gives other rows."
+        candidates = self.unlabeled if among is None else among
+        chosen = np.random.default_rng([self.seed, 1, draw]).permutation(candidates)[: max(1, size)]
         self.pool = Cycle(chosen, self.seed, 2)
 
     def covering_steps(self) -> int:

@@ -15,6 +15,7 @@ import tokenizers
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
+from fastai_lp.data.hub import is_on_disk
 from fastai_lp.messages import InputError, first_line
 
 Encoded = tuple[list[int], list[int]]  # token ids, and for each token its segment: 0, or 1 in a pair's second text
@@ -53,9 +54,14 @@ def loading(model: str) -> Iterator[None]:
             hf_logging.enable_progress_bar()
 
 
+def hub_options(model: str) -> dict[str, Any]:
+    "For `from_pretrained`: run no code of the model's, and ask no network about a model that is here."
+    return {"trust_remote_code": False, "local_files_only": is_on_disk(model)}
+
+
 def load_config(model: str) -> Any:
     "The configuration of `model`, less what would make transformers run code from the folder or fetch some."
-    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(model, **hub_options(model))
     config._attn_implementation = config._experts_implementation = None  # either may name a kernel on the hub
     if getattr(config, "quantization_config", None):
         raise InputError(f"The model {model!r} is quantised, and can't be trained. Give its full-precision version.")
@@ -94,7 +100,7 @@ class SubwordTokenizer:
         "The tokenizer of a model name or folder."
         with loading(model):
             config = load_config(model)
-            hf = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            hf = AutoTokenizer.from_pretrained(model, **hub_options(model))
             if len(hf) <= len(hf.all_special_tokens) + 1:  # what transformers builds when files are missing
                 raise InputError(f"The model {model!r} has no tokenizer. Add its tokenizer.json to the folder.")
             return cls(hf, config)

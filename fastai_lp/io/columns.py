@@ -7,7 +7,8 @@ __all__ = []
 
 # %% ../../nbs/io/columns.ipynb #f77562bd
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -51,10 +52,42 @@ def as_text(cells: pd.Series) -> pd.Series:
     return cells.astype(str).fillna("")
 
 
+def _texts_in(cells: pd.Series) -> pd.Series:
+    "Likewise, but no object's printed form passes for a text."
+    if cells.dtype == object:
+        for cell in cells:
+            if isinstance(cell, bytes) or not (pd.api.types.is_scalar(cell) or isinstance(cell, str)):
+                raise InputError(f"A cell of {cells.name!r} holds a {type(cell).__name__}, not a text. Give strings.")
+    return as_text(cells)
+
+
+def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame:
+    "A text or a row, or several texts, (text, pair) tuples or rows, as a table."
+    if isinstance(items, pd.DataFrame):
+        return items
+    names = [text_col] if pair_col is None else [text_col, pair_col]
+    if isinstance(items, pd.Series) and text_col not in items.index and pair_col is None:
+        return items.to_frame(text_col)
+    is_pair = pair_col is not None and isinstance(items, tuple) and all(isinstance(part, str) for part in items)
+    is_row = isinstance(items, Mapping) or (isinstance(items, pd.Series) and text_col in items.index)
+    items = (
+        [items]
+        if is_pair or is_row or isinstance(items, str | bytes) or not isinstance(items, Iterable)
+        else list(items)
+    )
+    if items and all(isinstance(item, Mapping | pd.Series) for item in items):
+        return pd.DataFrame([dict(item) for item in items])
+    records = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    if any(len(record) != len(names) for record in records):
+        wanted = "one text" if pair_col is None else "a (text, pair) tuple"
+        raise InputError(f"This model classifies {wanted}; give that for each item.")
+    return pd.DataFrame(records, columns=names)
+
+
 def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.DataFrame:
     "The model's inputs, as columns `text` and (for pairs) `pair`."
     names = {"text": text_col} if pair_col is None else {"text": text_col, "pair": pair_col}
-    return pd.DataFrame({role: as_text(column(df, name, role)) for role, name in names.items()})
+    return pd.DataFrame({role: _texts_in(column(df, name, role)) for role, name in names.items()})
 
 # %% ../../nbs/io/columns.ipynb #9f8ee7ca
 def _filled(cells: pd.Series) -> pd.Series:

@@ -7,7 +7,7 @@ __all__ = ['layer_splitter']
 
 # %% ../../nbs/models/backbone.ipynb #3f72fa46
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,9 @@ class Backbone(nn.Module, ABC):
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         "Hidden states, of shape rows × tokens × `width`."
 
-    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-        "The hidden states after each layer, if the model tells them: rows × tokens × layers × `width`."
-        return self(ids, mask, segments)[:, :, None]
+    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor, depths: Sequence[int]) -> Tensor:
+        "The states after the layers `depths`, counted from 1: rows × tokens × depths × `width`. By default, the last."
+        return self(ids, mask, segments)[:, :, None].expand(-1, -1, len(depths), -1)
 
     @abstractmethod
     def layer_groups(self) -> list[Group]:

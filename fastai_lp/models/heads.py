@@ -6,28 +6,29 @@
 __all__ = []
 
 # %% ../../nbs/models/heads.ipynb #ccffb36e
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, Group
-from fastai_lp.models.kernels import cpu_bf16
+from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
+from fastai_lp.models.pooling import Pooler, largest, last, mean
 
-# %% ../../nbs/models/heads.ipynb #798bbdd9
-def _mean(hidden: Tensor, mask: Tensor) -> Tensor:
-    return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-
-
-def _last(hidden: Tensor, mask: Tensor) -> Tensor:
-    return hidden.gather(1, (mask.sum(1) - 1)[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
+# %% ../../nbs/models/heads.ipynb #83487c1c
+_mean, _last = mean, last  # the names under which exported learners of release 0.1 know them
 
 
 def _concat(hidden: Tensor, mask: Tensor) -> Tensor:
-    largest = hidden.masked_fill(mask[..., None] == 0, float("-inf")).amax(1)
-    return torch.cat([_last(hidden, mask), largest, _mean(hidden, mask)], dim=1)
+    return torch.cat([last(hidden, mask), largest(hidden, mask), mean(hidden, mask)], dim=1)
+
+
+def default_pooling(backbone: Backbone) -> Callable[[Tensor, Tensor], Tensor]:
+    return last if backbone.causal else mean
 
 
 class _BatchNorm(nn.BatchNorm1d):
@@ -42,18 +43,27 @@ class _BatchNorm(nn.BatchNorm1d):
 def _block(n_in: int, n_out: int, dropout: float) -> list[nn.Module]:
     return [_BatchNorm(n_in), nn.Dropout(dropout), nn.Linear(n_in, n_out)]
 
-# %% ../../nbs/models/heads.ipynb #1d3ebe09
+# %% ../../nbs/models/heads.ipynb #eebfc767
 class TextClassifier(nn.Module):
     "A backbone, pooling and a head."
 
     class_bias: Tensor  # added to the logits in evaluation, to undo balanced batches
+    mixed_precision = False  # whether prediction may use a narrower type; never for the models of release 0.1
 
-    def __init__(self, backbone: Backbone, n_classes: int, head: str = "linear", bf16: bool = False) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        n_classes: int,
+        head: str = "linear",
+        mixed_precision: bool = False,
+        pooler: Pooler | None = None,
+    ) -> None:
         super().__init__()
-        self.backbone, self.head_name, self.bf16 = backbone, head, bf16
+        self.backbone, self.head_name, self.mixed_precision = backbone, head, mixed_precision
+        self.bf16 = mixed_precision and cpu_has_bf16()  # in training
         if head == "linear":
-            self.pool = _last if backbone.causal else _mean
-            self.head = nn.Sequential(nn.Linear(backbone.width, n_classes))
+            self.pool = pooler or default_pooling(backbone)
+            self.head = nn.Sequential(nn.Linear(pooler.width if pooler else backbone.width, n_classes))
         elif head == "concat":
             self.pool = _concat
             self.head = nn.Sequential(*_block(3 * backbone.width, 50, 0.2), nn.ReLU(), *_block(50, n_classes, 0.1))
@@ -61,9 +71,9 @@ class TextClassifier(nn.Module):
             raise InputError(f"head is {head!r}; give 'linear' or 'concat'.")
         self.register_buffer("class_bias", torch.zeros(n_classes))
         self.provenance: dict[str, Any] = {}  # how it was trained; saved with it
-        self.drop_finish()
+        self.forget_calibration()
 
-    def drop_finish(self) -> None:
+    def forget_calibration(self) -> None:
         "Forget what was added after training, which more training would outdate."
         self.snapshots = nn.ModuleList()  # earlier versions of this model, which vote with it
         self.temperature = 1.0  # divides the logits in evaluation, to calibrate them
@@ -71,11 +81,16 @@ class TextClassifier(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "temperature" not in state:  # a learner exported by release 0.1
-            self.drop_finish()
+            self.forget_calibration()
 
-    def summarise(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        "One vector for each row, as the linear head gets it."
-        return (_last if self.backbone.causal else _mean)(hidden, mask)
+    @property
+    def pooled_width(self) -> int:
+        return next(self.head.parameters()).shape[-1]
+
+    def start_head(self, weight: np.ndarray, bias: np.ndarray) -> None:
+        "Set a linear head to `weight`, of shape width × classes, and `bias`. Any other head stays as it is."
+        if self.head_name == "linear":
+            self.head[0].load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         with cpu_bf16(self.bf16 and self.training and ids.is_cpu):
@@ -89,4 +104,6 @@ class TextClassifier(nn.Module):
         return (logits + self.class_bias) / self.temperature
 
     def layer_groups(self) -> list[Group]:
-        return [*self.backbone.layer_groups(), [self.head]]
+        *lower, top = self.backbone.layer_groups()
+        pretrained = [self.pool] if isinstance(self.pool, Pooler) else []  # its dense layers train at a layer's rate
+        return [*lower, [*top, *pretrained], [self.head]]

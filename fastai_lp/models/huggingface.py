@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/models/huggingface.ipynb #59a3b8e2
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from transformers import (
     AutoModelForMaskedLM,
 )
 
-from fastai_lp.data.subwords import load_config, loading
+from fastai_lp.data.subwords import hub_options, load_config, loading
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, transformer_groups
 from fastai_lp.models.kernels import speed_up
@@ -29,6 +30,10 @@ from fastai_lp.models.packed import bucketed_forward, packed_forward, packed_lay
 _OPTIONS: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
 
 # %% ../../nbs/models/huggingface.ipynb #8d59613c
+def _pretrained(auto: Any, name: str, config: Any) -> tuple[Any, dict[str, Any]]:
+    return auto.from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS | hub_options(name))
+
+
 def _is_causal(config: Any) -> bool:
     only_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
     return not config.is_encoder_decoder and (only_causal or getattr(config, "is_decoder", False))
@@ -48,37 +53,39 @@ class TransformerBackbone(Backbone):
         speed_up(self.model)
 
     @classmethod
-    def load(cls, name: str, pretrained: bool = True) -> "TransformerBackbone":
-        "The model called `name`, with its weights or with random ones."
+    def load(cls, name: str, pretrained: bool = True, depth: int | None = None) -> "TransformerBackbone":
+        "The model called `name`, or its first `depth` layers, with its weights or with random ones."
         with loading(name):
+            config = load_config(name)
+            if depth is not None:
+                config.num_hidden_layers = depth
             if not pretrained:
-                return cls(AutoModel.from_config(load_config(name), **_OPTIONS))
-            model, report = AutoModel.from_pretrained(
-                name, config=load_config(name), output_loading_info=True, **_OPTIONS
-            )
+                return cls(AutoModel.from_config(config, **_OPTIONS))
+            model, report = _pretrained(AutoModel, name, config)
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler", "decoder"))):
             raise InputError(f"The model {name!r} lacks the weights {listing(missing, 3)}. Fetch or save it again.")
         return cls(model)
 
-    def _stock(self, every_layer: bool = False, **inputs: Tensor) -> Tensor:
+    def _stock(self, depths: Sequence[int] = (), **inputs: Tensor) -> Tensor:
         no_cache = {"use_cache": False} if self.causal else {}
-        if every_layer:
-            return torch.cat(self.model(**inputs, **no_cache, output_hidden_states=True).hidden_states[1:], dim=-1)
+        if depths:
+            states = self.model(**inputs, **no_cache, output_hidden_states=True).hidden_states
+            return torch.cat([states[depth] for depth in depths], dim=-1)
         return self.model(**inputs, **no_cache).last_hidden_state
 
-    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-        return self(ids, mask, segments, every_layer=True).unflatten(-1, (-1, self.width))
+    def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor, depths: Sequence[int]) -> Tensor:
+        return self(ids, mask, segments, depths).unflatten(-1, (-1, self.width))
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor, every_layer: bool = False) -> Tensor:
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor, depths: Sequence[int] = ()) -> Tensor:
         inputs = {"input_ids": ids, "attention_mask": mask}
         if getattr(self.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = segments
         # Reading the lengths would make a GPU wait, and can't be exported.
         if not ids.is_cpu or torch.compiler.is_compiling():
-            return self._stock(every_layer, **inputs)
+            return self._stock(depths, **inputs)
         if layout := packed_layout(self.config):
-            return packed_forward(self.model, layout, inputs, every_layer)
-        return bucketed_forward(partial(self._stock, every_layer), inputs)
+            return packed_forward(self.model, layout, inputs, depths)
+        return bucketed_forward(partial(self._stock, depths), inputs)
 
     def layer_groups(self) -> list[Group]:
         return transformer_groups(self.model)
@@ -119,7 +126,7 @@ class TransformerLM(LanguageModel):
                 )
             if not pretrained:
                 return cls.from_config(config)
-            model, report = _lm_class(config).from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS)
+            model, report = _pretrained(_lm_class(config), name, config)
         if report["missing_keys"]:
             raise NoLanguageModelHead(
                 f"The model {name!r} has no language-model head to fine-tune. "

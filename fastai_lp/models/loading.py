@@ -14,6 +14,7 @@ from fastai_lp.io.folders import read_versioned
 from fastai_lp.models.awdlstm import LstmLM, empty_lstm
 from fastai_lp.models.backbone import Backbone, LanguageModel
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
+from fastai_lp.models.pooling import Pooler
 
 LM_FILE, LM_FORMAT = "language_model.json", 1
 
@@ -41,7 +42,15 @@ def load_backbone(task: Task, pretrained: bool = True) -> Backbone:
     "The task's model without a head."
     if isinstance(task.tokenizer, WordTokenizer):
         return load_language_model(task, pretrained).backbone
-    return TransformerBackbone.load(task.model, pretrained)
+    return TransformerBackbone.load(task.model, pretrained, task.depth)
+
+
+def load_pooler(task: Task, backbone: Backbone, pretrained: bool = True) -> Pooler | None:
+    "The pooling that the task's model declares, if any."
+    if task.pooling is None:
+        return None
+    pooler = Pooler(task.pooling, backbone.width)
+    return pooler.load_pretrained(task.model) if pretrained else pooler
 
 
 def empty_backbone(folder: Path, task: Task) -> Backbone:

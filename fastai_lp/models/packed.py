@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/models/packed.ipynb #8083bfb9
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -111,8 +111,8 @@ def _run_layer(layer: nn.Module, layout: Layout, x: Tensor, buckets: list[_Bucke
     return attrgetter(layout.output_norm)(layer)(x + _through(layer, layout.feed_forward, x))
 
 
-def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], every_layer: bool = False) -> Tensor:
-    "The last hidden states of `model`, or every layer's side by side, computed on the CPU from real tokens only."
+def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], depths: Sequence[int] = ()) -> Tensor:
+    "The last hidden states of `model`, or those at `depths` side by side, computed on the CPU from real tokens only."
     mask = inputs["attention_mask"]
     lengths = mask.sum(1).tolist()
     # A bucket's attention scores should stay in the processor's cache.
@@ -126,5 +126,5 @@ def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], every_
     states = []
     for layer in attrgetter(layout.layers)(model):
         states.append(x := _run_layer(layer, layout, x, buckets, model.config.num_attention_heads))
-    x = torch.cat(states, dim=1) if every_layer else x
+    x = torch.cat([states[depth - 1] for depth in depths], dim=1) if depths else x
     return x.new_zeros(mask.numel(), x.shape[1]).index_copy(0, positions, x).view(*mask.shape, -1)

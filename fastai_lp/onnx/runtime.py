@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from fastai_lp.data.lengths import both_ends, token_batches, within_reach
+from fastai_lp.data.corpus import Columns
+from fastai_lp.data.lengths import both_ends, token_batches, tokenizer_input
 from fastai_lp.io.folders import PathLike, read_versioned
 from fastai_lp.messages import InputError, first_line
 
-ONNX_FILE, ONNX_FORMAT = "onnx.json", 2
+ONNX_FILE, ONNX_FORMAT = "onnx.json", 3
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
 # %% ../../nbs/onnx/runtime.ipynb #efc47663
@@ -37,6 +38,8 @@ class OnnxClassifier:
         record = read_versioned(folder / ONNX_FILE, ONNX_FORMAT, "an exported classifier")
         self.classes, self.text_col, self.pair_col = record["classes"], record["text_col"], record["pair_col"]
         self._max_len, self._keep = record["max_len"], record.get("keep", "start")
+        self.columns = Columns(self.text_col, record["label_col"], self.pair_col)
+        self.provenance, self._prefix = record["provenance"], record.get("prefix", "")
         runtime = optional_module("onnxruntime")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -47,7 +50,10 @@ class OnnxClassifier:
 
     def logits(self, texts: list[str], pairs: list[str] | None = None) -> np.ndarray:
         "A score for each text (or pair) and each of `classes`."
-        parts = [[within_reach(text, self._max_len, self._keep) for text in part] for part in (texts, pairs or [])]
+        parts = [
+            [tokenizer_input(text, self._max_len, self._keep, prefix) for text in part]
+            for part, prefix in ((texts, self._prefix), (pairs or [], ""))
+        ]
         encoded = self._tokenizer.encode_batch_fast(parts[0] if pairs is None else list(zip(*parts, strict=True)))
         rows = [both_ends(np.array([row.ids, row.attention_mask, row.type_ids]), self._max_len) for row in encoded]
         scores = np.zeros((len(texts), len(self.classes)), dtype=np.float32)

@@ -12,10 +12,12 @@ from typing import Any
 import pandas as pd
 from fastai.learner import Learner
 
-from fastai_lp.data.rows import TextRows
+from fastai_lp.data.corpus import Corpus
 from fastai_lp.io.folders import staged, write_json
 from fastai_lp.messages import listing
 from fastai_lp.report.page import element, page, table
+from fastai_lp.run.plan import MANY_LABELS
+from fastai_lp.run.record import Check, RunRecord
 from fastai_lp.store import describe
 
 _ANSWERS = {
@@ -26,58 +28,62 @@ _ANSWERS = {
 }
 
 
-def how_good(run: dict[str, Any]) -> str:
+def how_good(run: RunRecord) -> str:
     "A sentence on the model's accuracy."
-    if (check := run.get("check")) is None:
+    if (check := run.check) is None:
         return "The model was not scored, as the check was skipped. Run the check, or give labeled rows with --valid."
-    if not check["rows"]:
+    if check.interval is None:
         return "There are too few labels to score the model. Label three or more rows of each class."
-    low, high = check["interval"]
-    rows = "validation rows" if check["source"] == "validation" else "labeled rows in cross-validation"
+    low, high = check.interval
+    rows = "validation rows" if check.source == "validation" else "labeled rows in cross-validation"
     return (
-        f"The model is right on {check['accuracy']:.0%} of {check['rows']:,} {rows}. "
+        f"The model is right on {check.accuracy:.0%} of {check.rows:,} {rows}. "
         f"On more rows like those, expect {low:.0%} to {high:.0%}."
     )
 
 
-def did_it_help(run: dict[str, Any]) -> str:
+def did_it_help(run: RunRecord) -> str:
     "A sentence on the unlabeled rows."
-    if not (found := run.get("check", {}).get("unlabeled")):
-        used = run["unlabeled_used"] or run["unlabeled_read_by_lm"]
+    if not (found := run.check and run.check.unlabeled):
+        used = run.unlabeled_used or run.unlabeled_read_by_lm
         return "Whether the unlabeled rows helped was not checked." if used else "This run used no unlabeled rows."
-    shipped = " The saved model is therefore the one trained without them." if run["check"]["switched"] else ""
+    shipped = " The saved model is therefore the one trained without them." if run.check and run.check.switched else ""
     return (
         f"{_ANSWERS[found['answer']]}: {found['with']:.0%} right with them and {found['without']:.0%} without, a "
         f"difference of {100 * (found['with'] - found['without']):+.0f} ± {100 * found['margin']:.0f} points.{shipped}"
     )
 
 
-def _caveats(run: dict[str, Any]) -> list[str]:
-    check = run["check"]
-    folds = check["source"] == "cross-validation"
+def _caveats(run: RunRecord, check: Check) -> list[str]:
+    folds = check.source == "cross-validation"
     caveats = {
         "Each row was scored by a model that had fewer labels and less training than the saved one, so the figure "
-        "tends to be low. It holds for texts with the labeled rows' mix of classes.": folds,
-        "The better of two models was picked on these same rows, which flatters its figure a little.": check[
-            "switched"
-        ],
-        f"Its F1 is {check.get('f1', 0):.3f}, which flatters it: the threshold was chosen on the same rows.": (
-            "validation" in (run["threshold_from"] or "")
+        "tends to be low.": folds and check.refitted == "model",
+        "Each row was scored by a vote that was fitted again without its label.": check.refitted != "model",
+        "The student's start on the labels was repeated too, as it departs from the vote.": check.refitted
+        == "vote and student",
+        "With this many labels, fine-tuning usually does better than the vote; --valid would score the model itself.": (
+            check.refitted == "vote" and run.steps and run.labeled_rows >= MANY_LABELS
         ),
-        f"These classes were trained on, but had too few rows to be scored: {listing(check['unscored_classes'])}.": (
-            check["unscored_classes"]
+        "The figure holds for texts with the labeled rows' mix of classes.": folds,
+        "The better of two models was picked on these same rows, so its figure is a little high.": check.switched,
+        f"Its F1 is {check.f1 or 0:.3f}, which is a little high: the threshold was chosen on the same rows.": (
+            "validation" in (run.threshold_from or "")
         ),
-        f"The {check['suggested_rows']:,} suggested rows were trained on but not scored, as they are the hard cases.": (
-            folds and check["suggested_rows"]
+        f"These classes were trained on, but had too few rows to be scored: {listing(check.unscored_classes)}.": (
+            check.unscored_classes
         ),
-        "The confidence of predictions is calibrated on these rows.": True,
+        f"The {check.suggested_rows:,} suggested rows were trained on but not scored, as they are the hard cases.": (
+            folds and check.suggested_rows
+        ),
+        "The confidence of predictions is calibrated on these rows.": check.refitted == "model",
     }
     return [text for text, applies in caveats.items() if applies]
 
 
-def _mistakes(check: dict[str, Any], scored: TextRows) -> list[str]:
-    confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in check["confusions"]]
-    texts = [" | ".join(scored.texts.iloc[row["row"] - 1]) for row in check["doubtful"]]
+def _mistakes(check: Check, scored: Corpus) -> list[str]:
+    confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in check.confusions]
+    texts = [" | ".join(scored.texts.loc[row["row"] - 1]) for row in check.doubtful]
     doubted = [
         (
             row["row"],
@@ -85,9 +91,9 @@ def _mistakes(check: dict[str, Any], scored: TextRows) -> list[str]:
             row["label"],
             f"{row['predicted']} ({row['confidence']:.0%})",
         )
-        for row, text in zip(check["doubtful"], texts, strict=True)
+        for row, text in zip(check.doubtful, texts, strict=True)
     ]
-    kind = "validation" if check["source"] == "validation" else "training"
+    kind = "validation" if check.source == "validation" else "training"
     return [
         element("h2", "Which classes get confused?"),
         table(pd.DataFrame(confused, columns=["class", "taken for", "rows"])) if confused else element("p", "None."),
@@ -99,41 +105,48 @@ def _mistakes(check: dict[str, Any], scored: TextRows) -> list[str]:
     ]
 
 
-def _facts(record: dict[str, Any]) -> pd.DataFrame:
-    run = record["provenance"]
+def _views(run: RunRecord) -> list[str]:
+    heaviest = sorted(run.view_weights.items(), key=lambda item: -item[1])[:5]
+    shares = pd.DataFrame([(name, f"{share:.0%}") for name, share in heaviest], columns=["view", "weight"])
+    return [element("h2", "Which views counted most?"), table(shares)] if heaviest else []
+
+
+def _facts(record: dict[str, Any], run: RunRecord) -> pd.DataFrame:
     facts = {
-        "Method": run["recipe"]["name"],
-        "Model": record["model"],
-        "Stages": ", ".join(run["stages"]),
+        "Method": run.recipe["name"],
+        "Model": record["model"] + (f", up to layer {run.student_layers}" if run.student_layers else ""),
+        "Stages": ", ".join(run.stages),
         "Columns": f"texts in {record['text_col']!r}, labels in {record['label_col']!r}",
         "Classes": ", ".join(map(str, record["classes"])),
-        "Labeled rows": f"{run['labeled_rows']:,}",
-        "Unlabeled rows": f"{run['unlabeled_rows']:,}",
-        "…used by the classifier": f"{run['unlabeled_used']:,}",
-        "…read by the language model": f"{run['unlabeled_read_by_lm']:,}",
-        "Training": f"{run['steps']:,} steps in {run['seconds']:,.0f} s, seed {run['seed']}",
-        "The check": f"{run['check']['seconds']:,.0f} s; --no-check skips it" if "check" in run else "skipped",
-        "Callbacks": ", ".join(run["recipe"]["callbacks"]),
+        "Labeled rows": f"{run.labeled_rows:,}",
+        "Unlabeled rows": f"{run.unlabeled_rows:,}",
+        "…used by the classifier": f"{run.unlabeled_used:,}",
+        "…read by the language model": f"{run.unlabeled_read_by_lm:,}",
+        "Training": f"{run.steps:,} steps in {run.seconds:,.0f} s, seed {run.seed}",
+        "The check": f"{run.check.seconds:,.0f} s; --no-check skips it" if run.check else "skipped",
+        "Callbacks": ", ".join(run.recipe["callbacks"]) or "none",
     }
     return pd.DataFrame(list(facts.items()))
 
 
-def write_run_report(learn: Learner, scored: TextRows, folder: Path) -> None:
+def write_run_report(learn: Learner, run: RunRecord, scored: Corpus, folder: Path) -> None:
     "Write both files for a learner that followed a recipe. The check's row numbers refer to `scored`."
     record = describe(learn)
-    run = record["provenance"]
-    check = run.get("check", {})
+    check = run.check
     parts = [element("h2", "How good is the model?"), element("p", how_good(run), "lead")]
-    parts += [element("p", " ".join(_caveats(run)))] if check.get("rows") else []
+    parts += [element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
     parts += [element("h2", "Did the unlabeled rows help?"), element("p", did_it_help(run), "lead")]
-    parts += _mistakes(check, scored) if check.get("rows") else []
-    if run["findings"]:
-        parts += [element("h2", "What to know about the table"), *(element("p", text) for text in run["findings"])]
+    parts += _mistakes(check, scored) if check and check.rows else []
+    parts += _views(run)
+    if run.findings:
+        parts += [element("h2", "What to know about the table"), *(element("p", text) for text in run.findings)]
     quotes = "the texts whose labels look wrong, so remove it before you share the folder"
     parts += [
         element("h2", "The run"),
-        table(_facts(record), header=False),
-        element("p", f"This page quotes class names and {quotes if check.get('doubtful') else 'none of your texts'}."),
+        table(_facts(record, run), header=False),
+        element(
+            "p", f"This page quotes class names and {quotes if check and check.doubtful else 'none of your texts'}."
+        ),
     ]
     with staged(folder) as scratch:
         write_json(scratch / "report.json", {"format_version": 1, **record})

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/journal.ipynb #d75759f0
+# %% ../../nbs/run/journal.ipynb #0420bff2
 import json
 import shutil
 from collections.abc import Callable
@@ -15,7 +15,13 @@ from typing import Any
 from fastai_lp.io.folders import PathLike, read_versioned, staged, write_json
 from fastai_lp.messages import InputError, is_main_process, note
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2  # in format 1, `auto` was co-training, and what a model declares was ignored
+
+
+def stored_format(out: PathLike) -> int | None:
+    "The format version of the checkpoint in `out`, if there is one."
+    file = Path(out) / ".checkpoint" / "run.json"
+    return read_versioned(file, JOURNAL_FORMAT, "a checkpoint")["format_version"] if file.exists() else None
 
 
 class Journal:
@@ -24,6 +30,7 @@ class Journal:
     def __init__(self, out: PathLike | None = None, given: dict[str, Any] | None = None, resume: bool = False) -> None:
         self.folder = None if out is None else Path(out) / ".checkpoint"
         self.given, self.parts = json.loads(json.dumps(given)), dict[str, Any]()
+        self.version = JOURNAL_FORMAT
         if self.folder is None:
             return
         if not (self.folder / "run.json").exists():
@@ -43,12 +50,12 @@ class Journal:
                 f"Can't resume, as these have changed since the checkpoint: {', '.join(changed)}. "
                 "Put them back, or start again without --resume."
             )
-        self.parts = saved["parts"]
+        self.parts, self.version = saved["parts"], saved["format_version"]
 
     def _write(self) -> None:
         if self.folder is not None and is_main_process():
             with staged(self.folder) as scratch:
-                content = {"format_version": JOURNAL_FORMAT, "given": self.given, "parts": self.parts}
+                content = {"format_version": self.version, "given": self.given, "parts": self.parts}
                 write_json(scratch / "run.json", content)
 
     def recall(self, name: str, work: Callable[[], Any]) -> Any:

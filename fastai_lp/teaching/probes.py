@@ -10,27 +10,32 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import optimize, sparse
+from scipy import optimize
 from scipy.special import log_softmax, softmax
-from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 
-_ROUNDS, _NEIGHBOURS, _FOLDS = 6, 10, 5
+from fastai_lp.views.clusters import neighbour_graph
+
+_ROUNDS = 6  # of self-training
+_FOLDS = 5  # in which the probes earn their weights
+_SPREAD = 0.8  # the share of a guess that comes from the row's neighbours
+_USUAL_WEIGHT, _WEIGHT_BOUNDS = 0.7, (0.05, 3)  # of a probe's logits in the vote
+_SEARCH_STEPS = 15  # of L-BFGS
 _POOL_WEIGHT = 4  # all guesses together, against all labels
 
 
 def fit_probe(
-    features: np.ndarray, targets: np.ndarray, n_labeled: int, freedom: float, start: np.ndarray | None = None
+    features: np.ndarray, targets: np.ndarray, n_labeled: int, C: float, start: np.ndarray | None = None
 ) -> np.ndarray:
-    "Weights of a softmax regression on soft `targets`, which scikit-learn's can't take. `freedom` is its C."
+    "Weights of a softmax regression on soft `targets`, which scikit-learn's can't take."
     x, y = (torch.tensor(values, dtype=torch.float32) for values in (features, targets))
     y[n_labeled:] *= min(1, _POOL_WEIGHT * n_labeled / max(1, len(y) - n_labeled))
     weights = (torch.zeros(x.shape[1], y.shape[1]) if start is None else torch.tensor(start)).requires_grad_()
-    search = torch.optim.LBFGS([weights], max_iter=15, history_size=10, line_search_fn="strong_wolfe")
+    search = torch.optim.LBFGS([weights], max_iter=_SEARCH_STEPS, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         search.zero_grad()
-        value = (weights.square().sum() / (2 * freedom) - (y * (x @ weights).log_softmax(1)).sum()) / y.sum()
+        value = (weights.square().sum() / (2 * C) - (y * (x @ weights).log_softmax(1)).sum()) / y.sum()
         value.backward()
         return value.detach()
 
@@ -38,54 +43,48 @@ def fit_probe(
     return weights.detach().numpy()
 
 
-def _neighbours(features: np.ndarray) -> sparse.csr_matrix:
-    "A matrix that averages each row's nearest neighbours, and the rows that count it among theirs."
-    links = kneighbors_graph(features, min(_NEIGHBOURS + 1, len(features) // 8 + 1), include_self=True)
-    return normalize(links + links.T, norm="l1")
-
-
 @dataclass
-class View:
+class Probe:
     "One description of the rows, and how a probe learns from it."
 
     features: np.ndarray
-    freedom: float
+    C: float  # as in scikit-learn: the inverse of the penalty
     temperature: float  # of the guesses
     hops: int = 0  # how far guesses spread between nearest neighbours
 
     def self_train(self, labels: np.ndarray) -> np.ndarray:
         "Log-probabilities for every row, given one-hot `labels` for the first."
-        n, neighbours = len(labels), _neighbours(self.features) if self.hops else None
+        n, neighbours = len(labels), neighbour_graph(self.features) if self.hops else None
 
         def guess(weights: np.ndarray) -> np.ndarray:
             own = spread = np.concatenate([labels, softmax(self.features[n:] @ weights, axis=1)])
             for _ in range(self.hops):
-                spread = 0.8 * (neighbours @ spread) + 0.2 * own
+                spread = _SPREAD * (neighbours @ spread) + (1 - _SPREAD) * own
                 spread[:n] = labels
             return spread
 
-        weights = fit_probe(self.features[:n], labels, n, self.freedom)
+        weights = fit_probe(self.features[:n], labels, n, self.C)
         for _ in range(_ROUNDS * (len(self.features) > n)):
             sharp = normalize(guess(weights) ** (1 / self.temperature), norm="l1")
-            weights = fit_probe(self.features, sharp, n, self.freedom, weights)
+            weights = fit_probe(self.features, sharp, n, self.C, weights)
         return (log_softmax(self.features @ weights, axis=1) + np.log(guess(weights) + 1e-6)) / 2
 
     def held_out(self, labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
         "Logits for the labeled rows, each from a probe that didn't see its fold."
         known, logits = self.features[: len(labels)], np.zeros(labels.shape)
         for held in (folds == fold for fold in range(_FOLDS)):
-            logits[held] = known[held] @ fit_probe(known[~held], labels[~held], len(labels), self.freedom)
+            logits[held] = known[held] @ fit_probe(known[~held], labels[~held], len(labels), self.C)
         return logits
 
 
-def earned_says(views: list[View], labels: np.ndarray, n_scored: int) -> np.ndarray:
+def view_weights(views: list[Probe], labels: np.ndarray, n_scored: int) -> np.ndarray:
     "The weights of the views' logits that best predict the first `n_scored` labels, held out."
     folds = np.full(len(labels), -1)
     folds[labels[:n_scored].argmax(1).argsort(kind="stable")] = np.arange(n_scored) % _FOLDS
     held = np.stack([view.held_out(labels, folds)[:n_scored] for view in views])
 
-    def loss(says: np.ndarray) -> float:
-        fit = (labels[:n_scored] * log_softmax(np.tensordot(says, held, 1), axis=1)).sum()
-        return np.square(says - 0.7).sum() / 2 - fit
+    def loss(weights: np.ndarray) -> float:
+        fit = (labels[:n_scored] * log_softmax(np.tensordot(weights, held, 1), axis=1)).sum()
+        return np.square(weights - _USUAL_WEIGHT).sum() / 2 - fit
 
-    return optimize.minimize(loss, np.full(len(views), 0.7), bounds=[(0.05, 3)] * len(views)).x
+    return optimize.minimize(loss, np.full(len(views), _USUAL_WEIGHT), bounds=[_WEIGHT_BOUNDS] * len(views)).x
