@@ -6,13 +6,30 @@ import platform
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
+
+from fastai_lp.data.labels import draw_labeled
 
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parent.parent / "runs"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEST_ROWS = 2000
+LABELS = {
+    "trec6": 60,
+    "ag_news": 40,
+    "dbpedia14": 70,
+    "banking77": 385,
+    "imdb": 100,
+    "yelp_polarity": 100,
+    "tweet_sentiment": 60,
+    "nlbse_issues": 30,
+    "sms_spam": 40,
+    "waimai_zh": 40,
+}
+LONG = ("imdb", "yelp_polarity", "nlbse_issues")
+SUITE_ROWS = {False: 1000, True: 500}  # of a test file, by whether its texts are long
 
 
 def arguments(description: str | None, names: Iterable[str]) -> tuple[Path, list[str]]:
@@ -29,6 +46,16 @@ def arguments(description: str | None, names: Iterable[str]) -> tuple[Path, list
 
 def read(data: Path, dataset: str, split: str) -> pd.DataFrame:
     return pd.read_csv(data / dataset / f"{split}.csv.gz", keep_default_na=False)
+
+
+def drawn(data: Path, dataset: str, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """A train file, and a mask of the labels that the suite shows: evenly over the classes, but for sms_spam."""
+    df = read(data, dataset, "train")[["text", "label"]]
+    return df, draw_labeled(pd.factorize(df.label, sort=True)[0], LABELS[dataset], seed, dataset != "sms_spam")
+
+
+def scored_rows(data: Path, dataset: str) -> pd.DataFrame:
+    return read(data, dataset, "test")[: SUITE_ROWS[dataset in LONG]]
 
 
 def hardware() -> str:

@@ -1,72 +1,101 @@
-"""What people would use instead, as baselines for `compare`."""
+"""What people would use instead. Each takes a table with blank labels, and gives class probabilities for new texts."""
 
-import functools
 import math
 import tempfile
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.pipeline import make_union
+from sklearn.preprocessing import normalize
 
-from fastai_lp.compare.baseline import Baseline
+from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.tasks import make_task
+from fastai_lp.views.cache import FeatureCache
+from fastai_lp.views.encoder import Encoder, Layer
+from fastai_lp.views.names import name_texts
 
-Scorer = Callable[[pd.DataFrame], Any]
-
-
-@functools.cache
-def _embed(model: str, texts: tuple[str, ...]) -> np.ndarray:
-    from sentence_transformers import SentenceTransformer
-
-    return SentenceTransformer(model).encode(list(texts), normalize_embeddings=True)
-
-
-def probe(model: str) -> Baseline:
-    """Logistic regression on frozen sentence embeddings, with the C that did best on held-out rows."""
-
-    def fit(labeled: pd.DataFrame, seed: int) -> Scorer:
-        head = LogisticRegression(C=10, max_iter=1000).fit(_embed(model, tuple(labeled.text)), labeled.label)
-        return lambda table: head.predict_proba(_embed(model, tuple(table.text)))
-
-    return Baseline("probe", fit)
+PENALTIES = [1, 10, 100, 1000]  # scikit-learn's C
+TFIDF_ROWS = 3000  # unlabeled ones, from which the vocabulary and its weights are learnt too
+SETFIT_PAIRS = 16  # in a step
 
 
-def _train_setfit(model: str, labeled: pd.DataFrame, seed: int, steps: int, callbacks: Any = None) -> Any:
+def frozen(corpus: Corpus, model: str, texts: pd.DataFrame) -> list[Layer]:
+    """The features of `texts` at three depths. The rivals read as we do: with the prefix, and both ends of a text."""
+    return Encoder(make_task(corpus, model, keep="ends"), FeatureCache()).read(texts)[0]
+
+
+def _tuned(features: Any, labels: np.ndarray) -> GridSearchCV:
+    folds = StratifiedKFold(max(2, min(5, np.bincount(labels).min())))
+    head = LogisticRegression(max_iter=300, class_weight="balanced")
+    return GridSearchCV(head, {"C": PENALTIES}, cv=folds, scoring="neg_log_loss").fit(features, labels)
+
+
+def probe(corpus: Corpus, test: pd.DataFrame, model: str) -> np.ndarray:
+    """Logistic regression on centred frozen embeddings. Cross-validation on the labels chooses the layer and C."""
+    n, fits = len(corpus.labels), []
+    for layer in frozen(corpus, model, pd.concat([corpus.texts[corpus.is_labeled], test])):
+        features = normalize(layer.whole - layer.whole[:n].mean(0))
+        fits.append((_tuned(features[:n], corpus.labels), features[n:]))
+    best, features = max(fits, key=lambda fit: fit[0].best_score_)
+    return best.predict_proba(features)
+
+
+def tfidf(corpus: Corpus, test: pd.DataFrame) -> np.ndarray:
+    """Logistic regression on words and runs of characters, with C chosen likewise."""
+    labeled = corpus.texts.text[corpus.is_labeled]
+    counts = make_union(
+        TfidfVectorizer(sublinear_tf=True, min_df=2, ngram_range=(1, 2)),
+        TfidfVectorizer(sublinear_tf=True, min_df=2, ngram_range=(1, 4), analyzer="char_wb"),
+    ).fit(pd.concat([labeled, corpus.texts.text[:TFIDF_ROWS]]))
+    seen = np.unique((known := counts.transform(labeled)).indices)  # no other column can get a weight
+    return _tuned(known[:, seen], corpus.labels).predict_proba(counts.transform(test.text)[:, seen])
+
+
+def nearest_name(corpus: Corpus, test: pd.DataFrame, model: str) -> np.ndarray:
+    """The class whose name is nearest, less each name's mean similarity. It uses no label."""
+    names = name_texts(corpus.classes).reindex(range(len(corpus.classes)), fill_value="")
+    of_names, of_texts = np.split(normalize(frozen(corpus, model, pd.concat([names, test]))[-1].whole), [len(names)])
+    similarity = of_texts @ of_names.T
+    return softmax(similarity - similarity.mean(0), axis=1)
+
+
+def _train_setfit(model: str, labeled: pd.DataFrame, seed: int, steps: int, callback: Any, fit_head: bool) -> Any:
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
-    counts = labeled.label.value_counts()
-    alike = (counts * (counts + 1) // 2).sum()
-    usual = math.ceil(2 * max(alike, len(labeled) * (len(labeled) + 1) // 2 - alike) / 16)  # an epoch of its pairs
     with tempfile.TemporaryDirectory() as folder:
-        cap = steps if steps < usual else -1
-        arguments = TrainingArguments(folder, max_steps=cap, seed=seed, save_strategy="no", report_to="none")
+        arguments = TrainingArguments(folder, max_steps=steps, seed=seed, save_strategy="no", report_to="none")
         classifier = SetFitModel.from_pretrained(model)
-        Trainer(classifier, arguments, train_dataset=Dataset.from_pandas(labeled), callbacks=callbacks).train()
+        classifier.model_body.max_seq_length = min(256, classifier.model_body.max_seq_length)
+        trainer = Trainer(classifier, arguments, train_dataset=Dataset.from_pandas(labeled), callbacks=[callback])
+        trainer.train() if fit_head else trainer.train_embeddings(labeled.text.tolist(), labeled.label.tolist())
     return classifier
 
 
-def setfit(model: str, steps: int) -> Baseline:
-    """SetFit with its defaults, shortened to `steps` if its epoch is longer."""
-
-    def fit(labeled: pd.DataFrame, seed: int) -> Scorer:
-        classifier = _train_setfit(model, labeled, seed, steps)
-        return lambda table: classifier.predict_proba(table.text.tolist(), as_numpy=True)
-
-    return Baseline("SetFit", fit)
-
-
-def setfit_pace(model: str, labeled: pd.DataFrame, steps: int) -> float:
-    """The median seconds of a SetFit step on this machine."""
+def setfit(corpus: Corpus, test: pd.DataFrame, model: str, seed: int, seconds: float) -> tuple[np.ndarray, int]:
+    """SetFit with its defaults, shortened to the steps that it makes in `seconds`; and the number of those."""
     from transformers import TrainerCallback
 
-    ends: list[float] = []
+    stamps: list[float] = []
 
     class Clock(TrainerCallback):
-        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-            ends.append(time.perf_counter())
+        def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+            stamps.append(time.perf_counter())
 
-    _train_setfit(model, labeled, 0, steps, [Clock()])
-    return float(np.median(np.diff(ends)))
+        on_step_end = on_step_begin
+
+    prefix = make_task(corpus, model).prefix
+    labeled = pd.DataFrame({"text": prefix + corpus.texts.text[corpus.is_labeled].to_numpy(), "label": corpus.labels})
+    _train_setfit(model, labeled, seed, 2, Clock(), fit_head=False)
+    affordable = math.ceil(seconds / np.diff(stamps)[::2].min())  # its loading and its head come on top
+    counts = np.bincount(corpus.labels)
+    alike = (counts * (counts + 1) // 2).sum()
+    epoch = math.ceil(2 * max(alike, len(labeled) * (len(labeled) + 1) // 2 - alike) / SETFIT_PAIRS)
+    classifier = _train_setfit(model, labeled, seed, affordable if affordable < epoch else -1, Clock(), fit_head=True)
+    return classifier.predict_proba((prefix + test.text).tolist(), as_numpy=True), min(affordable, epoch)

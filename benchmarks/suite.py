@@ -1,40 +1,46 @@
-"""`auto` against its rivals, through `compare`. A run that results/suite.csv has is skipped."""
+"""`auto` against its rivals. A run that results/suite.csv has is skipped."""
 
 import argparse
 import base64
-import json
-import multiprocessing
 import os
-import tempfile
-import traceback
-from functools import partial
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import rivals
-from common import MINILM, RESULTS, TEST_ROWS, hardware, read, record
+import torch
+from common import LABELS, RESULTS, drawn, hardware, read, scored_rows
+from filelock import FileLock
+from scipy.special import softmax
+from sklearn.metrics import f1_score
 
-from fastai_lp.callback.averaging import FGE, SWA
-from fastai_lp.compare.core import compare
-from fastai_lp.data.labels import draw_labeled
+from fastai_lp.check.metrics import calibration_error
+from fastai_lp.classifier import Classifier
+from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.intake import read_corpus
+from fastai_lp.data.labels import draw_labeled, encode_labels
+from fastai_lp.messages import notes_to
 from fastai_lp.recipes import get_recipe
+from fastai_lp.run.job import Job, settle, tasks_of
 from fastai_lp.suggestions import suggest
 from fastai_lp.training import train
+from fastai_lp.views.cache import FeatureCache
+from fastai_lp.views.encoder import Encoder
 
-LABELS = {"trec6": 60, "ag_news": 40, "dbpedia14": 70, "banking77": 385, "imdb": 100, "yelp_polarity": 100}
-LONG = ("imdb", "yelp_polarity")
-STRANGERS = {"trec6": "banking77", "ag_news": "dbpedia14"}  # the sets of the smaller experiments, and their intruders
+INTRUDERS = {"trec6": "banking77", "ag_news": "dbpedia14"}  # the sets of the smaller experiments, and another for each
+OURS = ["auto", "quick", "auto, labels only", "co-training", "supervised"]
+RIVALS = ["probe, e5", "probe, MiniLM", "TF-IDF", "nearest name", "SetFit, e5"]
 EXPERIMENTS: dict[str, tuple[dict[str, Any], list[str]]] = {  # data sets and methods
-    "suite": (LABELS, ["auto", "supervised", "probe", "SetFit", "auto, labels only"]),
-    "skewed": (STRANGERS, ["auto", "supervised"]),
-    "random": (STRANGERS, ["auto", "supervised"]),
-    "strangers": (STRANGERS, ["auto"]),  # supervised is as in the suite
-    "more": (STRANGERS, ["suggested", "random"]),
-    "checked": (LABELS, ["auto"]),
-    "others": (STRANGERS, ["te", "mean-teacher", "vat", "te + SWA", "te + FGE"]),
+    "suite": (LABELS, [*OURS, *RIVALS, "SetFit, MiniLM"]),
+    "skewed": (INTRUDERS, ["quick", "co-training", "supervised"]),
+    "random": (INTRUDERS, ["quick", "co-training", "supervised"]),
+    "mixed": (INTRUDERS, ["quick", "co-training"]),  # supervised is as in the suite
+    "more": (INTRUDERS, ["suggested", "random"]),
 }
+MORE_LABELS = 60
+TIMED_SHARE = 0.03  # of the pool, to learn what reading all of it takes
 FILE = RESULTS / "suite.csv"
 
 
@@ -45,13 +51,7 @@ class Task(NamedTuple):
     seed: int
 
 
-def drawn(data: Path, dataset: str, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """A train file, and a mask of the labels that `compare` shows."""
-    df = read(data, dataset, "train")[["text", "label"]]
-    return df, draw_labeled(pd.factorize(df.label, sort=True)[0], LABELS[dataset], seed)
-
-
-def table(data: Path, task: Task, model: str) -> pd.DataFrame:
+def table(data: Path, task: Task) -> pd.DataFrame:
     """The rows that an experiment trains on, with the labels that it shows."""
     df, shown = drawn(data, task.dataset, task.seed)
     rng, classes = np.random.default_rng(task.seed), pd.factorize(df.label, sort=True)[0]
@@ -65,65 +65,84 @@ def table(data: Path, task: Task, model: str) -> pd.DataFrame:
         wanted = np.geomspace(1, 0.1, len(sizes))[order.argsort()]
         keep = wanted / sizes * (sizes / wanted).min()
         return hidden[shown | (rng.random(len(df)) < keep[classes])]
-    if task.experiment == "strangers":
-        others = read(data, STRANGERS[task.dataset], "train")[["text"]]
+    if task.experiment == "mixed":
+        others = read(data, INTRUDERS[task.dataset], "train")[["text"]]
         return pd.concat([hidden, others.sample((~shown).sum() // 2, random_state=task.seed)])
     if task.experiment == "more":
-        picked = rng.permutation(np.flatnonzero(~shown))[:60]
+        picked = rng.permutation(np.flatnonzero(~shown))[:MORE_LABELS]
         if task.method == "suggested":
-            picked = suggest(train(hidden, model=model, seed=task.seed, check=False), hidden, 60).index.to_numpy()
+            first = train(hidden, "co-training", seed=task.seed, check=False)
+            picked = suggest(first, hidden, MORE_LABELS).index.to_numpy()
         return df.assign(label=df.label.where(shown | df.index.isin(picked)))
     return hidden
 
 
-def method(task: Task, model: str) -> Any:
-    if task.method == "SetFit":
-        [steps] = pd.read_csv(RESULTS / "setfit.csv").query("experiment == @task.dataset").steps
-        return rivals.setfit(model, int(steps))
-    special = {
-        "probe": rivals.probe(model),
-        "auto, labels only": get_recipe("auto").replace(unlabeled=False),
-        "te + SWA": get_recipe("te").replace(SWA()),
-        "te + FGE": get_recipe("te").replace(FGE()),
-    }
-    return "auto" if task.experiment == "more" else special.get(task.method, task.method)
+def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
+    name = "co-training" if task.experiment == "more" else task.method.removesuffix(", labels only")
+    recipe = get_recipe(name).replace(unlabeled=not task.method.endswith("labels only"))
+    learn = train(df, recipe, seed=task.seed, check=task.method == "auto")
+    classifier = Classifier(learn)
+    run, model = classifier.record, learn.dls.task.model
+    facts = {"seconds": run.seconds, "steps": run.steps, "unlabeled_used": run.unlabeled_used}
+    facts |= {"student": f"{Path(model).name}, {run.student_layers or 'all'}"}
+    if run.check is not None and run.check.interval is not None:
+        facts |= {"estimate": run.check.accuracy, "check_seconds": run.check.seconds}
+        facts |= dict(zip(("estimate_low", "estimate_high"), run.check.interval, strict=True))
+    if name != "quick":
+        return classifier.predict_proba(test), facts
+    [layer] = [layer for layer in rivals.frozen(corpus, model, test) if layer.depth == run.student_layers]
+    scores = learn.model.head(torch.from_numpy(layer.whole)).detach()  # the probes have read these rows already
+    return softmax(scores.numpy() / learn.model.temperature, axis=1), facts
 
 
-def run(data: Path, model: str, task: Task) -> dict[str, Any] | None:
-    test = read(data, task.dataset, "test")[:TEST_ROWS]
-    try:
-        df = table(data, task, model)
-        missed = int((~test.label.isin(df.label)).sum())  # compare leaves out the rows of a class with no label
-        with tempfile.TemporaryDirectory() as out:
-            options: dict[str, Any] = {"seeds": [task.seed], "check": task.experiment == "checked", "model": model}
-            compare(df, [method(task, model)], test_df=test, out=out, **options)
-            [saved] = (json.loads(file.read_text()) for file in Path(out, "runs").iterdir())
-    except Exception:  # one failure shouldn't end hours of runs
-        traceback.print_exc()
-        return None
-    right = np.append(np.equal(saved["targets"], saved["predicted"]), [False] * missed).astype(bool)
-    kept = ("labels", "calibration_error", "seconds", "steps", "unlabeled_used", "estimate", "verdict")
+def auto_seconds(task: Task, corpus: Corpus, encoders: list[Encoder]) -> float:
+    """What `auto` took with its check, and what reading its pool takes, which the cache may have spared it."""
+    runs = pd.read_csv(FILE).query("experiment == 'suite' and method == 'auto' and dataset == @task.dataset")
+    sample = corpus.texts.sample(round(TIMED_SHARE * runs.unlabeled_used.mean()), random_state=0)
+    for encoder in encoders:
+        encoder.compute(sample[:1])  # loads the model
+    started = time.perf_counter()
+    for encoder in encoders:
+        encoder.compute(sample)
+    return (runs.seconds + runs.check_seconds).mean() + (time.perf_counter() - started) / TIMED_SHARE
+
+
+def rival(task: Task, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
+    job = settle(Job(get_recipe("auto")), corpus)
+    model = str(job.teachers[-1 if task.method.endswith("MiniLM") else 0])  # for Chinese, the multilingual one
+    if task.method.startswith("SetFit"):
+        seconds = auto_seconds(task, corpus, [Encoder(each, FeatureCache()) for each in tasks_of(job, corpus)])
+        probs, steps = rivals.setfit(corpus, test, model, task.seed, seconds)
+        return probs, {"seconds": round(seconds), "steps": steps}
+    if task.method == "TF-IDF":
+        return rivals.tfidf(corpus, test), {}
+    return (rivals.probe if task.method.startswith("probe") else rivals.nearest_name)(corpus, test, model), {}
+
+
+def run(data: Path, task: Task) -> dict[str, Any]:
+    df, test = table(data, task), scored_rows(data, task.dataset)
+    corpus = read_corpus(df).corpus
+    is_rival = task.method in RIVALS or task.method.startswith("SetFit")
+    probs, facts = rival(task, corpus, test[["text"]]) if is_rival else ours(task, df, corpus, test[["text"]])
+
+    known = test.label.isin(df.label).to_numpy()  # a class that drew no label is always missed
+    targets = np.where(known, encode_labels(test.label.where(known), corpus.classes), -1)
+    right = probs.argmax(1) == targets
+    recalls = pd.Series(right[known]).groupby(targets[known]).mean()
     return {
         **task._asdict(),
-        "accuracy": round(right.mean(), 4),
-        **{name: saved["row"].get(name) for name in kept},
+        "labels": len(corpus.labels),
+        "accuracy": right.mean(),
+        "macro_f1": f1_score(targets, probs.argmax(1), average="macro"),
+        "accuracy_at_label_mix": np.average(recalls, weights=np.bincount(corpus.labels)[recalls.index]),
+        "confidence": probs.max(1).mean(),
+        "calibration_error": calibration_error(targets, np.log(probs.clip(min=1e-12))),
+        **facts,
         "hardware": hardware(),
         "threads": os.environ.get("OMP_NUM_THREADS", "all"),
         "test_rows": len(right),
         "right": base64.b64encode(np.packbits(right).tobytes()).decode(),  # a bit for each test row
     }
-
-
-def pace(data: Path, datasets: list[str], model: str) -> None:
-    """Find how many steps SetFit makes, on all of this machine's cores, in the time that `auto` may take."""
-    for dataset in datasets:
-        df, shown = drawn(data, dataset, 0)
-        labeled = df[shown].assign(label=pd.factorize(df.label[shown])[0]).reset_index(drop=True)
-        seconds, allowed = (
-            rivals.setfit_pace(model, labeled, 4 if dataset in LONG else 9),
-            900 if dataset in LONG else 300,
-        )
-        record("setfit", dataset, pd.DataFrame([{"step_seconds": seconds, "steps": int(allowed / seconds)}]))
 
 
 def main() -> None:
@@ -132,29 +151,27 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds trec6/train.csv.gz and so on; see the benchmarks page")
-    parser.add_argument("names", nargs="+", choices=["pace", *EXPERIMENTS], help="SetFit needs pace first")
+    parser.add_argument("names", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--datasets", type=several, default=list(LABELS), help="separated by ;")
-    parser.add_argument("--methods", type=several, help="separated by ;")
+    parser.add_argument("--methods", type=several, help="separated by ; (SetFit needs the runs of auto)")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; set OMP_NUM_THREADS to match")
-    parser.add_argument("--model", default=MINILM, help="a local copy of the model")
     given = parser.parse_args()
-    if "pace" in given.names:
-        pace(given.data, given.datasets, given.model)
-    done = set(pd.read_csv(FILE)[list(Task._fields)].itertuples(index=False, name=None)) if FILE.exists() else set()
     tasks = [
-        Task(name, dataset, chosen, seed)
+        Task(name, dataset, method, seed)
         for name in given.names
-        if name != "pace"
-        for dataset in given.datasets
-        for chosen in EXPERIMENTS[name][1]
         for seed in given.seeds
-        if dataset in EXPERIMENTS[name][0] and chosen in (given.methods or [chosen])
+        for dataset in given.datasets
+        for method in EXPERIMENTS[name][1]
+        if dataset in EXPERIMENTS[name][0] and method in (given.methods or [method])
     ]
-    with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
-        for row in pool.imap_unordered(partial(run, given.data, given.model), [t for t in tasks if t not in done]):
-            if row is not None:
-                pd.DataFrame([row]).round(4).to_csv(FILE, mode="a", header=not FILE.exists(), index=False)
+    for task in tasks:
+        if task in set(pd.read_csv(FILE)[list(Task._fields)].itertuples(index=False, name=None)):
+            continue
+        with notes_to(None):
+            row = run(given.data, task)
+        with FileLock(FILE.with_suffix(".lock")):  # several may run side by side
+            pd.concat([pd.read_csv(FILE), pd.DataFrame([row])]).round(4).convert_dtypes().to_csv(FILE, index=False)
+        print(*task, f"{row['accuracy']:.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ website:
         contents:
           - all.ipynb
           - training.ipynb
+          - classifier.ipynb
           - inference.ipynb
           - suggestions.ipynb
           - io/tables.ipynb
@@ -27,10 +28,12 @@ website:
           - compare/baseline.ipynb
           - recipes.ipynb
           - store.ipynb
+          - run/record.ipynb
           - data/loaders.ipynb
           - learner.ipynb
           - callback/partition.ipynb
           - callback/contrastive.ipynb
+          - callback/distillation.ipynb
           - callback/cotraining.ipynb
           - callback/pi.ipynb
           - callback/temporal.ipynb
@@ -50,42 +53,58 @@ website:
           - sample.ipynb
       - section: Internals
         contents:
-          - section: Data
+          - flow.ipynb
+          - section: Files
             contents:
-              - io/folders.ipynb
               - io/sources.ipynb
               - io/grids.ipynb
               - io/records.ipynb
               - io/columns.ipynb
-              - data/audit.ipynb
-              - data/intake.ipynb
               - io/writing.ipynb
-              - data/splits.ipynb
+              - io/folders.ipynb
+          - section: Data
+            contents:
+              - data/intake.ipynb
+              - data/corpus.ipynb
               - data/labels.ipynb
+              - data/audit.ipynb
+              - data/splits.ipynb
+              - data/language.ipynb
+              - data/hub.ipynb
+              - data/declared.ipynb
+              - data/tasks.ipynb
               - data/subwords.ipynb
               - data/words.ipynb
               - data/rows.ipynb
               - data/sampling.ipynb
               - data/lengths.ipynb
               - data/batches.ipynb
+              - data/tables.ipynb
           - section: Models
             contents: models/*
+          - section: Views
+            contents: views/*
+          - section: Teaching
+            contents: teaching/*
           - section: Training
             contents:
+              - run/job.ipynb
+              - run/plan.ipynb
+              - run/pace.ipynb
+              - run/stages.ipynb
+              - run/fit.ipynb
+              - run/threshold.ipynb
+              - run/journal.ipynb
               - callback/base.ipynb
               - callback/mixed.ipynb
               - callback/memory.ipynb
               - callback/distributed.ipynb
               - callback/progress.ipynb
               - callback/checkpoint.ipynb
-              - run/journal.ipynb
-              - run/plan.ipynb
               - optimizer.ipynb
               - lm/objective.ipynb
-              - run/fit.ipynb
-              - scores.ipynb
-              - checking.ipynb
-              - check/evidence.ipynb
+          - section: The check
+            contents: check/*
           - section: Comparisons and reports
             contents:
               - compare/runs.ipynb

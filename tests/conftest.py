@@ -1,8 +1,10 @@
 """Tiny real models of each family, and a small table that they can learn."""
 
+import gc
 import os
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from more, and the tests run side by side
 
 import hypothesis
 import pytest
@@ -11,10 +13,12 @@ import transformers as hf
 from helpers import WORDS, make_table
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from fastai_lp.all import SemiSupervisedDataLoaders, semi_supervised_learner
+from fastai_lp.all import SemiSupervisedDataLoaders, semi_supervised_learner, train
 from fastai_lp.data.words import WordTokenizer
 from fastai_lp.lm.objective import save_language_model
 from fastai_lp.models.awdlstm import LstmLM
+
+gc.freeze()  # each collection would otherwise walk through all that the libraries have imported
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -57,6 +61,13 @@ def save_lstm(folder):
     save_language_model(model, folder)
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache, or another test's."""
+    monkeypatch.setenv("FASTAI_LP_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The folder of a three-layer model of the given family, with random weights."""
@@ -75,6 +86,16 @@ def tiny(tmp_path_factory):
         return str(root / family)
 
     return folder
+
+
+@pytest.fixture
+def short_run(tiny):
+    """`train`, for a few steps on a tiny model."""
+
+    def run(df=None, *args, **options):
+        return train(make_table() if df is None else df, *args, **{"model": tiny(), "max_steps": 6, **options})
+
+    return run
 
 
 @pytest.fixture

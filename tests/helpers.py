@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from fastai.callback.core import Callback
 from fastai_lp.models.backbone import dropout_sites
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
+FIXTURES = Path(__file__).parent / "fixtures"
 TOPICS = {
     "fruit": ["apple", "pear", "plum", "grape"],
     "metal": ["iron", "zinc", "copper", "tin"],
@@ -40,6 +42,18 @@ def make_pairs(n=200, seed=0):
     relevant = np.arange(n) % 5 == 0
     answers = [" ".join(rng.choice(TOPICS["water" if yes else "metal"], 3)) for yes in relevant]
     return pd.DataFrame({"text": queries, "answer": answers, "label": relevant.astype(int)})
+
+
+def spy_on(monkeypatch, owner, name):
+    """A list that gets the arguments and the result of each call of `owner.name`."""
+    calls, function = [], getattr(owner, name)
+
+    def spy(*args, **kwargs):
+        calls.append((*args, result := function(*args, **kwargs)))
+        return result
+
+    monkeypatch.setattr(owner, name, spy)
+    return calls
 
 
 def weights(learn, groups=slice(None)):

@@ -1,193 +1,171 @@
-"""`auto`, its check and `suggest`."""
-
-import json
+"""`auto` and `quick`, from a table to a model."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FAMILIES, make_pairs, make_table, make_valid, weights
+from helpers import FAMILIES, make_pairs, make_table, make_valid, spy_on, weights
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastai_lp import checking
 from fastai_lp.all import (
+    SWA,
+    Classifier,
     ConsistencyRamp,
     Contrastive,
-    CoTraining,
+    Distillation,
     InputError,
     LayerParti,
+    TrainingWarning,
     get_recipe,
-    load_classifier,
     predict,
-    read_table,
-    suggest,
+    sample_tickets,
     train,
 )
-from fastai_lp.check import evidence
-from fastai_lp.cli import main
-from fastai_lp.data.intake import take_in
-from fastai_lp.run.plan import adapt
-from fastai_lp.scores import calibration_error
+from fastai_lp.data.intake import read_corpus
+from fastai_lp.data.tasks import MULTILINGUAL_MODEL, make_task
+from fastai_lp.models.huggingface import TransformerBackbone
+from fastai_lp.run.job import ENGLISH_PANEL, Job, settle
+from fastai_lp.run.plan import plan_within, usual_plan
+from fastai_lp.teaching.teacher import PanelTeacher
+
+AUTO = get_recipe("auto")
 
 
-@pytest.fixture
-def quick(tiny):
-    return lambda df=None, *args, **options: train(
-        make_table() if df is None else df, *args, **{"model": tiny(), "max_steps": 6, **options}
-    )
+def accuracy_of(learn):
+    return predict(learn, make_valid(90)).eval("prediction == label").mean()
 
 
-@pytest.fixture
-def fits(monkeypatch):
-    """The job and the rows of each fit that a check makes."""
-    seen, follow = [], checking.follow
-    monkeypatch.setattr(checking, "follow", lambda *args: seen.append(args[:2]) or follow(*args))
-    return seen
+def recipe_of(learn):
+    return learn.model.provenance["recipe"]
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5", "modernbert"])
-def test_co_training_labels_the_pool_well_even_with_a_random_model(learner, family):
-    method, learn = CoTraining(), learner(make_table(300, 18), family, epoch_steps=40)
-    learn.fit(1, 1e-5, cbs=[LayerParti(), method, ConsistencyRamp(0, 0, 0)])
-    assert len(method.guessed) == 18 + 40 * 6 and learn.fit_log.unlabeled_used == 40 * 6
-    assert (method.guesses.argmax(1) == method.guessed % 3).float().mean() > (
-        0.42 if learn.model.backbone.causal else 0.8
-    )
+def test_the_vote_labels_the_pool_well_even_with_a_random_model(tiny, monkeypatch, family):
+    teachers = spy_on(monkeypatch, PanelTeacher, "fit")
+    learn = train(make_table(300, 18), model=tiny(family), max_steps=6, check=False)
+    assert (teachers[0][-1].vote.probs.argmax(1) == np.arange(300) % 3)[18:].mean() > 0.9
+    assert learn.model.provenance["unlabeled_used"] == 282
 
 
-def test_a_skewed_pool_keeps_its_shares(learner):
-    df = make_table(900, 18).query("index < 18 or index % 3 == 0 or index % 30 < 3")
-    method = CoTraining()
-    learner(df, epoch_steps=60).fit(1, 1e-5, cbs=[method, ConsistencyRamp(0, 0, 0)])
-    assert (method.guesses.argmax(1) == 0).float().mean() > 0.65
+def test_quick_leaves_the_layers_as_they_were_and_auto_trains_only_the_upper_ones(short_run, tiny):
+    def moved(learn):
+        stock = TransformerBackbone.load(tiny()).state_dict()
+        return {name for name, value in learn.model.backbone.state_dict().items() if not value.equal(stock[name])}
+
+    quick, auto = (short_run(make_table(300, 18), method, max_steps=30, check=False) for method in ("quick", "auto"))
+    assert not moved(quick) and quick.model.provenance["steps"] == 0
+    assert moved(auto) and not any("embeddings" in name or "layer.0" in name for name in moved(auto))
+    assert accuracy_of(quick) > 0.8 and accuracy_of(auto) > 0.8
+    assert len(auto.model.backbone.layer_groups()) - 1 == auto.model.provenance["student_layers"]
 
 
-@pytest.mark.parametrize(("words", "labeled", "blank"), [(5, 60, 9000), (200, 100, 9000), (5, 9000, 100), (5, 60, 0)])
-def test_the_plan_fits_the_table(tiny, words, labeled, blank):
-    df = pd.DataFrame({"text": "sea " * words, "label": ["a", "b"] * (labeled // 2) + [None] * blank})
-    rows = take_in(df, model=tiny()).rows
-    plan, hurried = adapt(get_recipe("auto"), rows), adapt(get_recipe("auto"), rows, 0.1, strict=True)
-    [ramp] = [cb for cb in plan.callbacks if isinstance(cb, ConsistencyRamp)]
-    assert [cb.until for cb in plan.callbacks if isinstance(cb, Contrastive)] == [ramp.start] * (labeled <= 200)
-    assert 0 < ramp.start < 1
-    assert plan.epochs * plan.epoch_steps * plan.bs * plan.labeled_frac >= 3 * labeled
-    assert hurried.epoch_steps < plan.epoch_steps / 3
+def test_the_default_panel_on_the_sample():
+    classifier, test = Classifier(train(sample_tickets(), "quick")), sample_tickets("test")
+    accuracy = (classifier.predict(test) == test.label).mean()
+    assert accuracy > 0.9 and classifier.record.teachers == list(ENGLISH_PANEL)
+    assert classifier.predict_proba(test).max(1).mean() == pytest.approx(accuracy, abs=0.12)
 
 
-@pytest.mark.parametrize(
-    "df",
-    [make_table(4, 3), make_table(12), make_table(40).assign(text="sea")],
-    ids=["one label a class", "no blanks", "one text"],
-)
+def test_the_student_is_the_model_named_or_else_the_teacher_that_follows_the_vote_best(short_run, tiny, monkeypatch):
+    loads = spy_on(monkeypatch, TransformerBackbone, "load")
+    assert short_run(None, "quick").model.provenance["teachers"] == [tiny()] == list({name for name, *_ in loads})
+    assert short_run(None, "quick", model=tiny("gpt2"), teachers=[tiny()]).dls.task.model == tiny("gpt2")
+    assert short_run(None, "quick", model=None, teachers=[tiny("gpt2"), tiny()]).dls.task.model == tiny()
+    with pytest.warns(TrainingWarning, match="teachers are not used"):
+        short_run(None, "te", teachers=[tiny("gpt2")])
+
+
+@pytest.mark.parametrize("method", ["auto", "quick"])
+def test_unlabeled_texts_change_the_model_unless_they_are_switched_off(short_run, method):
+    def result(seed, unlabeled):
+        recipe, extra = get_recipe(method).replace(unlabeled=unlabeled), make_table(60, 0, seed)
+        return weights(short_run(make_table(12), recipe, unlabeled_df=extra, check=False), slice(-1, None))
+
+    assert not result(1, True).equal(result(2, True))
+    torch.testing.assert_close(result(1, False), result(2, False))
+
+
+@pytest.mark.parametrize("method", ["auto", "quick", "co-training"])
 @pytest.mark.filterwarnings("ignore::fastai_lp.all.TrainingWarning")
-def test_odd_tables_train_and_report(quick, tmp_path, df):
-    learn = quick(df, out=tmp_path)
-    assert weights(learn).isfinite().all() and predict(tmp_path, ["sea"]).confidence[0] >= 0.33
+def test_odd_tables_train_and_report(short_run, tmp_path, method):
+    for df in (make_table(4, 3), make_table(12)):  # one label a class; no blanks
+        assert weights(short_run(df, method, out=tmp_path)).isfinite().all()
+        assert predict(tmp_path, df.dropna()).eval("prediction == label").all()
+    short_run(make_table(40).assign(text="sea"), method, out=tmp_path)  # one text, with every label
+    assert Classifier.load(tmp_path).predict_proba("sea")[0] == pytest.approx([1 / 3] * 3, abs=0.05)
 
 
-def test_pairs_a_preset_and_minutes(quick):
-    def recipe(*args, **options):
-        return quick(*args, check=False, **options).model.provenance["recipe"]
-
-    assert "TemporalEnsembling" in str(recipe(make_pairs(), pair_col="answer"))
-    assert recipe(preset="paper")["name"] == "te"
-    assert recipe(minutes=0.01)["epoch_steps"] < recipe()["epoch_steps"] / 5
-    with pytest.raises(InputError, match="Only auto"):
-        quick(None, "te", minutes=1)
-
-
-def test_the_check_scores_each_label_unseen_and_spares_small_classes(quick, fits, tmp_path):
-    df = make_table(60, 15).drop_duplicates("text", ignore_index=True)
-    df.loc[20, "label"] = "wood"
-    check = quick(df, out=tmp_path).model.provenance["check"]
-    assert (check["rows"], check["unscored_classes"]) == (15, ["wood"])
-    assert [job.recipe.unlabeled for job, _ in fits[:7]] == [True] + [True, False] * 3
-    unseen = [set(df.text) - set(rows.texts.text) for job, rows in fits[1:7:2]]
-    assert sorted(text for fold in unseen for text in fold) == sorted(df.text[:15])
-    assert check["interval"][0] < check["accuracy"] <= check["interval"][1]
-    assert "too few rows to be scored: &#x27;wood" in (tmp_path / "report.html").read_text()
-    assert "check" not in quick(check=False).model.provenance
-
-
-def test_a_wrong_label_is_pointed_out_on_the_page_alone(quick, tmp_path):
-    df = make_table(200, 90)
-    df.loc[3, ["text", "label"]] = "zinc iron tin copper zinc", "fruit"
-    learn = quick(df, get_recipe("auto").replace(lr=3e-3), max_steps=60, out=tmp_path)
-    worst = learn.model.provenance["check"]["doubtful"][0]
-    assert (worst["row"], worst["label"], worst["predicted"]) == (4, "fruit", "metal")
-    assert [file.name for file in tmp_path.iterdir() if df.text[3].encode() in file.read_bytes()] == ["report.html"]
-
-
-@pytest.mark.parametrize("valid", [None, make_valid(60)], ids=["folds", "valid"])
-def test_where_unlabeled_rows_hurt_the_model_without_them_is_shipped(quick, tmp_path, valid):
-    class Misleading(CoTraining):
-        def targets(self, probs, rows):
-            target, counted = super().targets(probs, rows)
-            return target.roll(int(self.mixed_batches.loader.sampler.n_unlabeled > 0), 1), counted
-
-    recipe = get_recipe("auto").replace(Misleading(weight=30), without=[CoTraining, Contrastive], lr=3e-3)
-    run = quick(make_table(200, 45), recipe, max_steps=50, valid_df=valid, out=tmp_path).model.provenance
-    assert run["check"]["unlabeled"]["answer"] == "hurt" and run["unlabeled_used"] == 0
-    assert (predict(tmp_path, make_valid()).eval("prediction == label")).mean() > 0.7
-    assert "flatters" in (tmp_path / "report.html").read_text()
-
-
-def test_calibration_changes_confidence_alone_is_saved_and_ends_with_the_next_fit(quick, tmp_path):
-    raw, calibrated = quick(None, "supervised"), quick(None, "supervised", valid_df=make_valid(), out=tmp_path)
-    before, after = predict(raw, make_valid()), predict(load_classifier(tmp_path), make_valid())
-    assert before.prediction.equals(after.prediction) and not np.allclose(before.confidence, after.confidence)
-    with calibrated.no_logging():
-        calibrated.fit(1)
-    assert calibrated.model.temperature == 1
-
-
-@given(st.floats(0.4, 3))
-def test_the_temperature_undoes_a_known_overconfidence(factor):
-    torch.manual_seed(0)
-    logits = 2 * torch.randn(4000, 4)
-    targets = torch.distributions.Categorical(logits=logits).sample().numpy()
-    found = evidence.temperature(targets, logits.numpy() * factor)
-    assert found == pytest.approx(factor, rel=0.08)
+def test_pairs_and_a_preset(short_run):
+    assert "TemporalEnsembling" in str(recipe_of(short_run(make_pairs(), pair_col="answer", check=False)))
+    assert recipe_of(short_run(preset="paper"))["name"] == "te"
     assert (
-        calibration_error(targets, logits.numpy() * factor / found)
-        < 0.03
-        < calibration_error(targets, 3 * logits.numpy())
+        predict(short_run(make_pairs(), "quick", pair_col="answer"), make_pairs(50, 1))
+        .eval("prediction == label")
+        .all()
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"df": make_pairs(), "pair_col": "answer"}], ids=["texts", "pairs"])
+def test_callbacks_and_settings_that_the_user_gave_are_kept(short_run, options):
+    mine = AUTO.replace(SWA(), LayerParti(n_frozen=3, noise=0.25), bs=6, epochs=2, head="concat")
+    ran = recipe_of(short_run(method=mine, check=False, **options))
+    assert {"SWA", "LayerParti"} <= {cb.partition("(")[0] for cb in ran["callbacks"]}
+    assert "n_frozen=3, noise=0.25" in str(ran["callbacks"])
+    assert (ran["bs"], ran["epochs"], ran["head"]) == (6, 2, "concat")
+
+
+def test_the_phases_follow_the_users_ramp_or_contrastive_share(short_run):
+    for given_cb in (Contrastive(until=0.3), ConsistencyRamp(start=0.3)):
+        ran = str(recipe_of(short_run(None, AUTO.replace(given_cb, Distillation(weight=2)), check=False)))
+        assert "until=0.3" in ran and "start=0.3" in ran and "Distillation(weight=2," in ran
+    with pytest.raises(InputError, match="takes no callbacks"):
+        short_run(None, get_recipe("quick").replace(SWA()))
+
+
+def test_a_tiny_budget_says_beforehand_what_it_leaves_out(short_run, capsys):
+    run = short_run(make_table(3000), minutes=0.01).model.provenance
+    said = capsys.readouterr().out
+    assert said.index("most of them unread") < said.index("The student is") and "no time for fine-tuning" in said
+    assert run["steps"] == 0 and run["check"]["rows"] == 12
+    with pytest.raises(InputError, match="Only auto"):
+        short_run(None, "te", minutes=1)
+
+
+@pytest.mark.parametrize(("words", "labeled"), [(5, 60), (200, 100), (5, 3000)])
+def test_more_time_never_plans_less_and_fine_tuning_waits_for_the_pool(tiny, words, labeled):
+    df = pd.DataFrame({"text": "sea " * words, "label": ["a", "b"] * (labeled // 2) + [None] * 9000})
+    corpus = read_corpus(df).corpus
+    rows = make_task(corpus, tiny()).encode(corpus)
+    usual = usual_plan(AUTO, rows)
+    assert bool(usual.contrastive_steps) == (labeled == 60)
+
+    @given(st.integers(0, 60_000), st.integers(0, 60_000))
+    def check(first, second):
+        less, more = (plan_within(readable, AUTO, rows) for readable in sorted([first, second]))
+        assert less.pool <= more.pool and less.contrastive_steps <= more.contrastive_steps
+        assert not less.taught_steps or (less.pool >= usual.pool and more.taught_steps)
+
+    check()
+
+
 @pytest.mark.parametrize(
-    ("rows", "won", "lost", "answer"),
-    [(60, 5, 0, "helped"), (60, 4, 0, "unclear"), (60, 1, 9, "hurt"), (20, 0, 0, "unclear"), (3000, 30, 30, "no gain")],
+    ("text", "panel"),
+    [
+        ("送餐太慢了，菜都凉了", [MULTILINGUAL_MODEL]),
+        ("Mein Paket ist leider nie angekommen", [MULTILINGUAL_MODEL]),
+        ("lol ok c u at 5, dont b late", list(ENGLISH_PANEL)),
+    ],
 )
-def test_the_verdict(rows, won, lost, answer):
-    places = np.arange(rows)
-    assert evidence.verdict(places >= lost, places < rows - won)["answer"] == answer
+def test_other_languages_get_the_multilingual_panel_with_a_note(capsys, text, panel):
+    assert settle(Job(AUTO), read_corpus(make_table().assign(text=text)).corpus).teachers == panel
+    assert ("not in English" in capsys.readouterr().out) == (panel == [MULTILINGUAL_MODEL])
 
 
-@pytest.mark.parametrize("suffix", ["csv", "xlsx", "pasted"])
-def test_suggested_rows_come_back_once_and_are_not_scored(quick, tiny, tmp_path, monkeypatch, suffix):
-    monkeypatch.chdir(tmp_path)
-    df = make_table(120).drop_duplicates("text").assign(text=lambda df: "=" + df.text, id=lambda df: df.index)
-    df.to_csv("all.csv", index=False)
-    quick(df, out="model", check=False)
-    file = "next.xlsx" if suffix == "xlsx" else "next.csv"
-    assert main(["suggest", "model", "all.csv", "-n", "9", "--out", file]) == 0
-    assert main(["suggest", "model", "all.csv", "--out", file]) == 2  # it may hold labels by now
-    picked = read_table(file)
-    assert picked.id.astype(int).min() >= 12 and picked.id.is_unique and (picked.label == "").all()
-    picked.loc[:5, "label"] = "metal"
-    (pd.concat([df, picked]) if suffix == "pasted" else picked).to_csv("filled.csv", index=False)
-    files = ["filled.csv"] if suffix == "pasted" else ["all.csv", "filled.csv"]
-    assert main(["train", *files, "--out", "model", "--model", tiny(), "--max-steps", "2"]) == 0
-    run = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
-    assert (run["labeled_rows"], run["check"]["rows"], run["check"]["suggested_rows"]) == (18, 12, 6)
-    assert len(take_in(files, model=tiny()).rows) == len(df)
-    assert len(suggest("model", files, n=500)) == len(df) - 18
-
-
-def test_suggestions_are_less_sure_than_the_rest(quick):
-    df = make_table(600)
-    learn = quick(df, max_steps=30, check=False)
-    picked = suggest(learn, df, n=6)
-    assert picked.text.is_unique and predict(learn, picked).confidence.max() < predict(learn, df).confidence.median()
+@pytest.mark.parametrize(
+    ("text", "cause"), [("送餐太慢了，菜都凉了", "unknown to it"), ("Wo bleibt mein Paket?", "only English")]
+)
+def test_a_named_model_that_cannot_read_the_texts_is_kept_with_a_warning(text, cause):
+    df = make_table(12).assign(text=[f"{text} {i}" for i in range(12)])
+    with pytest.warns(TrainingWarning, match=f"can't read these texts well: .*{cause}"):
+        assert train(df, "quick", model=ENGLISH_PANEL[1], check=False).dls.task.model == ENGLISH_PANEL[1]

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from fastai_lp import checking
-from fastai_lp.all import Baseline, InputError, Recipe, compare, train
+from fastai_lp.all import Baseline, Callback, InputError, Recipe, compare, train
 from fastai_lp.cli import main
 from fastai_lp.compare import runs
 from fastai_lp.compare.statistics import paired_difference
@@ -21,13 +20,13 @@ from fastai_lp.data.splits import cross_validation
 @pytest.fixture
 def trained(monkeypatch):
     """The recipe, table and learner of each fit that compare makes."""
-    fits, follow = [], checking.follow
+    fits, run_job = [], runs.run_job
 
-    def spy(job, rows, *args):
-        fits.append((job.recipe, rows.items, follow(job, rows, *args)))
-        return fits[-1][2]
+    def spy(job, tasks, corpus, *args):
+        fits.append((job.recipe, corpus.items, (trained := run_job(job, tasks, corpus, *args)).learn))
+        return trained
 
-    monkeypatch.setattr(checking, "follow", spy)
+    monkeypatch.setattr(runs, "run_job", spy)
     return fits
 
 
@@ -90,6 +89,21 @@ def test_finished_runs_are_kept_but_not_reused_for_other_data_or_settings(quick,
     quick(["te"], out=tmp_path, df=make_table(90, 60, seed=3))
     quick([Recipe("te", lr=1e-2)], out=tmp_path)
     assert len(trained) == 5
+
+
+def test_callbacks_that_differ_only_in_a_list_are_other_runs(quick, trained, tmp_path):
+    class Milestones(Callback):
+        def __init__(self, steps):
+            self.steps = steps
+
+    for steps in ([1, 2], [1, 3], np.array([1, 4]), [1, 2]):
+        quick([Recipe("mine", [Milestones(steps)])], out=tmp_path)
+    assert len(trained) == 3
+
+
+def test_auto_is_compared_by_default(tiny):
+    results = compare(make_table(), test_df=make_valid(), model=tiny(), max_steps=4, seeds=1)
+    assert results.method.tolist() == ["supervised", "pi", "te", "auto"]
 
 
 def test_a_baseline_gets_the_same_labels_and_its_scores_are_checked(quick, trained):

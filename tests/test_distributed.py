@@ -43,3 +43,11 @@ def test_the_command_runs_every_stage_and_one_process_writes(tiny, tmp_path):
     assert result.stderr.count("Saved the model") == 1
     assert json.loads((tmp_path / "model/report.json").read_text())["provenance"]["unlabeled_used"] == 78
     assert load_classifier(tmp_path / "model").dls.c == 3
+
+
+def test_auto_with_a_time_budget(tiny, tmp_path):
+    make_table().to_csv(tmp_path / "t.csv", index=False)
+    flags = ["--out", tmp_path / "model", "--model", tiny(), "--minutes", 5, "--max-steps", 12]
+    result = launch(TORCHRUN, "-m", "fastai_lp", "train", tmp_path / "t.csv", *flags)
+    run = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
+    assert result.stderr.count("The student is") == 1 and (run["steps"], run["check"]["rows"]) == (12, 12)

@@ -40,12 +40,15 @@ def killed_run(out, method, step, options):
     train(make_table(), method, out=out, **options)
 
 
-@pytest.mark.parametrize("method", ["te", "auto"])
-def test_a_run_killed_three_times_ends_as_an_unbroken_one(tiny, tmp_path, method):
+@pytest.mark.parametrize(
+    ("method", "kills"),  # before the term starts, after it, and within a check that trains
+    [("te", (7, 12, 50)), ("co-training", (7, 12, 50)), ("auto", (7, 12))],
+)
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny, tmp_path, method, kills):
     options = {"model": tiny(), "epochs": 4, "max_steps": 20, "resume": True}
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["fastai_lp.all"])
-    for step in (7, 12, 50):  # before the term starts, after it, and within the check
+    for step in kills:
         process = context.Process(target=killed_run, args=(tmp_path / "broken", method, step, options))
         process.start()
         process.join()

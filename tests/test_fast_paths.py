@@ -14,6 +14,7 @@ from transformers import AutoModel
 from fastai_lp.all import (
     FGE,
     SWA,
+    Classifier,
     LayerParti,
     PiModel,
     TemporalEnsembling,
@@ -105,6 +106,21 @@ def test_bfloat16_gradients_point_the_same_way(learner):
         found = torch.autograd.grad(model(*batch([9, 4, 30]))[:, 0].sum(), list(model.parameters()))
         gradients.append(torch.cat([part.flatten() for part in found]))
     assert not torch.equal(*gradients) and torch.cosine_similarity(*gradients, dim=0) > 0.999
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_narrow_types_serve_the_views_and_predict_alike_and_leave_the_model_whole(short_run, monkeypatch, precision):
+    def run(**options):
+        learn = short_run(make_table(200, 30), "quick", check=False, **options)
+        return learn, Classifier(learn).predict_proba(make_valid())
+
+    for module in ("models.reading", "views.encoder"):
+        monkeypatch.setattr(f"fastai_lp.{module}.best_precision", lambda *_: precision)
+    (learn, narrow), (plain, exact) = run(), run(mixed_precision=False)
+    assert 0 < abs(narrow - exact).max() < 0.05
+    assert weights(learn, slice(-1)).equal(weights(plain, slice(-1)))
+    alone = Classifier(learn).predict_proba(make_valid().text[0])  # no row's scale depends on the others
+    assert alone[0] == pytest.approx(narrow[0], abs=2e-3)
 
 
 def test_the_fused_optimiser_equals_fastais_adam(loaders):

@@ -124,9 +124,18 @@ def test_early_stopping_and_the_best_model(learner):
     assert learn.recorder.values[0][1] == pytest.approx(learn.validate()[0])
 
 
-def test_lr_find_suggests_a_rate(learner):
-    learn = learner(cbs=[LayerParti(), TemporalEnsembling()])
-    assert 1e-7 < learn.lr_find(num_it=40, show_plot=False).valley < 10
+def test_lr_find_suggests_a_rate_that_trains_well(learner):
+    def make():
+        cbs = [LayerParti(noise=0.1), TemporalEnsembling()]
+        return learner(make_table(200, 90), valid_df=make_valid(), metrics=accuracy, cbs=cbs, bs=32, epoch_steps=60)
+
+    def accuracy_at(rate):
+        learn = make()
+        learn.fit(1, rate)
+        return learn.validate()[1]
+
+    valley = make().lr_find(num_it=60, show_plot=False).valley
+    assert accuracy_at(valley) > 0.8 > max(accuracy_at(valley / 100), accuracy_at(valley * 1000))
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "lstm"])

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError
-from fastai_lp.data.intake import take_in
+from fastai_lp.data.intake import read_corpus
 from fastai_lp.data.labels import UNLABELED, encode_labels, find_classes
+from fastai_lp.data.tasks import make_task, report_on
 
 SPELLINGS = [
     ["spam", "Spam", "spam ", " SPAM", "spam\xa0"],
@@ -36,6 +37,11 @@ def test_rows_share_a_class_exactly_if_they_spell_the_same_label(picks):
 
 def test_a_model_that_has_both_spellings_keeps_them_apart():
     assert encode_labels(pd.Series(["spam", "Spam"]), ["Spam", "spam"]).tolist() == [1, 0]
+
+
+def findings_on(df, model, max_len=None, keep="start", **options):
+    corpus, _, findings = read_corpus(df, **options)
+    return findings + report_on(make_task(corpus, model, max_len, keep).encode(corpus))
 
 
 def relabeled(*labels):
@@ -66,33 +72,33 @@ def relabeled(*labels):
     ],
 )
 def test_each_trouble_is_reported_and_nothing_else(tiny, capsys, df, options, finding):
-    [found] = take_in(df, model=tiny(), **options).findings
+    [found] = findings_on(df, tiny(), **options)
     assert finding in found and found in capsys.readouterr().out
 
 
 def test_unlabeled_values_and_both_ends_cure_their_findings(tiny):
     df = relabeled("-1.0", "?", "n/a")
-    rows, valid, _, findings = take_in(
-        df, valid_df=make_valid(3).assign(label=["?", "fruit", "?"]), unlabeled_value=[-1, "?", "N/A"], model=tiny()
+    corpus, valid, findings = read_corpus(
+        df, valid_df=make_valid(3).assign(label=["?", "fruit", "?"]), unlabeled_value=[-1, "?", "N/A"]
     )
-    assert (rows.task.classes, len(rows.labels), len(valid), findings) == (["fruit", "metal", "water"], 12, 1, [])
+    assert (corpus.classes, len(corpus.labels), len(valid), findings) == (["fruit", "metal", "water"], 12, 1, [])
     alike = relabeled().assign(text=lambda df: "the " * 40 + df.text)
-    assert "identical" not in take_in(alike, model=tiny(), max_len=24, keep="ends").findings[0]
+    assert "identical" not in findings_on(alike, tiny(), max_len=24, keep="ends")[0]
 
 
 @pytest.mark.parametrize("names", [(" TEXT", "Label "), ("Message", "Category"), ("Anfrage", "Thema")])
-def test_obvious_columns_are_found_and_named(tiny, capsys, names):
+def test_obvious_columns_are_found_and_named(capsys, names):
     df = make_table().set_axis(names, axis=1).assign(id=range(90), date="2024-03-01")
-    task = take_in(df[["id", names[1], "date", names[0]]], unlabeled_df=make_valid(), model=tiny()).rows.task
-    assert (task.text_col, task.label_col) == names and f"in the column {names[0]!r}" in capsys.readouterr().out
+    columns = read_corpus(df[["id", names[1], "date", names[0]]], unlabeled_df=make_valid()).corpus.columns
+    assert columns[:2] == names and f"in the column {names[0]!r}" in capsys.readouterr().out
 
 
-def test_columns_that_are_not_obvious_are_listed(tiny):
+def test_columns_that_are_not_obvious_are_listed():
     df = make_table().set_axis(["title", "team"], axis=1)
     with pytest.raises(InputError, match=r"candidates are 'title', 'summary'.*--text-col"):
-        take_in(df.assign(summary=df.title, id=range(90)), model=tiny())
+        read_corpus(df.assign(summary=df.title, id=range(90)))
     with pytest.raises(InputError, match=r"candidates are 'team', 'region'.*--label-col"):
-        take_in(df.assign(region=["north", "south"] * 45), model=tiny())
+        read_corpus(df.assign(region=["north", "south"] * 45))
 
 
 @pytest.mark.parametrize(
@@ -103,6 +109,6 @@ def test_columns_that_are_not_obvious_are_listed(tiny):
         (make_table().assign(text=None), "No labeled row has a text"),
     ],
 )
-def test_nothing_stands_in_for_a_missing_column(tiny, df, message):
+def test_nothing_stands_in_for_a_missing_column(df, message):
     with pytest.raises(InputError, match=message):
-        take_in(df, model=tiny())
+        read_corpus(df)

@@ -39,7 +39,7 @@ def test_the_threshold_from_validation_rows_is_saved_with_the_model(tiny, tmp_pa
     scores = loaded.get_preds(dl=loaded.dls.test_dl(valid))[0][:, 1].numpy()
     best = max(f1_score(valid.label, scores >= cut) for cut in scores)
     assert f1_score(valid.label, predict(loaded, valid).prediction) == pytest.approx(best)
-    assert "flatters" in (tmp_path / "report.html").read_text()
+    assert "threshold was chosen on the same rows" in (tmp_path / "report.html").read_text()
 
 
 def test_compare_ranks_pairs_by_f1(tiny, tmp_path):

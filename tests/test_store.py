@@ -1,15 +1,12 @@
 import json
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from helpers import FAMILIES, make_table, make_valid
+from helpers import FAMILIES, FIXTURES, make_table, make_valid
 
 from fastai_lp.all import InputError, export_onnx, load_classifier, predict, save_classifier, train
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5"])

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError, read_table
-from fastai_lp.data import sources
+from fastai_lp.io import sources
 from fastai_lp.io.tables import read_chunks
 from fastai_lp.io.writing import write_chunks
 
