@@ -26,7 +26,7 @@ def release(tmp_path, monkeypatch):
 
 def assert_as_released(model):
     expected = pd.read_csv("predictions.csv")
-    pd.testing.assert_frame_equal(predict(model, "test.csv"), expected, check_dtype=False, atol=1e-4)
+    pd.testing.assert_frame_equal(predict(model, expected[["text"]]), expected, check_dtype=False, atol=1e-4)
 
 
 def test_its_model_folder():

@@ -9,8 +9,6 @@ __all__ = []
 from dataclasses import dataclass
 from typing import Any
 
-from huggingface_hub.errors import LocalEntryNotFoundError
-
 from fastai_lp.data.hub import model_file, model_json
 from fastai_lp.messages import InputError, warn
 
@@ -84,7 +82,8 @@ def _prefix(model: str) -> str:
     return "query: " if b'"query: "' in text and b'"passage: "' in text else ""
 
 
-def _read(model: str) -> Declared:
+def read_declared(model: str) -> Declared:
+    "What the model of this name or folder declares."
     config, dense = {}, []
     for module in model_json(model, "modules.json"):
         kind = module["type"].rpartition(".")[2]
@@ -100,12 +99,3 @@ def _read(model: str) -> Declared:
         pooling=Pooling(_modes(config), tuple(dense)) if config else None,
         pools_prefix=config.get("include_prompt", True),
     )
-
-
-def read_declared(model: str) -> Declared:
-    "What the model of this name or folder declares."
-    try:
-        return _read(model)
-    except LocalEntryNotFoundError:
-        warn(f"With no network, {model!r} is used without any prefix or pooling that it declares. Connect once.")
-        return Declared()

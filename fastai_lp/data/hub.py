@@ -6,14 +6,20 @@
 __all__ = []
 
 # %% ../../nbs/data/hub.ipynb #a3531b8b
+import functools
 import json
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+
+from fastai_lp.messages import warn
 
 # %% ../../nbs/data/hub.ipynb #6b53cd7c
+_PATIENCE = 2  # seconds
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "spm.model")
 
@@ -26,16 +32,41 @@ def is_on_disk(model: str) -> bool:
     )
 
 
+@functools.cache
+def _is_reachable(model: str) -> bool:
+    try:
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=_PATIENCE)
+    except Exception:  # the errors of the Hub's HTTP client change with its version
+        return False
+    return True
+
+
+def _remember_absence(model: str, name: str) -> None:
+    "The cache does so itself when the Hub answers, but not when a mirror does."
+    if isinstance(config := try_to_load_from_cache(model, "config.json"), str):
+        marker = Path(config).parents[2] / ".no_exist" / Path(config).parent.name / name
+        with suppress(OSError):
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+
+
 def model_file(model: str, name: str) -> Path | None:
     "The file `name` of `model`, downloaded if need be, or `None` if the model has no such file."
     if Path(model).is_dir():
         return Path(model, name) if Path(model, name).is_file() else None
     if (cached := try_to_load_from_cache(model, name)) is not None:
         return Path(cached) if isinstance(cached, str) else None  # the cache also remembers what is missing
+    if is_on_disk(model) and not _is_reachable(model):
+        warn(f"With no network, {model!r} is used without the settings that are not in the cache. Connect once.")
+        return None
     try:
         return Path(hf_hub_download(model, name))
-    except RemoteEntryNotFoundError:
-        return None
+    except (RemoteEntryNotFoundError, LocalEntryNotFoundError) as error:
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+            raise
+    _remember_absence(model, name)
+    return None
 
 
 def model_json(model: str, name: str) -> Any:

@@ -51,12 +51,13 @@ def _in_two_phases(recipe: Recipe, start: float, contrastive: bool, up: float, *
 _POOL_TOKENS = {False: 80e3, True: 210e3}  # by whether the texts are long
 _POOL_PER_CLASS, _MOST_POOL = 100, 10_000  # rows; many classes get up to twice the tokens
 _CONTRASTIVE_PASSES, _CONTRASTIVE_STEPS = 6, (32, 64)  # over the labels, within these steps; short texts only
-_TAUGHT_TOKENS = {False: 36e3, True: 48e3}  # of fine-tuning on the vote
+_TAUGHT_TOKENS = {False: 24e3, True: 48e3}  # of fine-tuning on the vote
 _MOST_TAUGHT = 4  # passes over a small table
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
 _FROZEN_SHARE = 0.4  # of the student's layers are F
 _TRAINING_COST, _STUDENT_SHARE = 2.8, 0.6  # of a token: trained against read; the student against the panel
+_LEAST_PER_CLASS = 10  # labeled rows that are read however short the time
 _LEAST_TAUGHT = 8  # steps; fewer are not worth a fit
 MOST_EFFORT = 4  # times the usual budget
 
@@ -93,7 +94,7 @@ def plan_within(readable: float, recipe: Recipe, rows: TextRows) -> Plan:
     contrastive += bool(contrastive) * usual.pool * _STUDENT_SHARE  # the student then reads the pool again
     spare = readable - labeled - usual.pool
     if spare < 0:
-        return Plan(max(0, int(readable - labeled)) * recipe.unlabeled, max(2 * rows.c, min(labeled, int(readable))))
+        return Plan(max(0, int(readable - labeled)) * recipe.unlabeled, max(_LEAST_PER_CLASS * rows.c, int(readable)))
     effort = (readable - labeled) / max(1, usual.pool + contrastive + usual.taught_steps * bs * row)
     if effort >= 1:
         effort = min(effort, MOST_EFFORT)
