@@ -12,6 +12,7 @@ from typing import Any
 import fastai.imports
 import numpy as np
 import pandas as pd
+import torch
 from fastai.learner import Learner
 from fastai.losses import CrossEntropyLossFlat
 
@@ -30,13 +31,14 @@ if not hasattr(fastai.imports, "typedispatch"):
 
 # %% ../nbs/blurr.ipynb #ec804c74
 class _BlurrDL(MixedDL):
-    "Mixed batches with their inputs in a dictionary, made as blurr's tokenizer would make them."
+    "Mixed batches whose inputs come from blurr's own transform, so that training and validation tokenise alike."
+
+    tokenize: Any
 
     def create_batch(self, rows: Sequence[int]) -> tuple[Any, ...]:
-        *inputs, targets, row_ids = super().create_batch(rows)
-        named = dict(zip(("input_ids", "attention_mask", "token_type_ids"), inputs, strict=True))
-        wanted = self.dataset.task.tokenizer.hf.model_input_names
-        return {name: values for name, values in named.items() if name in wanted}, targets, row_ids
+        items = [(row[0] if len(row) == 1 else row,) for row in self.dataset.texts.iloc[rows].itertuples(index=False)]
+        _, inputs = self.tokenize.encodes(items, return_batch_encoding=True)
+        return dict(inputs), torch.from_numpy(self.dataset.targets[rows]), torch.tensor(rows)
 
 
 def _texts(items: Sequence[Any]) -> pd.DataFrame:
@@ -63,6 +65,8 @@ def add_unlabeled(
     tokenize = next((step for step in getattr(learn.dls.before_batch, "fs", []) if hasattr(step, "hf_tokenizer")), None)
     if tokenize is None or not hasattr(learn.model, "hf_model"):
         raise InputError("This is not a blurr learner: it needs blurr's TextBlock and BaseModelWrapper.")
+    if tokenize.is_split_into_words:
+        raise InputError("This learner takes lists of words. Give its TextBlock whole texts.")
     if isinstance(texts, str | pd.DataFrame):
         raise InputError(f"texts is a {type(texts).__name__}. Give a list or a column of texts.")
     inputs, labels = zip(*learn.dls.train_ds, strict=True)
@@ -76,6 +80,7 @@ def add_unlabeled(
     loader = mixed_loader(
         TextRows(task, table, targets), bs or learn.dls.bs, labeled_frac, epoch_steps, balanced, seed, _BlurrDL
     )
+    loader.tokenize = tokenize
 
     if type(learn.loss_func).__name__.startswith("PreCalculated"):
         learn.loss_func = CrossEntropyLossFlat()  # the model's own loss would need a label for every row

@@ -16,9 +16,10 @@ import pandas as pd
 from fastai_lp.data.corpus import Columns
 from fastai_lp.data.labels import Label
 from fastai_lp.io.columns import input_table, text_column_for, text_columns
-from fastai_lp.io.folders import PathLike
+from fastai_lp.io.folders import ONNX_FILE, PathLike
+from fastai_lp.io.replacing import has_marker
 from fastai_lp.messages import InputError
-from fastai_lp.onnx.runtime import ONNX_FILE, OnnxClassifier
+from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.run.record import RunRecord
 
 # %% ../nbs/classifier.ipynb #53bfbef3
@@ -64,7 +65,7 @@ class Classifier:
         device: Any = None,  # By default CUDA or MPS if present; ONNX runs on the CPU
     ) -> "Classifier":
         "The classifier in `folder`."
-        if (Path(folder) / ONNX_FILE).exists():
+        if has_marker(folder, ONNX_FILE):
             return cls(OnnxClassifier(folder))
         from fastai_lp.store import load_classifier
 
@@ -87,8 +88,8 @@ class Classifier:
         return [self.classes[best] for best in self.predict_proba(texts).argmax(1)]
 
 # %% ../nbs/classifier.ipynb #9b6c24fc
-def as_classifier(model: Any) -> Classifier:
+def as_classifier(model: Any, device: Any = None) -> Classifier:
     "`model`, which may also be a folder or whatever `Classifier` takes."
     if isinstance(model, Classifier):
         return model
-    return Classifier.load(model) if isinstance(model, str | Path) else Classifier(model)
+    return Classifier.load(model, device) if isinstance(model, str | Path) else Classifier(model)

@@ -54,7 +54,13 @@ def _unlabeled_value(add: Any) -> None:
     add("--unlabeled-value", metavar="V", action="append", help="a label that means no label, such as -1; repeatable")
 
 
+def _file_flags(add: Any) -> None:
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first that names a text and a label column)")
+    add("--encoding", metavar="NAME", help="of text files, such as windows-1252 (default: detected)")
+
+
 def _model_flags(add: Any) -> None:
+    _file_flags(add)
     add("--text-col", metavar="C", help="default: as in training")
     add("--pair-col", metavar="C", help="default: as in training")
 
@@ -62,6 +68,7 @@ def _model_flags(add: Any) -> None:
 def _training_flags(add: Any) -> None:
     add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
+    _file_flags(add)
     add("--text-col", metavar="C", help="the column of texts (default: the obvious one)")
     add("--label-col", metavar="C", help="the column of labels (default: the obvious one)")
     add("--pair-col", metavar="C", help="the column of second texts, to classify pairs")
@@ -112,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="FILE", help=_OUT)
     _model_flags(add)
     add("--overwrite", action="store_true", help="replace the input file, or its prediction and confidence columns")
+    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
     add("--escape-formulas", action="store_true", help="in CSV, keep a spreadsheet from computing cells such as =A1")
 
     add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
@@ -173,6 +181,8 @@ def _explain(error: Exception) -> str:
         return "Ran out of memory. Close other programs, or use a smaller table or model."
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error}). What was saved before is intact. Free some space; train has --resume."
+    if getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return f"{error}. Check its permissions, or whether another program has it open; or give another path."
     return str(error)
 
 

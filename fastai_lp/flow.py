@@ -7,9 +7,12 @@ __all__ = []
 
 # %% ../nbs/flow.ipynb #8ca33f6a
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+from fastai.torch_core import get_random_states, set_random_states
 
 from fastai_lp.check.calibration import calibrate
 from fastai_lp.check.core import verdict_on, with_scores
@@ -22,6 +25,7 @@ from fastai_lp.messages import listing, note
 from fastai_lp.models.reading import for_reading, logits
 from fastai_lp.run.fit import Trained, explaining_memory, fit, uses_unlabeled
 from fastai_lp.run.job import Job
+from fastai_lp.run.plan import warn_of_many_classes
 from fastai_lp.run.record import Check
 from fastai_lp.run.stages import Setup, set_up
 from fastai_lp.teaching.confidence import fit_temperature
@@ -70,11 +74,24 @@ def _checked(
 _COST_WITH_VALIDATION, _COST_WITH_FOLDS = 1.5, 3  # of a run that refits its model for the check, against one without
 
 
+@contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    "A run seeds the global generators. The caller gets them back as they were."
+    states = get_random_states()
+    try:
+        yield
+    finally:
+        set_random_states(**states)
+
+
 @explaining_memory()
+@_keeping_random_state()
 def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool) -> Trained:
     "Train, calibrate and check the classifier of a settled `job`."
     started = time.perf_counter()
     note(f"The {len(corpus.classes)} classes are {listing(corpus.classes)}.")
+    if job.recipe.adaptive:
+        warn_of_many_classes(corpus)
     findings = report_on(tasks[0].encode(corpus))
     check_cost = (_COST_WITH_VALIDATION if len(valid) else _COST_WITH_FOLDS) if check else 1
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from fastai_lp.classifier import Classifier, Texts, as_classifier
 from fastai_lp.data.corpus import Columns
 from fastai_lp.io.columns import input_table, text_column_for, text_columns
+from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.io.writing import check_output, write_chunks
@@ -58,14 +59,19 @@ def predict(
     text_col: str | None = None,  # By default the column that the model was trained on
     pair_col: str | None = None,  # Likewise
     overwrite: bool = False,  # Replace the columns `prediction` and `confidence` if `df` has them
+    sheet: str | None = None,  # Of a workbook, as in `read_table`
+    encoding: str | None = None,  # Of text files; likewise
 ) -> pd.DataFrame:
     "A copy of `df`, with the columns `prediction` and `confidence` added."
     classifier = as_classifier(model)
     wanted = _wanted(classifier.columns, text_col, pair_col)
     if _is_file(df):
-        table = pd.concat(read_chunks(df, wanted=wanted, keep_empty=True), ignore_index=True)
+        table = pd.concat(
+            read_chunks(df, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding), ignore_index=True
+        )
     else:
         table = input_table(df, *wanted)
+    table = with_task_data(table)
     return _annotate(classifier, table, _columns(table, wanted, bool(text_col)), overwrite)
 
 # %% ../nbs/inference.ipynb #3292b4be
@@ -78,15 +84,20 @@ def predict_file(
     pair_col: str | None = None,
     overwrite: bool = False,  # Let the output replace the input file, and the new columns ones of the same name
     escape_formulas: bool = False,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
+    sheet: str | None = None,
+    encoding: str | None = None,
+    device: Any = None,  # For a saved folder; by default CUDA or MPS if present
 ) -> None:
     "Write the rows of `file` with their predictions, holding only a few thousand in memory at a time."
     check_output(out, file, overwrite)
-    classifier = as_classifier(model)
+    classifier = as_classifier(model, device)
 
     def annotated() -> Iterator[pd.DataFrame]:
         names, wanted = None, _wanted(classifier.columns, text_col, pair_col)
         with tqdm(desc="predicting", unit=" rows", delay=2, mininterval=2) as bar:
-            for chunk in read_chunks(file, wanted=wanted, keep_empty=True):
+            for chunk in map(
+                with_task_data, read_chunks(file, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding)
+            ):
                 names = names or _columns(chunk, wanted, bool(text_col))
                 found = _annotate(classifier, chunk, names, overwrite)
                 yield found.assign(confidence=found.confidence.astype(float).round(4))

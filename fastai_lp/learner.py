@@ -16,7 +16,6 @@ from fastai.learner import Learner
 from fastai.losses import CrossEntropyLossFlat
 from fastai.torch_core import num_distrib
 from fastcore.foundation import L
-from torch import nn
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import Distributed, join_processes
@@ -31,7 +30,9 @@ from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
 from fastai_lp.optimizer import FusedAdam
 
 # %% ../nbs/learner.ipynb #9faed64d
-def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **kwargs: Any) -> Learner:
+def layered_learner(
+    dls: Any, model: TextClassifier | LanguageModel, mixed_precision: bool = True, **kwargs: Any
+) -> Learner:
     "A `Learner` with a group per layer and the fused optimiser, on the best device, in every process."
     defaults = {"splitter": layer_splitter, "opt_func": FusedAdam, "train_bn": False}
     learn = Learner(dls, model, **{"loss_func": CrossEntropyLossFlat(), **defaults, **kwargs})
@@ -39,19 +40,21 @@ def layered_learner(dls: Any, model: nn.Module, mixed_precision: bool = True, **
     if num_distrib() > 1 and len(dls.train_ds):
         dls.to(join_processes())
         learn.add_cb(Distributed())
-    if mixed_precision and torch.device(dls.device).type == "cuda":
+    if mixed_precision and torch.device(dls.device).type == "cuda" and model.backbone.takes_bfloat16:
         learn.to_bf16() if torch.cuda.is_bf16_supported(including_emulation=False) else learn.to_fp16()
     return learn
 
 
 class ForgetCalibration(FitCallback):
-    "A new fit starts with no calibration and no snapshots."
+    "A new fit starts with nothing that describes the one before: its calibration, class bias, snapshots or record."
 
     order = -4  # before any callback copies the model
 
     def begin(self, undo: ExitStack) -> None:
         if not self.searching:
             self.model.forget_calibration()
+            self.model.class_bias.zero_()
+            self.model.provenance = {"stages": self.model.provenance.get("stages", [])}
 
 
 DropFinish = ForgetCalibration  # the name under which exported learners of release 0.1 know it

@@ -8,11 +8,14 @@ __all__ = ['save_classifier', 'load_classifier']
 # %% ../nbs/store.ipynb #82aaa94c
 import copy
 import json
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from fastai.learner import Learner
 from safetensors.torch import load_file
 from torch import nn
@@ -24,10 +27,19 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders, usable_device
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
-from fastai_lp.io.folders import PathLike, check_destination, read_versioned, save_tensors, staged, write_json
+from fastai_lp.io.folders import (
+    ONNX_FILE,
+    ONNX_PARTS,
+    PathLike,
+    check_destination,
+    read_versioned,
+    save_tensors,
+)
+from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, withdraw
 from fastai_lp.learner import classifier_learner
-from fastai_lp.messages import InputError, is_main_process
+from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.models.heads import TextClassifier
+from fastai_lp.models.huggingface import is_decoder
 from fastai_lp.models.loading import empty_backbone, load_pooler
 
 CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 3
@@ -35,6 +47,11 @@ _TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "pre
 # What format 1, and then format 2, had no words for.
 _SINCE_1: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}
 _SINCE_2: dict[str, Any] = {"prefix": "", "pooling": None, "mixed_precision": False}
+_FILES_BEFORE_3 = (
+    "model.safetensors config.json tokenizer.json tokenizer_config.json lstm.json words.json report.html report.json"
+)
+_MUST_MATCH = ("model.safetensors", "tokenizer.json", "words.json")
+EXPORT_FOLDERS = {False: "onnx", True: "onnx-int8"}  # inside a model's own, by whether they are quantised
 
 # %% ../nbs/store.ipynb #94f719d5
 def describe(learn: Learner) -> dict[str, Any]:
@@ -64,21 +81,57 @@ def _card(record: dict[str, Any]) -> str:
         f"Its base model, classes and training settings:\n\n    {facts}\n"
     )
 
+
+def _written_before_3(folder: Path, record: dict[str, Any]) -> list[str]:
+    card, facts = folder / "README.md", {name: value for name, value in record.items() if name != "format_version"}
+    is_unedited = card.exists() and card.read_text(encoding="utf-8", errors="replace") == _card(facts)
+    return [*_FILES_BEFORE_3.split(), *[card.name] * is_unedited]
+
+
+@contextmanager
+def saving(learn: Learner, folder: PathLike) -> Iterator[Path]:
+    "Save the classifier of `learn`, together with the files that the block adds to the scratch folder."
+    record = describe(learn)
+    check_destination(folder, CLASSIFIER_FILE)
+    with replacing(folder, CLASSIFIER_FILE, {"format_version": FORMAT_VERSION, **record}, _written_before_3) as scratch:
+        save_tensors(learn.model.state_dict(), scratch / "model.safetensors")
+        learn.model.backbone.save_config(scratch)
+        learn.dls.task.tokenizer.save(scratch)
+        (scratch / "README.md").write_text(_card(record), encoding="utf-8")
+        yield scratch
+        for name in EXPORT_FOLDERS.values():
+            if has_marker(export := Path(folder) / name, ONNX_FILE):
+                withdraw(export, ONNX_FILE, lambda *_: ONNX_PARTS)
+                note(f"Removed {export}, which was exported from the model before. Export this one if you need it.")
+
+
+def _read(folder: Path) -> tuple[Task, TextClassifier]:
+    record = _SINCE_1 | _SINCE_2 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
+    check_digests(folder, record, _MUST_MATCH)
+    with loading(str(folder)), torch.random.fork_rng(devices=[]):
+        words = record["tokenizer"] == "words"
+        tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
+        pooling = record["pooling"] and Pooling.from_json(record["pooling"])
+        task = Task(record["model"], tokenizer, pooling=pooling, **{name: record[name] for name in _TASK})
+        backbone = empty_backbone(folder, task)
+        if record["format_version"] < 3 and not words and is_decoder(backbone.config):  # even a bidirectional one
+            task = replace(task, pooling=Pooling(("lasttoken",)))
+        pooler = load_pooler(task, backbone, pretrained=False)
+        model = TextClassifier(backbone, len(task.classes), record["head"], record["mixed_precision"], pooler)
+        model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
+        model.load_state_dict(load_file(folder / "model.safetensors"))
+        model.provenance, model.temperature = record["provenance"], record["temperature"]
+    return task, model
+
 # %% ../nbs/store.ipynb #fcb448e2
 def save_classifier(
     learn: Learner,  # From `semi_supervised_learner`, `train` or `load_classifier`
     folder: PathLike,  # New, empty, or holding a classifier to replace
 ) -> Path:
     "Save the classifier of `learn`."
-    record = describe(learn)
     if is_main_process():
-        check_destination(folder, CLASSIFIER_FILE)
-        with staged(folder) as scratch:
-            save_tensors(learn.model.state_dict(), scratch / "model.safetensors")
-            learn.model.backbone.save_config(scratch)
-            learn.dls.task.tokenizer.save(scratch)
-            (scratch / "README.md").write_text(_card(record), encoding="utf-8")
-            write_json(scratch / CLASSIFIER_FILE, {"format_version": FORMAT_VERSION, **record})
+        with saving(learn, folder):
+            pass
     return Path(folder)
 
 # %% ../nbs/store.ipynb #88cda3a2
@@ -87,19 +140,7 @@ def load_classifier(
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
-    folder = Path(folder)
-    record = _SINCE_1 | _SINCE_2 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
-    with loading(str(folder)):
-        words = record["tokenizer"] == "words"
-        tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
-        pooling = record["pooling"] and Pooling.from_json(record["pooling"])
-        task = Task(record["model"], tokenizer, pooling=pooling, **{name: record[name] for name in _TASK})
-        backbone = empty_backbone(folder, task)
-        pooler = load_pooler(task, backbone, pretrained=False)
-        model = TextClassifier(backbone, len(task.classes), record["head"], record["mixed_precision"], pooler)
-        model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
-        model.load_state_dict(load_file(folder / "model.safetensors"))
-        model.provenance, model.temperature = record["provenance"], record["temperature"]
+    task, model = read_whole(folder, CLASSIFIER_FILE, _read)
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
     dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
     return classifier_learner(dls, model.eval(), mixed_precision=False)

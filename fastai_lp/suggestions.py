@@ -21,12 +21,11 @@ from fastai_lp.data.intake import NoLabel, texts_of
 from fastai_lp.data.labels import blank_out, unknown_labels
 from fastai_lp.data.rows import TextRows
 from fastai_lp.io.columns import SUGGESTED, column, has_column, plain_name
-from fastai_lp.io.folders import PathLike
+from fastai_lp.io.folders import ONNX_FILE, PathLike
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, note, notes_to, require_positive
 from fastai_lp.models.reading import embeddings, for_reading, logits
-from fastai_lp.onnx.runtime import ONNX_FILE
 from fastai_lp.store import load_classifier
 from fastai_lp.views.clusters import centred
 
@@ -67,6 +66,8 @@ def suggest(
     label_col: str | None = None,  # Likewise
     pair_col: str | None = None,  # Likewise
     unlabeled_value: NoLabel = None,  # As in `train`
+    sheet: str | None = None,  # Of a workbook, as in `read_table`
+    encoding: str | None = None,  # Of text files; likewise
     seed: int = 0,
     out: PathLike | None = None,  # Also write the rows to this file, or with "-" to standard output
     overwrite: bool = False,  # Let `out` replace a file, which may hold labels
@@ -83,7 +84,10 @@ def suggest(
     label_name = label_col or task.label_col
     names = text_col or task.text_col, pair_col or task.pair_col, label_name
     with notes_to("stderr"):
-        tables = [read_table(table, columns=names) for table in (df if isinstance(df, list | tuple) else [df])]
+        tables = [
+            read_table(table, columns=names, sheet=sheet, encoding=encoding)
+            for table in (df if isinstance(df, list | tuple) else [df])
+        ]
         texts = pd.concat([texts_of(table, *names[:2], named=bool(text_col)) for table in tables], ignore_index=True)
         labeled = np.concatenate([_labeled(table, label_name, bool(label_col), unlabeled_value) for table in tables])
         keys = text_key(texts)

@@ -8,7 +8,6 @@ __all__ = ['train']
 # %% ../nbs/training.ipynb #1ce8d5bc
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal
 
 from fastai.learner import Learner
@@ -19,13 +18,14 @@ from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
 from fastai_lp.flow import run_job
 from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.recipes import Recipe, as_in_release_0_1, get_recipe
 from fastai_lp.report.run import did_it_help, how_good, write_run_report
 from fastai_lp.run.job import Job, settle, tasks_of
 from fastai_lp.run.journal import Journal, stored_format
-from fastai_lp.store import CLASSIFIER_FILE, save_classifier
+from fastai_lp.store import CLASSIFIER_FILE, saving
 
 LmTexts = Literal["all", "labeled", "off"]
 
@@ -55,6 +55,8 @@ def train(
     valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
     unlabeled_df: Table | None = None,  # More unlabeled rows
     unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
+    sheet: str | None = None,  # Of a workbook, as in `read_table`
+    encoding: str | None = None,  # Of text files; likewise
     model: PathLike | None = None,  # The model to train; by default as below
     teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
     preset: str | None = None,  # "paper" for the LayerParti paper's settings
@@ -90,20 +92,24 @@ def train(
     settings = max_len, keep, seed, max_steps, balanced, minutes, cache, device, mixed_precision
     asked = Job(recipe, model, teachers, *settings, declared=not from_release_0_1)
 
-    corpus, valid, findings = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+    corpus, valid, findings = read_corpus(
+        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding
+    )
     job = settle(asked, corpus)
     tasks = tasks_of(job, corpus)
-    if out is not None:
-        job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
-    learn, record = run_job(job, tasks, corpus, valid, (recipe.adaptive or out is not None) if check is None else check)
-    record = replace(record, findings=findings + record.findings)
-    learn.model.provenance = record.to_json()
+    with sole_writer(out):
+        if out is not None:
+            job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
+        check = (recipe.adaptive or out is not None) if check is None else check
+        learn, record = run_job(job, tasks, corpus, valid, check)
+        record = replace(record, findings=findings + record.findings)
+        learn.model.provenance = record.to_json()
 
-    if record.check is not None:
-        note(f"{how_good(record)}\n{did_it_help(record)}")
-    if out is not None and is_main_process():
-        save_classifier(learn, out)
-        write_run_report(learn, record, valid if len(valid) else corpus, Path(out))
-        job.journal.clear()
-        note(f"Saved the model and report.html in {out}.")
+        if record.check is not None:
+            note(f"{how_good(record)}\n{did_it_help(record)}")
+        if out is not None and is_main_process():
+            with saving(learn, out) as scratch:
+                write_run_report(learn, record, valid if len(valid) else corpus, scratch)
+            job.journal.clear()
+            note(f"Saved the model and report.html in {out}.")
     return learn

@@ -58,10 +58,13 @@ website:
             contents:
               - io/sources.ipynb
               - io/grids.ipynb
+              - io/workbooks.ipynb
+              - io/exports.ipynb
               - io/records.ipynb
               - io/columns.ipynb
               - io/writing.ipynb
               - io/folders.ipynb
+              - io/replacing.ipynb
           - section: Data
             contents:
               - data/intake.ipynb

@@ -28,6 +28,7 @@ VOCAB = {word: i for i, word in enumerate([*SPECIAL.values(), *WORDS])}
 IDS = {"vocab_size": len(VOCAB), "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
 SIZES = {**IDS, "hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "max_position_embeddings": 300}
 WIDE = {**SIZES, "intermediate_size": 48}
+DECODER = {**WIDE, "num_key_value_heads": 2}
 CONFIGS = {
     "bert": lambda: hf.BertConfig(**WIDE),
     "distilbert": lambda: hf.DistilBertConfig(**SIZES, hidden_dim=48),
@@ -38,6 +39,11 @@ CONFIGS = {
     "llama": lambda: hf.LlamaConfig(**WIDE),
     "modernbert": lambda: hf.ModernBertConfig(**WIDE, cls_token_id=0, sep_token_id=2),
     "deberta": lambda: hf.DebertaV2Config(**WIDE, relative_attention=True),
+    "deberta-v1": lambda: hf.DebertaConfig(**WIDE, relative_attention=True),
+    "opt": lambda: hf.OPTConfig(**SIZES, ffn_dim=48, word_embed_proj_dim=16),
+    "gemma-both-ways": lambda: hf.Gemma3TextConfig(**DECODER, head_dim=16, use_bidirectional_attention=True),
+    "llama-both-ways": lambda: hf.LlamaConfig(**DECODER, is_causal=False),
+    "t5-encoder": lambda: CONFIGS["t5"](),
     "t5": lambda: hf.T5Config(**IDS, d_model=32, d_kv=16, d_ff=48, num_layers=3, num_heads=2),
 }
 
@@ -45,13 +51,14 @@ CONFIGS = {
 def save_transformer(family, folder):
     backend = Tokenizer(models.WordLevel(VOCAB, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
-    causal = family in ("gpt2", "llama")
+    causal = family in ("gpt2", "llama", "opt", "gemma-both-ways", "llama-both-ways")
     if not causal:
         backend.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
     special = {"eos_token": "</s>"} if causal else SPECIAL  # GPT-2 has no padding token
     hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
     auto = hf.AutoModel if family == "t5" else hf.AutoModelForCausalLM if causal else hf.AutoModelForMaskedLM
-    auto.from_config(CONFIGS[family]()).save_pretrained(folder)
+    build = hf.T5EncoderModel if family == "t5-encoder" else auto.from_config
+    build(CONFIGS[family]()).save_pretrained(folder)
 
 
 def save_lstm(folder):

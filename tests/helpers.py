@@ -9,7 +9,7 @@ from fastai.callback.core import Callback
 from fastai_lp.models.backbone import dropout_sites
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES, CASES = Path(__file__).parent / "fixtures", Path(__file__).parent / "cases"
 TOPICS = {
     "fruit": ["apple", "pear", "plum", "grape"],
     "metal": ["iron", "zinc", "copper", "tin"],
@@ -42,6 +42,10 @@ def make_pairs(n=200, seed=0):
     relevant = np.arange(n) % 5 == 0
     answers = [" ".join(rng.choice(TOPICS["water" if yes else "metal"], 3)) for yes in relevant]
     return pd.DataFrame({"text": queries, "answer": answers, "label": relevant.astype(int)})
+
+
+def listed(df):
+    return list(df.itertuples(index=False, name=None))
 
 
 def spy_on(monkeypatch, owner, name):

@@ -26,13 +26,14 @@ UNLABELED = make_table(60, 0, seed=2).text
 
 @pytest.fixture
 def blurr_learner(tiny, tmp_path):
-    def make(family="bert", loss=CrossEntropyLossFlat):
+    def make(family="bert", loss=CrossEntropyLossFlat, padding_side="right", **tokenizing):
         torch.manual_seed(0)
         model = AutoModelForSequenceClassification.from_pretrained(tiny(family), num_labels=3)
         for name, weight in model.named_parameters():
             if weight.ndim == 2 and "embeddings" not in name:
                 weight.data *= 5  # at the usual scale, a random model's first token hardly sees the others
-        text = TextBlock(family, model.config, AutoTokenizer.from_pretrained(tiny(family)), model)
+        tokenizer = AutoTokenizer.from_pretrained(tiny(family), padding_side=padding_side, truncation_side=padding_side)
+        text = TextBlock(family, model.config, tokenizer, model, **tokenizing)
         block = DataBlock(
             (text, CategoryBlock),
             get_x=ColReader("text"),
@@ -63,8 +64,18 @@ def test_a_blurr_learner_trains_with_our_callbacks(blurr_learner, family, method
     assert learn.dls.vocab[learn.blurr_predict("iron zinc tin")[0]["class_index"]] == "metal"
 
 
-def test_our_batches_have_blurrs_tokens(blurr_learner):
-    learn = add_unlabeled(blurr_learner(), UNLABELED, epoch_steps=1)
+@pytest.mark.parametrize(
+    "tokenizing",
+    [
+        {},
+        {"padding_side": "left", "max_length": 7},
+        {"max_length": 5, "truncation": False},
+        {"max_length": 20, "padding": "max_length", "tok_kwargs": {"add_special_tokens": False}},
+    ],
+    ids=str,
+)
+def test_our_batches_have_blurrs_tokens(blurr_learner, tokenizing):
+    learn = add_unlabeled(blurr_learner(**tokenizing), UNLABELED, epoch_steps=1)
     seen = watch("after_batch", lambda learn: (learn.mixed_batches.inputs[0], learn.mixed_batches.row_ids))
     learn.fit(1, cbs=seen)
     [(inputs, rows)] = seen.seen

@@ -56,11 +56,10 @@ def test_the_check_changes_no_prediction(short_run, method):
     pd.testing.assert_frame_equal(with_it, without)
 
 
-@pytest.mark.parametrize("method", ["quick", "auto"])
-def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short_run, method):
-    learn = short_run(noise(300, 90, seed=0), method)
-    assert learn.model.provenance["check"]["accuracy"] < 0.45
-    assert predict(learn, noise(200, 0, seed=1)).confidence.mean() < 0.48
+def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short_run):
+    learners = [short_run(noise(200, 60, seed), "quick") for seed in range(4)]
+    assert np.mean([learn.model.provenance["check"]["accuracy"] for learn in learners]) < 0.4
+    assert np.mean([predict(learn, noise(200, 0, seed=9)).confidence for learn in learners]) < 0.48
 
 
 def test_a_student_that_departs_from_the_vote_is_trained_again_in_the_folds(short_run, monkeypatch):

@@ -132,7 +132,7 @@ def test_empty_missing_and_overlong_texts_are_classified(learner, family):
         ({"df": make_table(labeled=1)}, "Every label is 'fruit'"),
         ({"df": make_table(labeled=0)}, "No row has a label"),
         ({"df": make_table()[:0]}, "no rows"),
-        ({"df": make_table(2, 2).assign(label=[["a"], ["b"]])}, "one label at most"),
+        ({"df": make_table(2, 2).assign(label=[["a"], ["a", "b"]])}, "one label at most"),
         ({"valid_df": make_valid().assign(label="new")}, "No validation row has one of the labels 'fruit'"),
         ({"valid_df": make_valid(), "valid_pct": 0.2}, "give one"),
         ({"valid_pct": 0.01}, "is no row"),

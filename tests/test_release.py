@@ -58,6 +58,11 @@ def test_its_comparison_is_reused_with_no_training(monkeypatch):
     assert not fits and found.accuracy.tolist() == pytest.approx(stored.accuracy.tolist())
 
 
+def test_training_into_its_folder_leaves_none_of_its_files():
+    train("train.csv", "quick", model="base", out="model")
+    assert not Path("model/config.json").exists() and not list(Path("model").glob("*.1.*"))
+
+
 def test_its_import_paths():
     for module, names in json.loads(Path("names.json").read_text()).items():
         assert set(names) <= set(vars(importlib.import_module(module))), module

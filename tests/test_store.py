@@ -15,7 +15,7 @@ def test_a_saved_model_predicts_the_same_with_no_pickle_and_no_text(learner, tmp
     learn = learner(family=family, head=head, epoch_steps=3)
     learn.fit(1)
     folder = save_classifier(learn, tmp_path / "model")
-    assert {file.suffix for file in folder.iterdir()} == {".json", ".safetensors", ".md"}
+    assert {file.suffix for file in folder.glob("[!.]*")} == {".json", ".safetensors", ".md"}
     content = b"".join(file.read_bytes() for file in folder.iterdir())
     assert not any(text.encode() in content for text in make_table().text)
     pd.testing.assert_frame_equal(predict(load_classifier(folder), make_valid()), predict(learn, make_valid()))

@@ -9,9 +9,12 @@ import sys
 import zipfile
 
 import datasets
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
+from helpers import listed
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,10 +28,6 @@ CLEAN = pd.DataFrame(ROWS, columns=["text", "label"])
 
 cells = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12) | st.sampled_from(["NA", "007"])
 tables = st.lists(st.tuples(cells, cells).filter(lambda row: "".join(row).strip()), min_size=1, max_size=8)
-
-
-def listed(df):
-    return list(df.itertuples(index=False, name=None))
 
 
 @given(
@@ -45,6 +44,51 @@ def test_cells_come_back_as_written(tmp_path_factory, rows, delimiter, encoding,
     file, data = tmp_path_factory.mktemp("t") / "table", text.getvalue().encode(encoding)
     file.write_bytes(gzip.compress(data) if zipped else data)
     assert listed(pd.concat(read_chunks(file, rows=3))) == rows
+
+
+ALPHABETS = {
+    "cp1250": ["Zásilka nedorazila", "Účtováno dvakrát", "Nemůžu se přihlásit", "Děkuji, už to běží"],
+    "cp1251": ["Посылка не пришла", "Списали дважды", "Не могу войти, помогите"],
+    "cp1252": ["Le colis n’est pas arrivé", "Grüße aus München", "¿Dónde está mi pedido, señor?", "Ça coûte 5 €"],
+    "shift_jis": ["荷物が届きません", "二重に請求されました", "ログインできません"],
+    "gbk": ["包裹还没有到", "被扣了两次钱", "无法登录，请帮忙"],
+}
+
+
+@given(
+    st.sampled_from([*ALPHABETS]).flatmap(lambda name: st.tuples(st.just(name), st.permutations(ALPHABETS[name]))),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([None, "utf-8", "utf-8-sig", "utf-16", "utf-16-le"]),
+)
+def test_short_files_in_each_dialect_and_encoding(tmp_path_factory, language, delimiter, quoting, end, unicode):
+    (legacy, texts), text = language, io.StringIO()
+    rows = [(cell, f"l{i}") for i, cell in enumerate(texts)]
+    csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=end).writerows([("text", "label"), *rows])
+    (file := tmp_path_factory.mktemp("t") / "t.csv").write_bytes(text.getvalue().encode(unicode or legacy))
+    assert listed(read_table(file)) == rows == listed(read_table(file, encoding=unicode or legacy))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_large_file_whose_first_accent_is_on_its_last_line(tmp_path, capsys, encoding):
+    content = "text,label\n" + f"{'the parcel is late ' * 20},a\n" * 15_000 + "Grüße aus dem Café,b\n"
+    (tmp_path / "t.csv").write_bytes(content.encode(encoding))
+    assert read_table(tmp_path / "t.csv").text.iloc[-1] == "Grüße aus dem Café"
+    assert ("is read as" in capsys.readouterr().out) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods"])
+def test_other_kinds_of_workbook(tmp_path, suffix):
+    rows, file = [["text", "label"], *ROWS[:3], ["Hello", 7]], tmp_path / f"t.{suffix}"
+    if suffix == "ods":
+        pd.DataFrame(rows).to_excel(file, header=False, index=False)
+    else:
+        sheet = (book := xlwt.Workbook()).add_sheet("Data")
+        for (i, j), cell in np.ndenumerate(np.array(rows, dtype=object)):
+            sheet.write(i, j, cell)
+        book.save(file)
+    assert listed(read_table(file)) == list(map(tuple, rows[1:]))
 
 
 @pytest.mark.filterwarnings("ignore:.*formulas")
@@ -82,7 +126,7 @@ def test_usual_layouts(tmp_path, name, content):
         ("t.txt", b"Hello, world\n\nWhat is it?\r\n", [("Hello, world",), ("What is it?",)]),
         ("t.txt", b"[urgent] call me back\nok\n", [("[urgent] call me back",), ("ok",)]),
         ("t.txt", b"__label__a One\nTwo\n__label__a __label__b 3\n", [("One", "a"), ("Two", ""), ("3", "a, b")]),
-        ("t.label", b"LOC:city Which sister\xf0city ?\n", [("Which sisterðcity ?", "LOC", "LOC:city")]),
+        ("t.label", b"LOC:city Which caf\xe9 ?\n", [("Which café ?", "LOC", "LOC:city")]),
         ("t.tsv", b'text\tlabel\n"Hi" she said\ta\n5" disk\tb\n', [('"Hi" she said', "a"), ('5" disk', "b")]),
         ("t.csv", b"text\nHello, world\nBye\n", [("Hello, world",), ("Bye",)]),
         ("t.csv", b'text, label\n"a, b", x\n', [("a, b", "x")]),
@@ -133,7 +177,7 @@ def test_standard_input_a_folder_and_a_dataset(tmp_path, monkeypatch):
         ("t.csv", b"\x89PNG\0\0", "not a text file"),
         ("t.csv", gzip.compress(b"text\n" * 999)[:-9], "damaged"),
         ("t.xlsx", b"PK\x03\x04\0\0", "not a whole Excel"),
-        ("t.xls", b"\xd0\xcf\x11\xe0", "Save it as a plain .xlsx"),
+        ("t.xls", b"\xd0\xcf\x11\xe0", "save it as a plain .xlsx"),
         ("t.parquet", CLEAN.to_parquet()[:-20], "not a whole Parquet"),
         ("t.jsonl", b'{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("t.json", b"[" * 100_000, "too deep"),

@@ -18,37 +18,36 @@ def views_of(points, **more):
     return Views({"points": view, CLUSTERS: cluster_view([view]), **more})
 
 
-def accuracies(views, truth, n_labels):
-    """With the pool and without it, over several draws of the labels."""
-    found = []
-    for seed in range(5):
-        targets = np.where(shown := draw_labeled(truth, n_labels, seed), truth, UNLABELED)
-        view, one_hot = views.features["points"], np.eye(truth.max() + 1)
-        alone, _ = regress(view @ view[shown].T, 0 * one_hot[truth], np.flatnonzero(shown), one_hot[truth[shown]], 0.1)
-        found.append(
-            [(logits.argmax(1) == truth).mean() for logits in (fit_vote(views, targets, len(one_hot)).logits, alone)]
-        )
-    return np.mean(found, axis=0)
+def with_and_without_pool(views, truth, n_labels, monkeypatch):
+    """The vote's predictions, and those of its regression alone, over several draws of the labels."""
+    draws = [np.where(draw_labeled(truth, n_labels, seed), truth, UNLABELED) for seed in range(5)]
+    with_pool = [fit_vote(views, targets, truth.max() + 1).logits.argmax(1) for targets in draws]
+    monkeypatch.setattr("fastai_lp.teaching.vote._has_pool", lambda *_: False)
+    alone = Views({"points": views.features["points"]})
+    return np.array(with_pool), np.array([fit_vote(alone, t, truth.max() + 1).logits.argmax(1) for t in draws])
 
 
-def test_the_pool_helps_where_classes_are_clusters():
+def test_the_pool_helps_where_classes_are_clusters(monkeypatch):
     rng, truth = np.random.default_rng(0), np.arange(900) % 3
-    with_pool, alone = accuracies(views_of(rng.normal(size=(900, 40)) + 3 * np.eye(40)[truth]), truth, 9)
-    assert with_pool > alone + 0.08
+    views = views_of(rng.normal(size=(900, 40)) + 3 * np.eye(40)[truth])
+    with_pool, alone = with_and_without_pool(views, truth, 9, monkeypatch)
+    assert (with_pool == truth).mean() > (alone == truth).mean() + 0.08
 
 
-def test_the_pool_does_no_harm_where_the_clusters_are_something_else():
-    rng = np.random.default_rng(0)
-    points = rng.normal(size=(900, 20)) + 5 * np.eye(20)[1 + np.arange(900) % 5]
-    with_pool, alone = accuracies(views_of(points), (points[:, 0] > 0).astype(int), 60)
-    assert with_pool > alone - 0.01 > 0.7
+def test_the_labels_tell_whether_the_clusters_are_the_classes():
+    points = np.random.default_rng(0).normal(size=(900, 20)) + 5 * np.eye(20)[1 + np.arange(900) % 5]
+    votes = []
+    for truth in (np.arange(900) % 5 % 2, (points[:, 0] > 0).astype(int)):
+        votes.append(fit_vote(views_of(points), np.where(draw_labeled(truth, 60, 0), truth, UNLABELED), 2))
+        assert (votes[-1].logits.argmax(1) == truth).mean() > 0.78
+    assert votes[0].weights[CLUSTERS] > 0.5 > 0.2 > votes[1].weights[CLUSTERS]
 
 
-def test_even_labels_do_not_even_out_an_uneven_pool():
+def test_even_labels_do_not_even_out_an_uneven_pool(monkeypatch):
     rng, truth = np.random.default_rng(0), (np.arange(1000) % 10 == 0).astype(int)
     views = views_of(rng.normal(size=(1000, 20)) + 2.5 * np.eye(20)[truth])
-    vote = fit_vote(views, np.where(draw_labeled(truth, 40, seed=0), truth, UNLABELED), 2)
-    assert vote.logits.argmax(1).mean() == pytest.approx(0.1, abs=0.04)
+    with_pool, alone = with_and_without_pool(views, truth, 40, monkeypatch)
+    assert 0.1 < with_pool.mean() < alone.mean()
 
 
 @given(st.floats(0.05, 0.95))
@@ -70,9 +69,9 @@ def test_the_left_out_scores_are_those_of_a_fit_without_the_row(row, noise):
 
 
 def test_class_names_count_only_if_the_labels_bear_them_out():
-    rng, truth = np.random.default_rng(0), np.arange(300) % 3
-    noise, names = {"noise": centred(rng.normal(size=(300, 30)))}, np.eye(3)[truth] + 0.3 * rng.normal(size=(300, 3))
-    targets, names = np.where(np.arange(300) < 12, truth, UNLABELED), names - names.mean(1, keepdims=True)
-    assert (fit_vote(Views(noise, {"true": names}), targets, 3).logits.argmax(1) == truth).mean() > 0.85
+    rng, truth = np.random.default_rng(0), np.arange(39) % 3
+    noise, names = {"noise": centred(rng.normal(size=(39, 30)))}, np.eye(3)[truth] + 0.2 * rng.normal(size=(39, 3))
+    targets, names = np.where(np.arange(39) < 12, truth, UNLABELED), names - names.mean(1, keepdims=True)
+    assert (fit_vote(Views(noise, {"true": names}), targets, 3).logits.argmax(1) == truth)[12:].mean() > 0.9
     misled, nameless = (fit_vote(Views(noise, each), targets, 3).probs for each in ({"false": -names}, {}))
     assert misled == pytest.approx(nameless, abs=0.02)

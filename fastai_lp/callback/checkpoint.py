@@ -29,12 +29,12 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class Checkpoint(FitCallback):
-    "Write `file` after each epoch. If it is there at the start, go on from it."
+    "Write `file` after each epoch. With `resume`, go on from it."
 
     order = 110  # once every other callback has set up its state
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path, resume: bool) -> None:
+        self._file, self._resume = file, resume
 
     def _slots(self) -> Iterator[tuple[str, Any, str]]:
         "All that is kept besides the optimiser's state: a key, an owner and an attribute."
@@ -45,7 +45,7 @@ class Checkpoint(FitCallback):
 
     def begin(self, undo: ExitStack) -> None:
         self._done = 0
-        if self._file.exists():
+        if self._resume:
             try:
                 self._restore()
             except (SafetensorError, KeyError, ValueError, RuntimeError) as error:

@@ -30,11 +30,17 @@ def with_scores(check: Check, scored: Corpus, scores: np.ndarray) -> Check:
         for a, b, count in evidence.confusions(targets, predicted)
     ]
     doubtful = [
-        {"row": int(scored.texts.index[i]) + 1, "label": classes[targets[i]], "predicted": classes[b], "confidence": p}
+        {"id": int(scored.texts.index[i]), **dict(zip(("file", "row"), scored.origin(i), strict=True))}
+        | {"label": classes[targets[i]], "predicted": classes[b], "confidence": p}
         for i, b, p in evidence.doubtful(targets, scores)
     ]
+    counts = np.bincount(targets)
+    commonest, rarest = counts.argmax(), np.where(counts > 0, counts, len(targets) + 1).argmin()
+    found = int((predicted[targets == rarest] == rarest).sum())
     return replace(
         check,
+        commonest={"label": classes[commonest], "rows": int(counts[commonest])},
+        rarest={"label": classes[rarest], "rows": int(counts[rarest]), "found": found},
         rows=len(scored),
         interval=evidence.interval(predicted == targets),
         unscored_classes=[classes[i] for i in np.setdiff1d(range(len(classes)), targets)],

@@ -14,6 +14,11 @@ import numpy as np
 from scipy import stats
 from scipy.special import softmax
 
+_Z_95 = 1.96
+_REAL_GAIN = 0.02
+_MOST_CONFUSIONS, _MOST_DOUBTFUL = 8, 10
+_SURE, _LIKELIER = 0.6, 4  # a label is in doubt if another class is this likely, and this many times as likely
+
 
 def interval(right: np.ndarray) -> list[float]:
     bounds = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
@@ -24,23 +29,24 @@ def verdict(right: np.ndarray, right_without: np.ndarray) -> dict[str, Any]:
     "Whether a model beats the same one without unlabeled rows: helped, hurt, no gain or unclear."
     n, won, lost = len(right), int((right & ~right_without).sum()), int((~right & right_without).sum())
     gain = (won - lost) / n
-    margin = 1.96 * math.sqrt(won + lost + 1 - n * gain**2) / n
-    if stats.binom.cdf(min(won, lost), won + lost, 0.5) < 0.05:
+    margin = _Z_95 * math.sqrt(won + lost + 1 - n * gain**2) / n
+    if abs(gain) > margin:
         answer = "helped" if won > lost else "hurt"
     else:
-        answer = "no gain" if gain + margin < 0.02 else "unclear"
+        answer = "no gain" if gain + margin < _REAL_GAIN else "unclear"
     return {"answer": answer, "with": float(right.mean()), "without": float(right_without.mean()), "margin": margin}
 
 
 def confusions(targets: np.ndarray, predicted: np.ndarray) -> list[tuple[int, int, int]]:
     "The commonest mistakes: the class, the one predicted, and how often."
     pairs = Counter((int(a), int(b)) for a, b in zip(targets, predicted, strict=True) if a != b)
-    return [(*pair, count) for pair, count in pairs.most_common(8)]
+    return [(*pair, count) for pair, count in pairs.most_common(_MOST_CONFUSIONS)]
 
 
 def doubtful(targets: np.ndarray, logits: np.ndarray) -> list[tuple[int, int, float]]:
     "The rows whose label is least believed: the position, the class believed, and its probability."
     probs = softmax(logits, axis=1)
     given, best = probs[np.arange(len(targets)), targets], probs.max(1)
-    rows = [row for row in np.argsort(given - best)[:10] if best[row] > 0.6 and best[row] > 4 * given[row]]
+    worst = np.argsort(given - best)[:_MOST_DOUBTFUL]
+    rows = [row for row in worst if best[row] > max(_SURE, _LIKELIER * given[row])]
     return [(int(row), int(probs[row].argmax()), float(best[row])) for row in rows]

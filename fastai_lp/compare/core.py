@@ -61,8 +61,8 @@ def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
     return sorted(set(map(int, counts)))
 
 
-def _test_rows(corpus: Corpus, table: Table, no_label: NoLabel) -> Corpus:
-    rows, unknown = scored_rows(read_table(table, columns=corpus.columns[:2]), corpus.classes, corpus.columns, no_label)
+def _test_rows(corpus: Corpus, table: pd.DataFrame, no_label: NoLabel) -> Corpus:
+    rows, unknown = scored_rows(table, corpus.classes, corpus.columns, no_label)
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
     return rows
@@ -103,6 +103,8 @@ def compare(
     valid_df: Table | None = None,  # Labeled rows that set the threshold after balanced batches
     unlabeled_df: Table | None = None,
     unlabeled_value: NoLabel = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
     model: PathLike | None = None,  # For all methods. By default as in `train`; DistilBERT if one needs its head
     teachers: Sequence[PathLike] = (),  # For the methods that have a panel
     preset: str | None = None,  # This and the next nine are as in `train`
@@ -129,9 +131,14 @@ def compare(
     if out is not None:
         check_destination(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
-    corpus, valid, _ = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+    corpus, valid, _ = read_corpus(
+        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding
+    )
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
-    test = None if test_df is None else _test_rows(corpus, test_df, unlabeled_value)
+    test = None
+    if test_df is not None:
+        table = read_table(test_df, columns=corpus.columns[:2], sheet=sheet, encoding=encoding)
+        test = _test_rows(corpus, table, unlabeled_value)
     shared = Job(
         Recipe(""), model, teachers, max_len, keep, 0, max_steps, balanced, None, cache, device, mixed_precision
     )

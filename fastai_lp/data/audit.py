@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/data/audit.ipynb #df31c493
+import difflib
 import re
 from collections.abc import Iterator
 
@@ -13,11 +14,13 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.labels import label_key
+from fastai_lp.data.labels import Label, label_key
 from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import listing
 
 _MAYBE_NO_LABEL = {"-1", "?", "??", "???", "-", "n/a", "#n/a", "na", "nan", "none", "null", "unlabeled", "unlabelled"}
+_LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
+_MOST_SUSPECTS = 30  # the rarest classes
 _SEPARATOR = re.compile(r"[,;|/+&]| and ")
 
 
@@ -28,8 +31,30 @@ def text_key(texts: pd.DataFrame | pd.Series) -> pd.Series:
     return pd.Series(["\n".join(parts) for parts in zip(*keys, strict=True)], dtype=object)
 
 
-def _which(rows: np.ndarray) -> str:
-    return f"row{'s' * (len(rows) > 1)} {listing((rows + 1).tolist(), 6)}"
+def _which(corpus: Corpus, places: np.ndarray) -> str:
+    by_file: dict[str, list[int]] = {}
+    for file, number in map(corpus.origin, places):
+        by_file.setdefault(file, []).append(number)
+    named = (
+        f"row{'s' * (len(rows) > 1)} {listing(rows, 6)}" + f" of {file}" * bool(file) for file, rows in by_file.items()
+    )
+    return " and ".join(named)
+
+
+def _misspelt(classes: list[Label], counts: np.ndarray) -> Iterator[tuple[Label, Label]]:
+    "Rare classes whose names are nearly those of much commoner ones, but for no digit."
+    names = [label_key(label) for label in classes]
+    for rare in counts.argsort(kind="stable")[:_MOST_SUSPECTS]:
+        common = [names[i] for i in np.flatnonzero(counts >= _COMMONER * counts[rare])]
+        common = [name for name in common if re.findall(r"\d", name) == re.findall(r"\d", names[rare])]
+        for near in difflib.get_close_matches(names[rare], common, 1, _LIKENESS):
+            one_holds_other = near in names[rare] or names[rare] in near  # as in "urgent" and "not urgent"
+            if abs(len(near) - len(names[rare])) <= (1 if one_holds_other else 2) and _bare(near) != _bare(names[rare]):
+                yield classes[rare], classes[names.index(near)]
+
+
+def _bare(label: Label) -> str:
+    return label_key(label).rstrip(".!,:").replace("_", " ").replace("-", " ")
 
 
 def _classes(rows: Corpus) -> Iterator[str]:
@@ -46,10 +71,12 @@ def _classes(rows: Corpus) -> Iterator[str]:
         if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^\[", str(label)))
     ]:
         yield f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}."
-    bare = pd.Series([label_key(label).rstrip(".!,:").replace("_", " ").replace("-", " ") for label in classes])
+    bare = pd.Series(map(_bare, classes))
     if alike := [label for label, twin in zip(classes, bare.duplicated(keep=False), strict=True) if twin]:
         yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
     counts = np.bincount(rows.labels, minlength=len(classes))
+    for rare, common in _misspelt(classes, counts):
+        yield f"{rare!r} is taken for a class of its own. Did you mean {common!r}? If so, correct those labels."
     if lonely := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
         yield f"These classes have one example, too few to learn or check them well: {listing(lonely)}."
 
@@ -57,16 +84,18 @@ def _classes(rows: Corpus) -> Iterator[str]:
 def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
     is_empty = np.all([rows.texts[name].str.strip() == "" for name in rows.texts], axis=0)
     if len(empty := np.flatnonzero(is_empty)):
-        yield f"Empty texts: {len(empty):,} ({_which(empty)})."
+        yield f"Empty texts: {len(empty):,} ({_which(rows, empty)})."
     labeled = np.flatnonzero(rows.is_labeled)
     keys = text_key(rows.texts.iloc[labeled])
-    if len(clash := labeled[pd.Series(rows.labels).groupby(keys).transform("nunique") > 1]):
-        yield f"The same text has different labels in {_which(clash)}. All are kept."
+    if len(rows) > 1 and keys.nunique() == 1:
+        yield "The labeled texts are all alike, so no model can tell their classes apart. Check --text-col."
+    elif len(clash := labeled[pd.Series(rows.labels).groupby(keys).transform("nunique") > 1]):
+        yield f"The same text has different labels in {_which(rows, clash)}. All are kept."
     if len(valid) and len(seen := np.flatnonzero(text_key(valid.texts).isin(text_key(rows.texts)))):
         known = int(text_key(valid.texts).isin(keys).sum())
         yield (
             f"{len(seen):,} of {len(valid):,} validation texts also occur in training, {known:,} of them with a label, "
-            "which flatters the score."
+            "which makes the score too high."
         )
 
 

@@ -24,6 +24,13 @@ class Columns(NamedTuple):
     pair: str | None = None
 
 
+class Origin(NamedTuple):
+    "One of the joined tables."
+
+    file: str  # empty if it is the only one
+    rows: np.ndarray  # the number that the user finds each row under, from 1 below the header
+
+
 @dataclass(frozen=True)
 class Corpus:
     "The rows of a user's tables."
@@ -33,6 +40,7 @@ class Corpus:
     suggested: np.ndarray  # a mask of the rows that `suggest` picked, which are no fair sample
     classes: list[Label]
     columns: Columns
+    origins: tuple[Origin, ...] = ()
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -54,6 +62,15 @@ class Corpus:
         items = self.texts.reset_index(drop=True).rename(columns={"text": self.columns.text, "pair": self.columns.pair})
         items[self.columns.label] = pd.Series(names, dtype=object)
         return items
+
+    def origin(self, place: int) -> tuple[str, int]:
+        "The file of the row at `place`, and its number there."
+        position = int(self.texts.index[place])
+        for file, rows in self.origins:
+            if position < len(rows):
+                return file, int(rows[position])
+            position -= len(rows)
+        return "", position + 1
 
     def digest(self) -> str:
         "A fingerprint of the texts, the labels and the columns' order."

@@ -6,25 +6,29 @@
 __all__ = []
 
 # %% ../../nbs/data/intake.ipynb #39ab01d8
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from fastai_lp.data.audit import audit, text_key
-from fastai_lp.data.corpus import Columns, Corpus
+from fastai_lp.data.corpus import Columns, Corpus, Origin
 from fastai_lp.data.labels import UNLABELED, Label, blank_out, encode_labels, find_classes, spellings, unknown_labels
 from fastai_lp.io.columns import (
     SUGGESTED,
     column,
+    decoded,
     find_label_column,
     find_text_column,
     has_column,
     text_column_for,
     text_columns,
 )
-from fastai_lp.io.tables import Table, read_table
+from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.io.writing import unescape
 from fastai_lp.messages import InputError, listing, note
 
@@ -56,6 +60,8 @@ def _plain(df: pd.DataFrame, names: Columns, labeled: bool = True) -> pd.DataFra
     "`df` as the columns `text`, perhaps `pair`, `label` and `suggested`."
     text_col, label_col, pair_col = names
     labels = column(df, label_col, "label").astype(object) if labeled else None
+    if labels is not None and (suggested := _suggested(df)).any():
+        labels = labels.mask(suggested, labels.map(lambda label: unescape(label) if isinstance(label, str) else label))
     return texts_of(df, text_col, pair_col).assign(label=labels, suggested=_suggested(df))
 
 
@@ -70,21 +76,31 @@ def _undoubled(texts: pd.DataFrame, targets: np.ndarray, suggested: np.ndarray) 
 
 
 def scored_rows(
-    df: pd.DataFrame, classes: list[Label], columns: Columns, no_label: NoLabel = None
+    df: pd.DataFrame, classes: list[Label], columns: Columns, no_label: NoLabel = None, numbered: bool = False
 ) -> tuple[Corpus, list[Label]]:
-    "The rows of `df` that have one of `classes`, and each other row's label."
+    "The rows of `df` that have one of `classes`, and each other row's label. If `numbered`, its index is the file's."
     table = _plain(df, columns)
     labels = blank_out(table.pop("label"), no_label)
     unknown = unknown_labels(labels, classes)
     targets = encode_labels(labels.mask(unknown), classes)
-    rows = Corpus(table.drop(columns="suggested"), targets, table.suggested.to_numpy(), classes, columns)
+    origin = Origin("", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1)
+    rows = Corpus(table.drop(columns="suggested"), targets, table.suggested.to_numpy(), classes, columns, (origin,))
     if not rows.is_labeled.any():
         raise InputError(
             f"No validation row has one of the labels {listing(classes)}. Label some, or give no validation rows."
         )
     if blank := int((~rows.is_labeled & ~unknown).sum()):
         note(f"Leaving out {blank:,} validation rows that have no label.")
-    return rows.subset(rows.is_labeled), labels[unknown].tolist()
+    return rows.subset(rows.is_labeled), [
+        decoded(label) if is_scalar(label) else str(label) for label in labels[unknown]
+    ]
+
+
+def _origins(given: list[Table], tables: list[pd.DataFrame]) -> tuple[Origin, ...]:
+    names = [Path(t).name if isinstance(t, str | os.PathLike) else f"table {i}" for i, t in enumerate(given, 1)]
+    if len(set(names)) < len(names):
+        names = [f"{name} (table {i})" for i, name in enumerate(names, 1)]
+    return tuple(Origin(n * (len(given) > 1), t.index.to_numpy() + 1) for n, t in zip(names, tables, strict=True))
 
 
 def read_corpus(
@@ -95,10 +111,13 @@ def read_corpus(
     valid_df: Table | None = None,
     unlabeled_df: Table | None = None,
     unlabeled_value: NoLabel = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Intake:
-    "The rows of a user's tables. The arguments are those of `SemiSupervisedDataLoaders.from_df`."
+    "The rows of a user's tables. The arguments are those of `train`."
     wanted = (text_col, label_col, pair_col)
-    tables = [read_table(table, columns=wanted) for table in (df if isinstance(df, list | tuple) and df else [df])]
+    given = list(df) if isinstance(df, list | tuple) and df else [df]
+    tables = [read_numbered(table, wanted, sheet, encoding) for table in given]
     if all(table.empty for table in tables):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
     text_col = find_text_column(tables[0], (label_col, pair_col)) if text_col is None else text_col
@@ -107,18 +126,23 @@ def read_corpus(
     names = Columns(text_col, label_col, pair_col)
     parts = [_plain(table, names) for table in tables]
     if unlabeled_df is not None:
-        parts.append(_plain(read_table(unlabeled_df, columns=names), names, labeled=False))
+        given.append(unlabeled_df)
+        tables.append(read_numbered(unlabeled_df, names, sheet, encoding))
+        parts.append(_plain(tables[-1], names, labeled=False))
     texts = pd.concat(parts, ignore_index=True)
     labels, suggested = blank_out(texts.pop("label"), unlabeled_value), texts.pop("suggested").to_numpy()
     classes = find_classes(labels)
     targets = encode_labels(labels, classes)
     if (texts[targets != UNLABELED] == "").all(axis=None):
         raise InputError(f"No labeled row has a text in the column {text_col!r}. Name another with --text-col.")
-    corpus = Corpus(texts, targets, suggested, classes, names).subset(_undoubled(texts, targets, suggested))
+    corpus = Corpus(texts, targets, suggested, classes, names, _origins(given, tables))
+    corpus = corpus.subset(_undoubled(texts, targets, suggested))
     findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in spellings(labels).items()]
     valid, unknown = corpus.subset(slice(0)), list[Label]()
     if valid_df is not None:
-        valid, unknown = scored_rows(read_table(valid_df, columns=names), classes, names, unlabeled_value)
+        valid, unknown = scored_rows(
+            read_numbered(valid_df, names, sheet, encoding), classes, names, unlabeled_value, numbered=True
+        )
     if unknown:
         findings.append(
             f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastai_lp.io.columns import decoded
 from fastai_lp.messages import InputError, listing
 
 Label = str | int | float | bool
@@ -24,7 +25,7 @@ MAX_CLASSES = 10_000
 
 
 def _clean(value: Any) -> Label | None:
-    value = value.item() if isinstance(value, np.generic) else value
+    value = decoded(value.item() if isinstance(value, np.generic) else value)
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, int | float):
@@ -38,12 +39,22 @@ def label_key(label: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", "" if cleaned is None else str(cleaned)).casefold().split())
 
 
+def _only_label(cell: Any) -> Any:
+    "The label in a list of one, as labeling tools write it. An empty list is no label."
+    labels = cell.get("choices", [cell]) if isinstance(cell, dict) else cell
+    if not pd.api.types.is_list_like(labels):
+        return cell
+    if len(labels) > 1 or any(map(pd.api.types.is_list_like, labels)):
+        raise InputError(f"The label column holds {listing([cell])}. Give each row one label at most.")
+    return next(iter(labels), None)
+
+
 def _distinct(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
     "Each row's position among the distinct cells, or -1 if it is missing; and those cells."
     try:
         codes, values = pd.factorize(labels)
-    except TypeError as error:
-        raise InputError("The label column holds lists or sets. Give each row one label at most.") from error
+    except TypeError:  # it holds lists
+        codes, values = pd.factorize(pd.Series(map(_only_label, labels), dtype=object))
     return codes, list(values)
 
 
@@ -98,14 +109,14 @@ def encode_labels(labels: pd.Series, classes: Sequence[Label]) -> np.ndarray:
     "Each row's position in `classes`, or `UNLABELED`."
     if (unknown := unknown_labels(labels, classes)).any():
         raise InputError(
-            f"No training row has the label {listing(map(_clean, labels[unknown].unique()))}; the classes are "
+            f"No training row has the label {listing(map(_clean, _distinct(labels[unknown])[1]))}; the classes are "
             f"{listing(classes)}. Label training rows with it, or leave out the rows that have it."
         )
     exact = {str(label): i for i, label in enumerate(classes)}  # an older model may have both Spam and spam
     loose = {"": UNLABELED} | {label_key(label): i for i, label in enumerate(classes)}
 
     def position(value: Any) -> int:
-        return exact.get(str(value).strip(), loose[label_key(value)])
+        return exact.get(str(decoded(value)).strip(), loose[label_key(value)])
 
     return _per_row(labels, position, UNLABELED).astype(np.int64)
 

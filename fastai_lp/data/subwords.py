@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import tokenizers
+from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
 from fastai_lp.data.hub import is_on_disk
 from fastai_lp.messages import InputError, first_line
 
+ENCODER_FILE = "encoder.json"  # a saved classifier's config.json, under a name that transformers won't load
 Encoded = tuple[list[int], list[int]]  # token ids, and for each token its segment: 0, or 1 in a pair's second text
 
 # %% ../../nbs/data/subwords.ipynb #807dab2c
@@ -44,9 +46,13 @@ def loading(model: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # the hub, tokenizers and safetensors share no base class
+        if any(isinstance(cause, GatedRepoError) for cause in (error, error.__cause__)):
+            raise InputError(
+                f"The model {model!r} is gated. Accept its terms on its page, and log in with `hf auth login`."
+            ) from error
         raise InputError(
             f"Can't load the model {model!r}. Give a text model's name on huggingface.co (the first use "
-            f"needs a network) or a complete model folder. ({first_line(error)})"
+            f"needs a network, and a private one `hf auth login`) or a complete model folder. ({first_line(error)})"
         ) from error
     finally:
         hf_logging.set_verbosity(verbosity)
@@ -61,7 +67,8 @@ def hub_options(model: str) -> dict[str, Any]:
 
 def load_config(model: str) -> Any:
     "The configuration of `model`, less what would make transformers run code from the folder or fetch some."
-    config = AutoConfig.from_pretrained(model, **hub_options(model))
+    own = Path(model, ENCODER_FILE)
+    config = AutoConfig.from_pretrained(own if own.is_file() else model, **hub_options(model))
     config._attn_implementation = config._experts_implementation = None  # either may name a kernel on the hub
     if getattr(config, "quantization_config", None):
         raise InputError(f"The model {model!r} is quantised, and can't be trained. Give its full-precision version.")
@@ -100,7 +107,7 @@ class SubwordTokenizer:
         "The tokenizer of a model name or folder."
         with loading(model):
             config = load_config(model)
-            hf = AutoTokenizer.from_pretrained(model, **hub_options(model))
+            hf = AutoTokenizer.from_pretrained(model, config=config, **hub_options(model))
             if len(hf) <= len(hf.all_special_tokens) + 1:  # what transformers builds when files are missing
                 raise InputError(f"The model {model!r} has no tokenizer. Add its tokenizer.json to the folder.")
             return cls(hf, config)

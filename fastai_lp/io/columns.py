@@ -20,8 +20,8 @@ SUGGESTED = "suggested_by"  # marks the rows that `suggest` wrote
 
 
 def plain_name(name: object) -> str:
-    "A column's name without its case, and with spaces as underscores."
-    return "_".join(str(name).casefold().replace("\ufeff", "").split())
+    "A column's name without its case or a formula's escape, and with spaces as underscores."
+    return "_".join(re.sub(r"^'(?=\s*[-=+@])", "", str(name)).casefold().replace("\ufeff", "").split())
 
 
 def _positions(df: pd.DataFrame, name: str) -> list[int]:
@@ -47,6 +47,14 @@ def column(df: pd.DataFrame, name: str, role: str) -> pd.Series:
     return df.iloc[:, found[0]].reset_index(drop=True)
 
 
+def decoded(cell: Any) -> Any:
+    "`cell`, or the text in it if it is binary, as some programs store strings in Parquet."
+    try:
+        return cell.decode() if isinstance(cell, bytes) else cell
+    except UnicodeError as error:
+        raise InputError("A cell holds bytes that are not UTF-8. Give strings.") from error
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     "`cells` as strings. A missing cell is an empty one."
     return cells.astype(str).fillna("")
@@ -54,9 +62,10 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 def _texts_in(cells: pd.Series) -> pd.Series:
     "Likewise, but no object's printed form passes for a text."
-    if cells.dtype == object:
+    if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype | pd.CategoricalDtype):
+        cells = pd.Series(map(decoded, cells), cells.index, object, cells.name)
         for cell in cells:
-            if isinstance(cell, bytes) or not (pd.api.types.is_scalar(cell) or isinstance(cell, str)):
+            if not pd.api.types.is_scalar(cell):
                 raise InputError(f"A cell of {cells.name!r} holds a {type(cell).__name__}, not a text. Give strings.")
     return as_text(cells)
 
@@ -91,7 +100,8 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
 
 # %% ../../nbs/io/columns.ipynb #9f8ee7ca
 def _filled(cells: pd.Series) -> pd.Series:
-    strings = as_text(cells.dropna()).str.strip()
+    cells = cells.dropna()
+    strings = as_text(cells.map(str) if cells.dtype == object else cells).str.strip()
     return strings[strings != ""][:2000]
 
 
@@ -124,7 +134,8 @@ def _find(
         options = (
             f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
         )
-        raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}")
+        pairs = " To classify pairs, name the second with --pair-col." * (role == "text" and len(candidates) > 1)
+        raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}{pairs}")
     return candidates[0]
 
 

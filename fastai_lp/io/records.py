@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from fastai_lp.io.exports import named_classes
 from fastai_lp.io.grids import MAX_COLUMNS, Row
 from fastai_lp.io.sources import (
     MAX_CELL,
@@ -113,7 +114,12 @@ def _check_parquet(name: str, file: Any) -> None:
     size = sum(groups)
     if size <= MAX_UNPACKED:
         size = 0
-        for batch in pq.ParquetFile(file, read_dictionary=facts.schema.names).iter_batches():
+        for batch in pq.ParquetFile(
+            file,
+            read_dictionary=[
+                c.path for c in map(facts.schema.column, range(facts.num_columns)) if not c.max_repetition_level
+            ],
+        ).iter_batches():
             for cells in batch.columns:
                 if pa.types.is_dictionary(cells.type) and cells.type.value_type in (pa.string(), pa.large_string()):
                     lengths = pc.utf8_length(cells.dictionary).take(cells.indices)
@@ -124,20 +130,25 @@ def _check_parquet(name: str, file: Any) -> None:
         raise too_large(name, "bytes unpacked", MAX_UNPACKED)
 
 
-def parquet_rows(source: Source) -> Iterator[Row]:
+def arrow_rows(source: Source, is_parquet: bool) -> Iterator[Row]:
+    "A Parquet file, or the Arrow stream that `datasets` saves. Class numbers become the names that it records."
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 
     try:
         with source.open() as file:
-            _check_parquet(source.name, file)
-            table = pq.ParquetFile(file)
-            names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
-            yield names
-            for batch in table.iter_batches(4096, columns=names):
-                yield from map(list, zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
+            if is_parquet:
+                _check_parquet(source.name, file)
+            table = pq.ParquetFile(file) if is_parquet else pa.ipc.open_stream(file)
+            schema, batches = (table.schema_arrow, table.iter_batches(4096)) if is_parquet else (table.schema, table)
+            facts = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+            yield (names := [name for name in schema.names if not name.startswith("__index_level_")])
+            for batch in batches:
+                columns = (named_classes(batch[name].to_pylist(), facts.get(name)) for name in names)
+                yield from map(list, zip(*columns, strict=True))
     except (pa.ArrowInvalid, OSError) as error:
-        raise InputError(f"{source.name} is not a whole Parquet file ({first_line(error)}). Copy it again.") from error
+        kind = "Parquet" if is_parquet else "Arrow"
+        raise InputError(f"{source.name} is not a whole {kind} file ({first_line(error)}). Copy it again.") from error
 
 # %% ../../nbs/io/records.ipynb #9628d93a
 def plain_rows(source: Source) -> Iterator[Row]:
@@ -162,10 +173,14 @@ def trec_rows(source: Source) -> Iterator[Row]:
         yield [found[3], found[1], f"{found[1]}:{found[2]}"] if found else [line, "", ""]
 
 
-def read_class_folders(path: Path, only: str = "[!.]*") -> pd.DataFrame:
+def read_class_folders(path: Path, only: str = "[!.]*", encoding: str | None = None) -> pd.DataFrame:
     "A row for each `.txt` file in the subfolders of `path`. A subfolder's name is the label; `unsup` is none."
     rows = [
-        ("".join(read_lines(file)), None if folder.name == "unsup" else folder.name, str(file.relative_to(path)))
+        (
+            "".join(read_lines(file, encoding)),
+            None if folder.name == "unsup" else folder.name,
+            str(file.relative_to(path)),
+        )
         for folder in sorted(path.glob(f"{only}/"))
         for file in sorted(folder.rglob("[!.]*.[tT][xX][tT]"))
     ]
@@ -174,11 +189,13 @@ def read_class_folders(path: Path, only: str = "[!.]*") -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["text", "label", "file"])
 
 
-def read_folder(root: Path, train: str = "train") -> pd.DataFrame:
+def read_folder(root: Path, train: str = "train", encoding: str | None = None) -> pd.DataFrame:
     "The class folders in `root`, or in its subfolder `train`. With no subfolders, its files are unlabeled."
     if not any(root.glob("[!.]*/")) and (files := sorted(root.glob("[!.]*.[tT][xX][tT]"))):
-        return pd.DataFrame({"text": ["".join(read_lines(file)) for file in files], "file": [f.name for f in files]})
+        return pd.DataFrame(
+            {"text": ["".join(read_lines(file, encoding)) for file in files], "file": [f.name for f in files]}
+        )
     if not any((root / train).glob("*/")):
-        return read_class_folders(root)
-    beside = [read_class_folders(root, only="unsup")] if (root / "unsup").is_dir() else []  # as in fastai's IMDB
-    return pd.concat([read_class_folders(root / train), *beside], ignore_index=True)
+        return read_class_folders(root, encoding=encoding)
+    beside = [read_class_folders(root, "unsup", encoding)] if (root / "unsup").is_dir() else []  # as in fastai's IMDB
+    return pd.concat([read_class_folders(root / train, encoding=encoding), *beside], ignore_index=True)

@@ -9,6 +9,8 @@ __all__ = []
 import codecs
 import gzip
 import io
+import itertools
+import re
 import shutil
 import sys
 import tempfile
@@ -20,13 +22,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+import chardet
+
 from fastai_lp.io.folders import PathLike
-from fastai_lp.messages import InputError, note
+from fastai_lp.messages import InputError, listing, note
 
 MAX_CELL = 2**26  # characters
 MAX_UNPACKED = 2**31  # bytes that a compressed file may expand to
 MAX_PACKED_ROWS = 20_000_000  # rows that a compressed file may expand to
-_BLOCK = 2**20
+_BLOCK, _SAMPLE_BLOCKS = 2**20, 4
+# What spreadsheets and editors save in. With rarer ones as candidates, short files are often mistaken for those.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256"
+_ENCODINGS += " cp874 cp932 euc-jp gb18030 big5 cp949 koi8-r"
 
 
 def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a sample") -> InputError:
@@ -62,7 +69,7 @@ class Source:
 
     def blocks(self) -> Iterator[bytes]:
         with self.open() as file:
-            yield from iter(lambda: file.read(_BLOCK), b"")
+            yield from iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")  # no character is cut in two
 
     def check_size(self) -> int:
         "Refuse a small file that unzips to a huge one. Returns the size unzipped."
@@ -79,20 +86,17 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        if self.given_encoding:
+        if self.given_encoding and not next(self.blocks(), b"").startswith(codecs.BOM_UTF8):
             return self.given_encoding
-        start = next(self.blocks(), b"")[:1024]
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if start.count(b"\0") > len(start) / 50:
-            raise InputError(f"{self.name} is not a text file. Save it as CSV in UTF-8, or as .xlsx.")
-        try:
-            for _ in codecs.iterdecode(self.blocks(), "utf-8"):
-                pass
-        except UnicodeDecodeError:
-            note(f"{self.name} is not UTF-8, so it is read as Windows-1252. If it is neither, save it as UTF-8.")
-            return "cp1252"
-        return "utf-8-sig"
+        telling = (block for i, block in enumerate(self.blocks()) if not (i and block.isascii()))
+        sample = b"".join(itertools.islice(telling, _SAMPLE_BLOCKS))
+        name = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS.split())["encoding"]
+        if name is None or name.lower() in ("ascii", "utf-8", "utf-8-sig"):
+            return "utf-8-sig"
+        words = re.findall(r"[^\s,;]{0,12}[^\0-\x7f][^\s,;]{0,12}", sample[-_BLOCK:].decode(name, "ignore"))
+        example = f", in which it has {listing(words[:3])}" if words else ""
+        note(f"{self.name} is read as {name}{example}. If that is wrong, give --encoding, such as windows-1252.")
+        return name
 
     def text(self) -> IO[str]:
         return io.TextIOWrapper(self.open(), self.encoding, newline="")
@@ -112,6 +116,10 @@ def opened(path: PathLike, encoding: str | None = None) -> Iterator[Source]:
     source = Source(Path(path), "standard input" if path == "-" else str(path), encoding)
     if path != "-" and (source.path.is_dir() or not source.path.exists()):
         raise InputError(f"{path} {'is a folder' if source.path.exists() else 'does not exist'}. Check the path.")
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(f"There is no text encoding {encoding!r}. Give one such as utf-8 or windows-1252.") from error
     with ExitStack() as stack:
         if path == "-" or not source.path.is_file():  # a stream can be read only once
             stream = sys.stdin.buffer if path == "-" else stack.enter_context(source.path.open("rb"))
@@ -124,10 +132,11 @@ def opened(path: PathLike, encoding: str | None = None) -> Iterator[Source]:
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"Can't read {source.name}: it is damaged ({error}). Copy or zip it again.") from error
         except UnicodeError as error:
-            raise InputError(f"Can't read {source.name} ({error}). Save it again in UTF-8.") from error
+            fix = "Give its --encoding, or save it as CSV in UTF-8"
+            raise InputError(f"{source.name} is not a text file in that encoding ({error}). {fix}.") from error
 
 
-def read_lines(path: PathLike) -> Iterator[str]:
+def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
     "The lines of a text file, with their line ends."
-    with opened(path) as source:
+    with opened(path, encoding) as source:
         yield from source.lines()

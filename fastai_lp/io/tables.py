@@ -13,10 +13,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import pandas as pd
 
-from fastai_lp.io import grids, records
+from fastai_lp.io import exports, grids, records, workbooks
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.grids import Row, is_blank
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
@@ -50,38 +51,39 @@ def _text_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
         return records.trec_rows(source)
     cells = [re.split(r'[,\t;|"]', line[:4096]) for line in top]
     named = [grids.known_names(row, wanted) for row in cells]
-    terse = all(len(cell.split()) <= 3 for cell in cells[0])
-    if 2 in named or (terse and (named[0] or (len(cells[0]) > 1 and all(len(row) > 1 for row in cells)))):
+    is_terse = all(len(cell.split()) <= 3 for cell in cells[0])
+    is_prose = bool(re.search("[,;] ", top[0]))  # a program puts no space after a separator
+    is_even = len(top) > 1 and all(len(row) > 1 for row in cells)
+    if 2 in named or (is_terse and not is_prose and (named[0] or is_even)):
         return grids.delimited_rows(source, wanted)
-    note(f"{source.name} has no header, so each line is read as one text.")
+    note(f"{source.name} has no header, so each line is read as one text. If it is a table, name it .csv.")
     return records.plain_rows(source)
 
 
 def _rows(source: Source, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
     "The header and rows of a file, by the reader that its content calls for."
     start = next(source.blocks(), b"")
-    if start.startswith(b"PK\x03\x04"):
-        return grids.workbook_rows(source, wanted, sheet)
-    if start.startswith(b"PAR1"):
-        return records.parquet_rows(source)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{source.name} is an old or password-protected Excel file. Save it as a plain .xlsx.")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return workbooks.workbook_rows(source, wanted, sheet)
+    if start.startswith((b"PAR1", b"\xff\xff\xff\xff")):
+        return records.arrow_rows(source, is_parquet=start.startswith(b"PAR1"))
     return _text_rows(source, wanted)
 
 
-def _without_empty(rows: Iterable[Row], keep_inner: bool) -> Iterator[Row]:
-    waiting: list[Row] = []
-    for row in rows:
+def _numbered(rows: Iterable[Row], keep_empty: bool) -> Iterator[tuple[int, Row]]:
+    "The rows with their places below the header. Empty ones count, but are left out, unless kept between others."
+    waiting: list[tuple[int, Row]] = []
+    for place, row in enumerate(rows):
         if all(map(is_blank, row)):
-            waiting += [row] * keep_inner
+            waiting += [(place, row)] * (keep_empty and bool(row))
         else:
-            yield from (*waiting, row)
+            yield from (*waiting, (place, row))
             waiting = []
 
 
-def _frame(name: str, header: Row, rows: list[Row]) -> pd.DataFrame:
+def _frame(name: str, header: Row, rows: dict[int, Row]) -> pd.DataFrame:
     "Columns of strings get the string type; any other keeps its cells as they are."
-    df = pd.DataFrame(rows, columns=header, dtype=object)
+    df = pd.DataFrame(list(rows.values()), pd.Index(rows, dtype=int), header, dtype=object)
     for i in range(len(header)):
         if pd.api.types.infer_dtype(cells := df.iloc[:, i], skipna=False) in ("string", "empty"):
             try:
@@ -95,10 +97,20 @@ def _frame(name: str, header: Row, rows: list[Row]) -> pd.DataFrame:
 
 def _from_dataset(dataset: Any) -> pd.DataFrame:
     df = dataset.to_pandas()
-    for name, feature in dataset.features.items():
-        if hasattr(feature, "int2str"):  # a ClassLabel, in which -1 is no class
-            df[name] = df[name].map(dict(enumerate(feature.names)))
-    return df
+    return df.assign(
+        **{name: exports.named_classes(df[name], kind) for name, kind in dataset.features.to_dict().items()}
+    )
+
+
+def _parts(folder: Path) -> Iterator[tuple[Path, dict[str, str | None]]]:
+    "The files of a table that Spark, pyarrow or `datasets` saved as a folder, and the cells that their paths hold."
+    for path in sorted(folder.glob("[!._]*")):
+        key, is_partition, value = unquote(path.name).partition("=")
+        if path.is_dir() and is_partition:
+            cell = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value}
+            yield from ((file, cell | cells) for file, cells in _parts(path))
+        elif path.is_file() and re.match(r"part[-.]\d+|data-\d+-of-.*\.arrow$|.*\.parquet$", path.name):
+            yield path, {}
 
 
 def read_chunks(
@@ -118,14 +130,35 @@ def read_chunks(
         fix = f" Pick one of {listing(table)}." if isinstance(table, dict) else ""
         raise InputError(f"Expected a DataFrame, a Dataset or a file name, not a {type(table).__name__}.{fix}")
     elif Path(table).is_dir():
-        yield records.read_folder(Path(table))
+        parts = list(_parts(Path(table)))
+        if splits := {found[0] for file, _ in parts if (found := re.match("train|test|valid|dev", file.name))} - {
+            "train"
+        }:
+            raise InputError(f"{table} holds files of the splits {listing(sorted(splits))}. Name the files to read.")
+        for file, cells in parts:
+            chunks = read_chunks(file, rows, wanted, keep_empty, sheet, encoding)
+            yield from (chunk.assign(**cells) for chunk in chunks)
+        if not parts:
+            yield records.read_folder(Path(table), encoding=encoding)
     else:
         with opened(table, encoding) as source:
             found = _rows(source, [str(name) for name in wanted if name is not None], sheet)
-            header, body = next(found), _without_empty(found, keep_empty)
-            yield _frame(source.name, header, list(itertools.islice(body, rows)))  # even if there is no row
-            while chunk := list(itertools.islice(body, rows)):
+            header, body = next(found), _numbered(found, keep_empty)
+            yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
+            while chunk := dict(itertools.islice(body, rows)):
                 yield _frame(source.name, header, chunk)
+
+
+def read_numbered(
+    table: Table, columns: Sequence[str | None] = (), sheet: str | None = None, encoding: str | None = None
+) -> pd.DataFrame:
+    "As `read_table`, but the index is each row's place in its file, from 0 below the header."
+    try:
+        chunks = list(read_chunks(table, wanted=columns, sheet=sheet, encoding=encoding))
+        df = exports.accepted_labels(pd.concat(chunks))
+    except MemoryError as error:
+        raise InputError(f"{table} does not fit in memory. Keep the labeled rows and a sample of the rest.") from error
+    return df if isinstance(table, str | os.PathLike) and df.index.is_unique else df.reset_index(drop=True)
 
 # %% ../../nbs/io/tables.ipynb #473a5a4e
 def read_table(
@@ -133,11 +166,9 @@ def read_table(
     *,
     columns: Sequence[str | None] = (),  # Names that the header is known to have, if it is hard to find
     sheet: str | None = None,  # Of a workbook; by default the first that names a text and a label column
-    encoding: str | None = None,  # Of a text file; by default UTF-8, UTF-16 or Windows-1252, whichever fits
+    encoding: str | None = None,  # Of a text file; by default detected
 ) -> pd.DataFrame:
     "Every column of the table. No cell is converted, so `007` and `NA` survive."
-    try:
-        chunks = list(read_chunks(table, wanted=columns, sheet=sheet, encoding=encoding))
-        return chunks[0] if len(chunks) == 1 else pd.concat(chunks, ignore_index=True)
-    except MemoryError as error:
-        raise InputError(f"{table} does not fit in memory. Keep the labeled rows and a sample of the rest.") from error
+    if isinstance(table, pd.DataFrame):
+        return exports.accepted_labels(table)
+    return read_numbered(table, columns, sheet, encoding).reset_index(drop=True)

@@ -9,19 +9,27 @@ __all__ = []
 import csv
 import datetime
 import gzip
+import io
+import itertools
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike, staged
-from fastai_lp.messages import InputError, warn
+from fastai_lp.io.sources import Source
+from fastai_lp.io.workbooks import open_sheets
+from fastai_lp.messages import InputError, first_line, listing, warn
 
 _FORMULA = re.compile(r"\s*(=|[-+@](?![\d.,\s%]*$))")  # what a spreadsheet would try to compute
+_UNWRITABLE = re.compile(
+    r"\.(xls[mb]?|xlt[xm]?|f?ods|numbers|feather|arrow|orc|avro|pkl|zip|bz2|xz|zst|(xlsx|parquet)\.gz)$", re.IGNORECASE
+)
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
 
@@ -54,20 +62,43 @@ def _write_delimited(rows: Iterator[list[Any]], sink: IO[str], separator: str, e
         )
 
 
+def _distinct(names: Iterable[Any]) -> list[str]:
+    "A name of its own for each column. The second `note` becomes `note.1`, as in pandas."
+    found, given = list[str](), list(map(str, names))
+    for name in given:
+        others = (f"{name}.{i}" for i in itertools.count(1))
+        found.append(next(new for new in others if new not in (*found, *given)) if name in found else name)
+    return found
+
+
 def _write_json(rows: Iterator[list[Any]], sink: IO[str], by_line: bool) -> None:
-    header = next(rows)
+    header = _distinct(next(rows))
     sink.write("" if by_line else "[")
     for i, row in enumerate(rows):
         record = json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False, default=str)
+        if "Infinity" in record or "NaN" in record:  # JSON has no such numbers, so they become strings
+            record = json.dumps(json.loads(record, parse_constant=str), ensure_ascii=False)
         sink.write(f"{record}\n" if by_line else f"{',' if i else ''}\n{record}")
     sink.write("" if by_line else "\n]\n")
+
+
+@contextmanager
+def _as_os_error(wrapper: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except wrapper as error:
+        raise error.args[0] from None
 
 
 def _write_workbook(rows: Iterator[list[Any]], file: Path) -> None:
     import xlsxwriter  # slow to import
 
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "remove_timezone": True}
-    with xlsxwriter.Workbook(file, {**options, "nan_inf_to_errors": True}) as book:
+    content = io.BytesIO()  # on a full disk, the library leaves a half-closed archive that complains later
+    with (
+        _as_os_error(xlsxwriter.exceptions.FileCreateError),
+        xlsxwriter.Workbook(content, {**options, "nan_inf_to_errors": True, "tmpdir": file.parent}) as book,
+    ):
         sheet = book.add_worksheet()
         for number, row in enumerate(rows):
             for i, cell in enumerate(row):
@@ -81,25 +112,50 @@ def _write_workbook(rows: Iterator[list[Any]], file: Path) -> None:
                         f"Row {number:,} does not fit in Excel, which holds {_EXCEL_ROWS:,} rows and "
                         f"{_EXCEL_CELL:,} characters in a cell. Write a .csv or .parquet file."
                     )
+    file.write_bytes(content.getvalue())
+
+
+def _of_one_type(cells: pd.Series) -> pd.Series:
+    "`cells` as Parquet takes them: a blank among numbers or dates is missing, and only a true mix becomes text."
+    if cells.dtype != object:
+        return cells
+    is_text = cells.map(lambda cell: isinstance(cell, str))
+    if not (is_text.any() and cells[~is_text].notna().any()):
+        return cells
+    return cells.mask(is_text, None) if (cells[is_text] == "").all() else cells.astype(str)
 
 
 def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
+    import pyarrow as pa  # slow to import
+
     df = pd.concat(chunks, ignore_index=True)
-    if not df.columns.is_unique:
-        raise InputError("Parquet needs a name of its own for each column. Rename some, or write a .csv file.")
-    mixed = [name for name in df if pd.api.types.infer_dtype(df[name]) in ("mixed", "mixed-integer")]
-    flat = [name for name in mixed if df[name].map(lambda cell: isinstance(cell, str)).any()]
-    df.astype(dict.fromkeys(flat, str)).to_parquet(file, index=False)
+    typed = {name: _of_one_type(df.iloc[:, i]) for i, name in enumerate(_distinct(df.columns))}
+    try:
+        pd.DataFrame(typed).to_parquet(file, index=False)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
+        raise InputError(
+            f"Parquet can't hold one of the columns ({first_line(error)}). Write a .jsonl file."
+        ) from error
 
 # %% ../../nbs/io/writing.ipynb #3ae2a8ea
+def _sheets_in(file: Path) -> list[str]:
+    with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
+        return list(open_sheets(Source(file, str(file)), stack))
+    return []
+
+
 def check_output(out: PathLike | None, source: object, overwrite: bool) -> None:
-    "Refuse to write to a folder, or unasked to the input file."
+    "Refuse to write a format that we can't, to a folder, over other sheets, or unasked to the input file."
+    if found := _UNWRITABLE.search(str(out or "")):
+        raise InputError(f"Can't write {found[0]} files. Give a .xlsx, .csv, .tsv, .jsonl, .json or .parquet file.")
     if out is None or not Path(out).exists():
         return
     if Path(out).is_dir():
         raise InputError(f"{out} is a folder; give a file to write to.")
     if not overwrite and isinstance(source, str | Path) and Path(source).exists() and Path(out).samefile(source):
         raise InputError(f"{out} is the input file. Write to another, or add --overwrite.")
+    if str(out).lower().endswith(".xlsx") and len(sheets := _sheets_in(Path(out))) > 1:
+        raise InputError(f"{out} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
 
 
 def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet: bool = False) -> None:
@@ -108,7 +164,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet:
         return _write_delimited(_rows(chunks), sys.stdout, ",", for_spreadsheet)
     name = Path(out).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    with staged(Path(out).parent) as scratch:
+    with staged(Path(out).parent, out) as scratch:
         file = scratch / Path(out).name
         if name.endswith(".xlsx"):
             return _write_workbook(_rows(chunks), file)

@@ -29,6 +29,7 @@ class Backbone(nn.Module, ABC):
     width: int  # the size of a hidden state
     causal: bool  # whether a token sees only those before it
     rate: float  # a learning rate that suits fine-tuning its layers
+    takes_bfloat16 = True
 
     @abstractmethod
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class LanguageModel(nn.Module, ABC):
 
     def forward(self, ids: Tensor, mask: Tensor, scored: Tensor) -> Tensor:
         "Logits at the `scored` positions only: the vocabulary is most of a small model's arithmetic."
-        with cpu_bf16(self.bf16 and self.training and ids.is_cpu):
+        with cpu_bf16(self.bf16 and self.training and ids.is_cpu and self.backbone.takes_bfloat16):
             return self.token_logits(self.backbone(ids, mask, torch.zeros_like(ids))[scored]).float()
 
     def layer_groups(self) -> list[Group]:

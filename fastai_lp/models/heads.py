@@ -93,7 +93,7 @@ class TextClassifier(nn.Module):
             self.head[0].load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-        with cpu_bf16(self.bf16 and self.training and ids.is_cpu):
+        with cpu_bf16(self.bf16 and self.training and ids.is_cpu and self.backbone.takes_bfloat16):
             hidden = self.backbone(ids, mask, segments)
         logits = self.head(self.pool(hidden.float(), mask))
         if self.training:

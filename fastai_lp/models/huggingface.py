@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/models/huggingface.ipynb #59a3b8e2
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,19 @@ from torch import Tensor
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
 )
 
-from fastai_lp.data.subwords import hub_options, load_config, loading
+from fastai_lp.data.subwords import ENCODER_FILE, hub_options, load_config, loading
 from fastai_lp.messages import InputError, listing
-from fastai_lp.models.backbone import Backbone, Group, LanguageModel, transformer_groups
+from fastai_lp.models.backbone import Backbone, Group, LanguageModel, evaluating, transformer_groups
 from fastai_lp.models.kernels import speed_up
 from fastai_lp.models.packed import bucketed_forward, packed_forward, packed_layout
 
+_RATE_TIMES_WIDTH, _NARROWEST = 1e-4 * 384, 128
 _OPTIONS: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
 
 # %% ../../nbs/models/huggingface.ipynb #8d59613c
@@ -34,9 +36,25 @@ def _pretrained(auto: Any, name: str, config: Any) -> tuple[Any, dict[str, Any]]
     return auto.from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS | hub_options(name))
 
 
-def _is_causal(config: Any) -> bool:
+def _has_encoder_and_decoder(config: Any) -> bool:
+    "Whether `AutoModel` builds both. A T5 checkpoint with no decoder says that it has none, but gets one."
+    return config.is_encoder_decoder or type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+
+
+def is_decoder(config: Any) -> bool:
     only_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
-    return not config.is_encoder_decoder and (only_causal or getattr(config, "is_decoder", False))
+    return not _has_encoder_and_decoder(config) and (only_causal or getattr(config, "is_decoder", False))
+
+
+def _is_causal(config: Any) -> bool:
+    "Some embedding models are decoders whose tokens see both ways."
+    both_ways = getattr(config, "use_bidirectional_attention", False) in (True, "all")
+    return is_decoder(config) and not both_ways and getattr(config, "is_causal", None) is not False
+
+
+def state_width(config: Any) -> int:
+    "The size of the last hidden state. OPT may project it to another than its layers have."
+    return getattr(config, "word_embed_proj_dim", config.hidden_size)
 
 
 class TransformerBackbone(Backbone):
@@ -45,9 +63,11 @@ class TransformerBackbone(Backbone):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.config = model.config
-        self.width, self.causal = self.config.hidden_size, _is_causal(self.config)
-        self.rate = 1e-4 * 384 / max(self.width, 128)  # Adam's best rate falls as layers widen
-        self.model = model.get_encoder() if self.config.is_encoder_decoder else model
+        self.width, self.causal = state_width(self.config), _is_causal(self.config)
+        self.rate = _RATE_TIMES_WIDTH / max(
+            self.config.hidden_size, _NARROWEST
+        )  # Adam's best rate falls as layers widen
+        self.model = model.get_encoder() if _has_encoder_and_decoder(self.config) else model
         if hasattr(self.model, "pooler"):
             self.model.pooler = None  # we pool the hidden states ourselves
         speed_up(self.model)
@@ -67,14 +87,27 @@ class TransformerBackbone(Backbone):
         return cls(model)
 
     def _stock(self, depths: Sequence[int] = (), **inputs: Tensor) -> Tensor:
-        no_cache = {"use_cache": False} if self.causal else {}
+        no_cache = {"use_cache": False} if is_decoder(self.config) else {}
         if depths:
             states = self.model(**inputs, **no_cache, output_hidden_states=True).hidden_states
             return torch.cat([states[depth] for depth in depths], dim=-1)
         return self.model(**inputs, **no_cache).last_hidden_state
 
     def layer_states(self, ids: Tensor, mask: Tensor, segments: Tensor, depths: Sequence[int]) -> Tensor:
+        if self.width != self.config.hidden_size:
+            return super().layer_states(ids, mask, segments, depths)
         return self(ids, mask, segments, depths).unflatten(-1, (-1, self.width))
+
+    @cached_property
+    def takes_bfloat16(self) -> bool:  # type: ignore[override]
+        "By trying. DeBERTa v1, for one, fills its masks with a number that bfloat16 can't hold."
+        ids = torch.ones(1, 2, dtype=torch.long, device=next(self.parameters()).device)
+        try:
+            with torch.no_grad(), evaluating(self), torch.autocast(ids.device.type, torch.bfloat16):
+                self(ids, ids, 0 * ids)
+        except RuntimeError:
+            return False
+        return True
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor, depths: Sequence[int] = ()) -> Tensor:
         inputs = {"input_ids": ids, "attention_mask": mask}
@@ -91,7 +124,7 @@ class TransformerBackbone(Backbone):
         return transformer_groups(self.model)
 
     def save_config(self, folder: Path) -> None:
-        self.config.save_pretrained(folder)
+        self.config.to_json_file(folder / ENCODER_FILE)
 
 # %% ../../nbs/models/huggingface.ipynb #044e0254
 def _lm_class(config: Any) -> Any:
@@ -120,9 +153,10 @@ class TransformerLM(LanguageModel):
         "The language model called `name`, with its weights or with random ones."
         with loading(name):
             config = load_config(name)
-            if config.is_encoder_decoder:
+            if _has_encoder_and_decoder(config) or is_decoder(config) != _is_causal(config):
                 raise NoLanguageModelHead(
-                    f"{name!r} is an encoder-decoder. Fine-tune a masked or causal language model."
+                    f"{name!r} is an encoder-decoder, or a decoder that sees both ways. "
+                    "Fine-tune a masked or causal language model."
                 )
             if not pretrained:
                 return cls.from_config(config)

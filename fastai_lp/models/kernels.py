@@ -29,7 +29,15 @@ class FastDropout(nn.Dropout):
         return x * keep.float().mul_(1 / (1 - self.p))
 
 # %% ../../nbs/models/kernels.ipynb #8a27577e
-_AMD_AVX512 = all(torch.cpu.get_capabilities().get(flag) for flag in ("sse4a", "avx512_f"))
+def cpu_has(flag: str) -> bool:
+    "Whether the processor has these instructions. An older torch tells of only a few."
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get(flag))
+    older = {"avx512_bf16": "_is_avx512_bf16_supported", "avx512_vnni": "_is_vnni_supported"}
+    return flag in older and getattr(torch.cpu, older[flag])()
+
+
+_AMD_AVX512 = cpu_has("sse4a") and cpu_has("avx512_f")
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -67,7 +75,7 @@ def speed_up(model: nn.Module) -> None:
 
 def cpu_has_bf16() -> bool:
     "Whether this processor multiplies bfloat16 in hardware. Emulating it is slower than float32."
-    return any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    return cpu_has("avx512_bf16") or cpu_has("amx_bf16")
 
 
 def cpu_bf16(enabled: bool) -> AbstractContextManager[object]:

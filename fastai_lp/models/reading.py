@@ -19,7 +19,7 @@ from fastai_lp.data.lengths import token_batches
 from fastai_lp.data.rows import TextRows
 from fastai_lp.models.backbone import Backbone, evaluating
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.kernels import cpu_has_bf16
+from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
 from fastai_lp.models.packed import packed_layout
 
 # %% ../../nbs/models/reading.ipynb #3a298bd8
@@ -59,7 +59,7 @@ def best_precision(config: Any, device: Any) -> Precision:
         return "float32"
     if cpu_has_bf16():
         return "bfloat16"
-    return "int8" if torch.cpu.get_capabilities().get("avx512_vnni") else "float32"
+    return "int8" if cpu_has("avx512_vnni") else "float32"
 
 
 def at_precision(model: Model, precision: Precision) -> Model:

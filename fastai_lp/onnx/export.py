@@ -20,10 +20,11 @@ import torch
 
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
-from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
+from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, check_destination
+from fastai_lp.io.replacing import has_marker, replacing, sole_writer
 from fastai_lp.messages import InputError, first_line, note
-from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FILE, ONNX_FORMAT, optional_module
-from fastai_lp.store import describe, load_classifier
+from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FORMAT, optional_module
+from fastai_lp.store import CLASSIFIER_FILE, EXPORT_FOLDERS, describe, load_classifier
 
 # %% ../../nbs/onnx/export.ipynb #c2eac748
 @contextmanager
@@ -73,6 +74,20 @@ def _quantise(file: Path) -> None:
         nodes_to_exclude=head,
     )
 
+
+def _export(learn: Any, folder: Path, int8: bool) -> None:
+    record, task = describe(learn), learn.dls.task
+    if not isinstance(task.tokenizer, SubwordTokenizer):
+        raise InputError("An AWD-LSTM needs fastai's tokenizer, so it can't be exported. Serve it with predict.")
+    check_destination(folder, ONNX_FILE)
+    example = TextRows(task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
+    record = {"format_version": ONNX_FORMAT, **record, "pad_id": task.tokenizer.pad_id, "int8": int8}
+    with replacing(folder, ONNX_FILE, record, lambda *_: ONNX_PARTS) as scratch, _quietly():
+        _write_graph(learn.model, example, scratch / "model.onnx")
+        if int8:
+            _quantise(scratch / "model.onnx")
+        task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
+
 # %% ../../nbs/onnx/export.ipynb #a30a987e
 def export_onnx(
     model: Any,  # A `Learner` of ours with a transformer, or its saved folder
@@ -85,19 +100,8 @@ def export_onnx(
     is_saved = isinstance(model, str | Path)
     if out is None and not is_saved:
         raise InputError("A learner has no folder to export into. Give out=.")
-    folder = Path(model) / ("onnx-int8" if int8 else "onnx") if out is None else Path(out)
-    learn = load_classifier(model) if is_saved else model
-    record, task = describe(learn), learn.dls.task
-    if not isinstance(task.tokenizer, SubwordTokenizer):
-        raise InputError("An AWD-LSTM needs fastai's tokenizer, so it can't be exported. Serve it with predict.")
-    check_destination(folder, ONNX_FILE)
-    example = TextRows(task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
-    with staged(folder) as scratch, _quietly():
-        _write_graph(learn.model, example, scratch / "model.onnx")
-        if int8:
-            _quantise(scratch / "model.onnx")
-        task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
-        more = {"pad_id": task.tokenizer.pad_id, "int8": int8}
-        write_json(scratch / ONNX_FILE, {"format_version": ONNX_FORMAT, **record, **more})
+    folder = Path(model) / EXPORT_FOLDERS[int8] if out is None else Path(out)
+    with sole_writer(model if is_saved and out is None and has_marker(model, CLASSIFIER_FILE) else None):
+        _export(load_classifier(model) if is_saved else model, folder, int8)  # no retrain comes between
     note(f"Exported the model to {folder}.")
     return folder

@@ -15,10 +15,11 @@ import tokenizers
 
 from fastai_lp.data.corpus import Columns
 from fastai_lp.data.lengths import both_ends, token_batches, tokenizer_input
-from fastai_lp.io.folders import PathLike, read_versioned
+from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, read_versioned
+from fastai_lp.io.replacing import check_digests, read_whole
 from fastai_lp.messages import InputError, first_line
 
-ONNX_FILE, ONNX_FORMAT = "onnx.json", 3
+ONNX_FORMAT = 3
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
 # %% ../../nbs/onnx/runtime.ipynb #efc47663
@@ -34,12 +35,15 @@ class OnnxClassifier:
     "A classifier written by `export_onnx`. Pass it to `predict`, or call its `logits(texts)`."
 
     def __init__(self, folder: PathLike) -> None:
-        folder = Path(folder)
+        read_whole(folder, ONNX_FILE, self._load)
+
+    def _load(self, folder: Path) -> None:
         record = read_versioned(folder / ONNX_FILE, ONNX_FORMAT, "an exported classifier")
         self.classes, self.text_col, self.pair_col = record["classes"], record["text_col"], record["pair_col"]
         self._max_len, self._keep = record["max_len"], record.get("keep", "start")
         self.columns = Columns(self.text_col, record["label_col"], self.pair_col)
         self.provenance, self._prefix = record["provenance"], record.get("prefix", "")
+        check_digests(folder, record, ONNX_PARTS)
         runtime = optional_module("onnxruntime")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -13,7 +13,7 @@ import pandas as pd
 from fastai.learner import Learner
 
 from fastai_lp.data.corpus import Corpus
-from fastai_lp.io.folders import staged, write_json
+from fastai_lp.io.folders import write_json
 from fastai_lp.messages import listing
 from fastai_lp.report.page import element, page, table
 from fastai_lp.run.plan import MANY_LABELS
@@ -28,6 +28,18 @@ _ANSWERS = {
 }
 
 
+_UNEVEN = 2  # the commonest class has more than this many times the rows of the rarest
+
+
+def _beside_guessing(check: Check) -> str:
+    if not (check.commonest and check.rarest):
+        return ""
+    (common, rare), share = (check.commonest, check.rarest), check.commonest["rows"] / check.rows
+    guessing = f" Always answering {common['label']!r} would be right on {share:.{1 if share > 0.95 else 0}%}."
+    recall = f" Of the {rare['rows']:,} rows of the rarest class, {rare['label']!r}, the model finds {rare['found']:,}."
+    return guessing + recall * (common["rows"] > _UNEVEN * rare["rows"])
+
+
 def how_good(run: RunRecord) -> str:
     "A sentence on the model's accuracy."
     if (check := run.check) is None:
@@ -37,8 +49,8 @@ def how_good(run: RunRecord) -> str:
     low, high = check.interval
     rows = "validation rows" if check.source == "validation" else "labeled rows in cross-validation"
     return (
-        f"The model is right on {check.accuracy:.0%} of {check.rows:,} {rows}. "
-        f"On more rows like those, expect {low:.0%} to {high:.0%}."
+        f"The model is right on {check.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%} of {check.rows:,} {rows}. "
+        f"On more rows like those, expect {low:.0%} to {high:.0%}.{_beside_guessing(check)}"
     )
 
 
@@ -50,7 +62,7 @@ def did_it_help(run: RunRecord) -> str:
     shipped = " The saved model is therefore the one trained without them." if run.check and run.check.switched else ""
     return (
         f"{_ANSWERS[found['answer']]}: {found['with']:.0%} right with them and {found['without']:.0%} without, a "
-        f"difference of {100 * (found['with'] - found['without']):+.0f} ± {100 * found['margin']:.0f} points.{shipped}"
+        f"difference of {100 * (found['with'] - found['without']):+.1f} ± {100 * found['margin']:.1f} points.{shipped}"
     )
 
 
@@ -83,10 +95,10 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
 
 def _mistakes(check: Check, scored: Corpus) -> list[str]:
     confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in check.confusions]
-    texts = [" | ".join(scored.texts.loc[row["row"] - 1]) for row in check.doubtful]
+    texts = [" | ".join(scored.texts.loc[row["id"]]) for row in check.doubtful]
     doubted = [
         (
-            row["row"],
+            f"{row['row']} of {row['file']}" if row["file"] else row["row"],
             text[:300] + "…" * (len(text) > 300),
             row["label"],
             f"{row['predicted']} ({row['confidence']:.0%})",
@@ -148,6 +160,5 @@ def write_run_report(learn: Learner, run: RunRecord, scored: Corpus, folder: Pat
             "p", f"This page quotes class names and {quotes if check and check.doubtful else 'none of your texts'}."
         ),
     ]
-    with staged(folder) as scratch:
-        write_json(scratch / "report.json", {"format_version": 1, **record})
-        (scratch / "report.html").write_text(page("Training report", parts), encoding="utf-8")
+    write_json(folder / "report.json", {"format_version": 1, **record})
+    (folder / "report.html").write_text(page("Training report", parts), encoding="utf-8")

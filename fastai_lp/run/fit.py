@@ -142,7 +142,8 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     n_labeled, n_unlabeled = len(dls.sampler.labeled), len(dls.sampler.unlabeled)
     note(f"Training {recipe.name} on {n_labeled:,} labeled and {n_unlabeled:,} unlabeled rows, from {dls.task.model}.")
     file = job.journal.checkpoint(part) if part and recipe.fine_tune else None
-    encoder = None if file and file.exists() else _encoder(dls, recipe, job.max_steps)
+    resumes = bool(file and job.journal.is_resumed and file.exists())
+    encoder = None if resumes else _encoder(dls, recipe, job.max_steps)
     learn = semi_supervised_learner(
         dls,
         encoder=encoder,
@@ -166,7 +167,7 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     if teacher is not None and not recipe.fine_tune:
         learn.model.to(job.device).eval().start_head(*teacher.frozen_head())
     else:
-        done |= _fine_tune(learn, recipe, setup, [Checkpoint(file)] if file else [])
+        done |= _fine_tune(learn, recipe, setup, [Checkpoint(file, resumes)] if file else [])
     counts = {"labeled_rows": n_labeled, "unlabeled_rows": n_unlabeled}
     return Trained(learn, RunRecord(recipe=recipe.settings(), seed=dls.sampler.seed, **counts, **done))
 

@@ -30,7 +30,7 @@ class Journal:
     def __init__(self, out: PathLike | None = None, given: dict[str, Any] | None = None, resume: bool = False) -> None:
         self.folder = None if out is None else Path(out) / ".checkpoint"
         self.given, self.parts = json.loads(json.dumps(given)), dict[str, Any]()
-        self.version = JOURNAL_FORMAT
+        self.version, self.is_resumed = JOURNAL_FORMAT, False
         if self.folder is None:
             return
         if not (self.folder / "run.json").exists():
@@ -50,7 +50,7 @@ class Journal:
                 f"Can't resume, as these have changed since the checkpoint: {', '.join(changed)}. "
                 "Put them back, or start again without --resume."
             )
-        self.parts, self.version = saved["parts"], saved["format_version"]
+        self.parts, self.version, self.is_resumed = saved["parts"], saved["format_version"], True
 
     def _write(self) -> None:
         if self.folder is not None and is_main_process():

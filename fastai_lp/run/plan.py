@@ -16,7 +16,9 @@ from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.schedule import ConsistencyRamp
+from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.rows import TextRows
+from fastai_lp.messages import warn
 from fastai_lp.recipes import Recipe
 
 # %% ../../nbs/run/plan.ipynb #0a50d402
@@ -46,6 +48,21 @@ def _in_two_phases(recipe: Recipe, start: float, contrastive: bool, up: float, *
         if isinstance(cb, Contrastive | CoTraining | LayerParti):
             vars(cb).update({name: values[name] for name in cb.unset if name in values})
     return recipe.replace(ramp, without=[] if contrastive else [Contrastive], adaptive=False)
+
+# %% ../../nbs/run/plan.ipynb #e473cd52
+_MANY_CLASSES = 500
+_SECONDS_PER_SCORE, _BYTES_PER_SCORE = 1e-5, 50  # for each row and class, in a run of `auto` on two cores
+
+
+def warn_of_many_classes(corpus: Corpus) -> None:
+    "The teachers score every row that they read for every class, so their cost grows with both."
+    if (n_classes := len(corpus.classes)) >= _MANY_CLASSES:
+        scores = n_classes * min(len(corpus), _MOST_POOL + 2 * n_classes)
+        warn(
+            f"There are {n_classes:,} classes; check that {corpus.columns.label!r} is the label column. On top of "
+            f"reading the texts, expect about {math.ceil(scores * _SECONDS_PER_SCORE / 60):,} minutes on two cores, "
+            f"and {math.ceil(scores * _BYTES_PER_SCORE / 1e9)} GB of memory. --method supervised needs far less."
+        )
 
 # %% ../../nbs/run/plan.ipynb #5c7ebcf8
 _POOL_TOKENS = {False: 80e3, True: 210e3}  # by whether the texts are long

@@ -26,9 +26,11 @@ class Check:
     macro_f1: float | None = None
     f1: float | None = None  # of the rarer of two classes
     average_precision: float | None = None  # likewise
+    commonest: dict[str, Any] | None = None  # the scored class with most rows: label, rows
+    rarest: dict[str, Any] | None = None  # and with fewest: label, rows, and how many of those were found
     unscored_classes: list[Any] = field(default_factory=list)
     confusions: list[dict[str, Any]] = field(default_factory=list)  # label, predicted, rows, of
-    doubtful: list[dict[str, Any]] = field(default_factory=list)  # row, label, predicted, confidence
+    doubtful: list[dict[str, Any]] = field(default_factory=list)  # id, file, row, label, predicted, confidence
     unlabeled: dict[str, Any] | None = None  # whether they helped: answer, with, without, margin
     switched: bool = False  # whether the model trained without them was kept instead
     refitted: Literal["model", "vote", "vote and student"] = "model"  # in each fold

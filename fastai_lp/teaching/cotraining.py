@@ -37,7 +37,7 @@ def _layer_features(model: TextClassifier, rows: TextRows, which: np.ndarray) ->
     lower, top = (np.zeros((len(which), *shape), np.float32) for shape in ((2, model.backbone.width), (width,)))
     with evaluating(model):
         for places, (ids, mask, segments) in batches(model, rows, which):
-            with cpu_bf16(model.bf16 and ids.is_cpu):
+            with cpu_bf16(model.bf16 and ids.is_cpu and model.backbone.takes_bfloat16):
                 *states, last = model.backbone.layer_states(ids, mask, segments, depths).float().unbind(2)
             lower[places] = torch.stack([plain(layer, mask) for layer in states], dim=1).cpu().numpy()
             top[places] = pool(last, mask).cpu().numpy()

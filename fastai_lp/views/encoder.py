@@ -23,6 +23,7 @@ from fastai_lp.data.subwords import SubwordTokenizer, load_config, loading
 from fastai_lp.messages import is_heard
 from fastai_lp.models.backbone import Backbone
 from fastai_lp.models.heads import default_pooling
+from fastai_lp.models.huggingface import state_width
 from fastai_lp.models.loading import load_backbone, load_pooler
 from fastai_lp.models.packed import packed_layout
 from fastai_lp.models.pooling import opening
@@ -59,8 +60,10 @@ class Encoder:
 
     @cached_property
     def depths(self) -> list[int]:
-        "The layers that are read, counted from 1. An LSTM tells only its last."
+        "The layers that are read, counted from 1. An LSTM tells only its last, as does a projected model."
         n_layers = getattr(self._config, "num_hidden_layers", 1)
+        if self._config is not None and state_width(self._config) != self._config.hidden_size:
+            return [n_layers]
         return sorted({math.ceil(n_layers * share) for share in _DEPTHS})
 
     @property
@@ -115,7 +118,7 @@ class Encoder:
 
     def _layers(self, features: np.ndarray) -> tuple[list[Layer], list[np.ndarray]]:
         n = len(self.depths)
-        width = self._config.hidden_size if self._config else features.shape[1] // 2
+        width = state_width(self._config) if self._config else features.shape[1] // 2
         parts = np.split(features, width * np.arange(1, 2 * n), axis=1)
         tasks = [*(replace(self.task, depth=depth, pooling=None) for depth in self.depths[:-1]), self.task]
         return list(map(Layer, tasks, self.depths, parts[n:])), parts[:n]
