@@ -1,15 +1,11 @@
 """The main job as a user runs it: `fastai-lp train`, then `fastai-lp predict`, timed from outside."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
-from common import TEST_ROWS, arguments, read, record
+from common import TEST_ROWS, arguments, read, record, timed
 
 from fastai_lp.data.labels import draw_labeled
 
@@ -17,16 +13,6 @@ EXPERIMENTS = {  # labels, seeds, methods
     "trec6": (60, [0, 1, 2], ["te", "pi", "supervised"]),
     "imdb": (100, [0], ["te"]),
 }
-
-
-def timed(*command: object) -> tuple[float, float]:
-    """The seconds and peak gigabytes of a command."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "fastai_lp", *map(str, command)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {command}")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def run(data: Path, dataset: str, method: str, labels: int, seed: int, folder: Path) -> dict[str, object]:

@@ -3,6 +3,9 @@
 import argparse
 import os
 import platform
+import subprocess
+import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -56,6 +59,16 @@ def drawn(data: Path, dataset: str, seed: int) -> tuple[pd.DataFrame, np.ndarray
 
 def scored_rows(data: Path, dataset: str) -> pd.DataFrame:
     return read(data, dataset, "test")[: SUITE_ROWS[dataset in LONG]]
+
+
+def timed(*command: object, cwd: Path | None = None) -> tuple[float, float]:
+    """The seconds and peak gigabytes of a fastai-lp command."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "fastai_lp", *map(str, command)], cwd=cwd)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def hardware() -> str:

@@ -25,9 +25,11 @@ TFIDF_ROWS = 3000  # unlabeled ones, from which the vocabulary and its weights a
 SETFIT_PAIRS = 16  # in a step
 
 
-def frozen(corpus: Corpus, model: str, texts: pd.DataFrame) -> list[Layer]:
+def frozen(corpus: Corpus, model: str, texts: pd.DataFrame, mixed_precision: bool = True) -> list[Layer]:
     """The features of `texts` at three depths. The rivals read as we do: with the prefix, and both ends of a text."""
-    return Encoder(make_task(corpus, model, keep="ends"), FeatureCache()).read(texts)[0]
+    return Encoder(make_task(corpus, model, keep="ends"), FeatureCache(), mixed_precision=mixed_precision).read(texts)[
+        0
+    ]
 
 
 def _tuned(features: Any, labels: np.ndarray) -> GridSearchCV:

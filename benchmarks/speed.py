@@ -20,9 +20,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import rivals
 import torch
 import torch.nn.functional as F
-from common import MINILM, RUNS, TEST_ROWS, arguments, read, record
+from common import MINILM, arguments, drawn, read, record, scored_rows
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
@@ -32,14 +33,15 @@ from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.callback.temporal import TemporalEnsembling
+from fastai_lp.classifier import Classifier
+from fastai_lp.data.intake import read_corpus
 from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.inference import predict
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.models.kernels import cpu_has_bf16
+from fastai_lp.models.reading import best_precision
 from fastai_lp.onnx.export import export_onnx
-from fastai_lp.onnx.runtime import OnnxClassifier
-from fastai_lp.store import load_classifier
 from fastai_lp.training import train
 
 Row = dict[str, Any]
@@ -192,34 +194,38 @@ def training(data: Path) -> list[Row]:
 
 
 def prediction(data: Path) -> list[Row]:
+    """The student that `quick` picks, beside sentence-transformers on the same layers and tokens."""
     from sentence_transformers import SentenceTransformer
-    from setfit import SetFitModel
-    from sklearn.linear_model import LogisticRegression
 
-    encoder, rows = SentenceTransformer(MINILM, device="cpu"), []
-    for dataset, timed_rows in [("trec6", 500), ("ag_news", 500), ("imdb", 100)]:
-        labeled, test = read(data, dataset, "train")[:400], read(data, dataset, "test")[:TEST_ROWS]
-        folder = RUNS / f"speed-{dataset}"
-        if not folder.exists():
-            train(
-                labeled, "supervised", model=MINILM, max_steps=24 if dataset == "imdb" else 64, out=folder, check=False
-            )
-        head = LogisticRegression().fit(encoder.encode(labeled.text[:100].tolist()), labeled.label[:100])
-        setfit = SetFitModel(model_body=encoder, model_head=head)
-        ours = {"default": load_classifier(folder, "cpu"), "onnx-int8": OnnxClassifier(export_onnx(folder, int8=True))}
-        texts = test.text[:timed_rows].tolist()
+    rows = []
+    for dataset, timed_rows in [("trec6", 300), ("ag_news", 150), ("imdb", 32)]:
+        (df, shown), test = drawn(data, dataset, 0), scored_rows(data, dataset)
+        learn = train(df.assign(label=df.label.where(shown)), "quick", check=False, device="cpu")
+        task, config, texts = learn.dls.task, learn.model.backbone.config, test.text[:timed_rows].tolist()
+        encoder = SentenceTransformer(
+            task.model, device="cpu", config_kwargs={"num_hidden_layers": config.num_hidden_layers}
+        )
+        encoder.max_seq_length = task.max_len
+        with tempfile.TemporaryDirectory() as folder:
+            ours = {"default": Classifier(learn), "onnx-int8": Classifier.load(export_onnx(learn, folder, int8=True))}
         versions: dict[str, Callable[[], object]] = {
-            "setfit": partial(setfit.predict, texts, as_numpy=True),
-            "sentence-transformers": partial(encoder.encode, texts),
+            "sentence-transformers": partial(encoder.encode, texts, prompt=task.prefix),
             **{name: partial(predict, model, texts) for name, model in ours.items()},
         }
         laps = [{name: seconds(work, repeats=1) for name, work in versions.items()} for _ in range(3)]
         rates = {name: len(texts) / min(lap[name] for lap in laps) for name in versions}
+        layer = next(
+            x
+            for x in rivals.frozen(read_corpus(df).corpus, task.model, test[["text"]], False)
+            if x.depth == config.num_hidden_layers
+        )
+        exact = np.array(task.classes)[learn.model.head(torch.from_numpy(layer.whole)).argmax(1)]
         for name, rate in rates.items():
-            row = {"dataset": dataset, "version": name, "rows_per_s": rate, "ratio": rate / rates["setfit"]}
-            if name in ours and dataset != "imdb":
-                row["accuracy"] = (predict(ours[name], test).prediction == test.label).mean()
-            rows.append(row)
+            row = {"dataset": dataset, "version": name, "rows_per_s": rate}
+            row |= {"ratio": rate / rates["sentence-transformers"], "layers": f"{Path(task.model).name}, {layer.depth}"}
+            precision = "int8" if name == "onnx-int8" else best_precision(config, "cpu") if name in ours else "float32"
+            found = exact if precision == "float32" else np.array(ours[name].predict(test))
+            rows.append(row | {"precision": precision, "accuracy": (found == test.label).mean()})
     return rows
 
 

@@ -11,15 +11,19 @@ from tables import NAMES, markdown, read
 from fastai_lp.compare.runs import Run
 from fastai_lp.compare.statistics import paired_difference
 
-BASELINES = ("supervised", "probe", "SetFit")
-LABELS_ONLY = "auto, labels only"
+RIVALS = {  # a column shows the best of its methods
+    "SetFit, MiniLM": ["SetFit, MiniLM"],
+    "SetFit, e5": ["SetFit, e5"],
+    "probe": ["probe, e5", "probe, MiniLM"],
+    "TF-IDF": ["TF-IDF"],
+    "nearest name": ["nearest name"],
+}
+BY_F1 = "sms_spam"
 
 
-def _runs(experiment: str, dataset: str, method: str) -> pd.DataFrame:
-    """A method's runs on the seeds that all methods of its table have."""
-    rows = read("suite", experiment).query("dataset == @dataset")
-    shared = set.intersection(*(set(runs.seed) for _, runs in rows[rows.method != LABELS_ONLY].groupby("method")))
-    return rows[(rows.method == method) & rows.seed.isin(shared)].sort_values("seed")
+def _runs(dataset: str, method: str, experiment: str = "suite") -> pd.DataFrame:
+    rows = read("suite", experiment).query("dataset == @dataset and method == @method").sort_values("seed")
+    return rows.assign(score=rows.macro_f1 if dataset == BY_F1 else rows.accuracy)
 
 
 def _matched(runs: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
@@ -30,14 +34,16 @@ def _datasets(experiment: str) -> list[str]:
     return [dataset for dataset in NAMES if dataset in set(read("suite", experiment).dataset)]
 
 
-def _percent(runs: pd.DataFrame) -> str:
-    return f"{100 * runs.accuracy.mean():.1f}"
+def _percent(runs: pd.DataFrame, seeds: int = 0) -> str:
+    """The mean score, with a dagger if it is of fewer than `seeds`."""
+    return f"{100 * runs.score.mean():.1f}{'†' * (len(runs) < seeds)}" if len(runs) else ""
 
 
 def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
-    """The difference in points, with the interval that `compare` gives; on one seed, over the test rows alone."""
-    if runs.seed.tolist() != others.seed.tolist():
-        raise ValueError(f"{runs.method.iloc[0]} and {others.method.iloc[0]} have different seeds.")
+    """The difference on the shared seeds, with the interval that `compare` gives; on one, over the test rows alone."""
+    runs, others = _matched(runs, others), _matched(others, runs)
+    if runs.dataset.iloc[0] == BY_F1:
+        return f"{100 * (runs.score.mean() - others.score.mean()):+.1f}".replace("-", "−")
 
     def unpacked(rows: pd.DataFrame) -> list[Run]:
         bits = [np.frombuffer(base64.b64decode(text), np.uint8) for text in rows.right]
@@ -51,11 +57,12 @@ def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
 
 
 def _error_ratio(runs: pd.DataFrame, others: pd.DataFrame) -> float:
-    return (1 - runs.accuracy.mean()) / (1 - others.accuracy.mean())
+    return (1 - _matched(runs, others).score.mean()) / (1 - _matched(others, runs).score.mean())
 
 
-def _best(*methods: pd.DataFrame) -> pd.DataFrame:
-    return max(methods, key=lambda runs: runs.accuracy.mean())
+def _hardest(auto: pd.DataFrame, methods: list[pd.DataFrame]) -> pd.DataFrame:
+    """The method against which `auto` does worst."""
+    return max((runs for runs in methods if len(runs)), key=lambda runs: _error_ratio(auto, runs), default=auto[:0])
 
 
 def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
@@ -64,76 +71,69 @@ def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
     numbers = table.select_dtypes(float)
     shown = pd.concat([numbers, numbers.mean().to_frame(len(table)).T]).map(lambda value: f"{value:.{decimals}f}")
     table.loc[len(table)] = ["**mean**", *[""] * (table.shape[1] - 1)]
-    return markdown(table.assign(**shown))
+    return markdown(table.assign(**shown.replace("nan", "")))
 
 
 def rivals() -> Markdown:
     rows: list[dict[str, object]] = []
     for dataset in _datasets("suite"):
-        auto = _runs("suite", dataset, "auto")
-        best = _best(*(_runs("suite", dataset, method) for method in BASELINES))
+        auto = _runs(dataset, "auto")
+        columns = {name: _hardest(auto, [_runs(dataset, m) for m in methods]) for name, methods in RIVALS.items()}
+        best = _hardest(auto, list(columns.values()))
+        cells = {name: _percent(runs, len(auto)) for name, runs in columns.items()}
+        lead = {"lead over the best": _lead(auto, best), "error ratio": _error_ratio(auto, best)}
         rows.append(
-            {
-                "data": dataset,
-                "labels": str(auto.labels.iloc[0]),
-                "seeds": str(len(auto)),
-                **{method: _percent(_runs("suite", dataset, method)) for method in BASELINES},
-                "auto": f"**{_percent(auto)}**",
-                "lead over the best": _lead(auto, best),
-                "error ratio": _error_ratio(auto, best),
-            }
+            {"data": dataset, "labels": str(auto.labels.iloc[0]), **cells, "auto": f"**{_percent(auto)}**", **lead}
         )
     return _with_mean(rows, 2)
 
 
-def labels_only() -> Markdown:
+def ours() -> Markdown:
+    rows = []
+    for dataset in _datasets("suite"):
+        auto, alone = _runs(dataset, "auto"), _runs(dataset, "auto, labels only")
+        cells = {f"`{m}`": _percent(_runs(dataset, m), len(auto)) for m in ("supervised", "co-training", "quick")}
+        added = {
+            "the unlabeled rows add": _lead(auto, alone) if len(alone) else "",
+            "of them read": f"{auto.unlabeled_used.min():,.0f}",
+        }
+        rows.append({"data": dataset, **cells, "`auto`": f"**{_percent(auto)}**", **added})
+    return markdown(pd.DataFrame(rows))
+
+
+def check() -> Markdown:
     rows: list[dict[str, object]] = []
     for dataset in _datasets("suite"):
-        alone = _runs("suite", dataset, LABELS_ONLY)
-        auto = _matched(_runs("suite", dataset, "auto"), alone)
-        best = _best(*(_matched(_runs("suite", dataset, method), alone) for method in BASELINES), alone)
+        auto = _runs(dataset, "auto")
+        truth = auto.accuracy_at_label_mix
+        covered = truth.between(auto.estimate_low, auto.estimate_high).sum()
         rows.append(
             {
                 "data": dataset,
-                "seeds": str(len(alone)),
-                "labels only": _percent(alone),
-                "the unlabeled rows add": _lead(auto, alone),
-                "unlabeled rows used": f"{auto.unlabeled_used.min():,}",
-                "error ratio, with this as a fourth baseline": _error_ratio(auto, best),
+                "the interval covers the score": f"{covered} of {len(auto)}",
+                "estimate − score": (auto.estimate - truth).mean(),
+                "confidence − accuracy": (auto.confidence - auto.accuracy).mean(),
+                "calibration error": auto.calibration_error.mean(),
+                "that of `quick`": _runs(dataset, "quick").calibration_error.mean(),
             }
         )
-    return _with_mean(rows, 2)
+    return _with_mean(rows, 3)
 
 
 def robustness() -> Markdown:
-    pools = {"skewed": "skewed 10:1", "random": "labels drawn at random", "strangers": "a third from another set"}
+    pools = {"skewed": "skewed 10:1", "random": "labels drawn at random", "mixed": "a third from another set"}
     rows = []
     for experiment, name in pools.items():
         for dataset in _datasets(experiment):
-            auto = _runs(experiment, dataset, "auto")
-            plain = _matched(_runs("suite" if experiment == "strangers" else experiment, dataset, "supervised"), auto)
-            rows.append([name, dataset, len(auto), _percent(plain), f"**{_percent(auto)}**", _lead(auto, plain)])
-    return markdown(pd.DataFrame(rows, columns=["table", "data", "seeds", "supervised", "auto", "lead"]))
-
-
-def calibration() -> Markdown:
-    def errors(dataset: str) -> dict[str, float]:
-        return {method: _runs("suite", dataset, method).calibration_error.mean() for method in (*BASELINES, "auto")}
-
-    return _with_mean([{"data": dataset, **errors(dataset)} for dataset in _datasets("suite")], 3)
+            ours = [_runs(dataset, method, experiment) for method in ("co-training", "quick")]
+            plain = _matched(_runs(dataset, "supervised", "suite" if experiment == "mixed" else experiment), ours[0])
+            rows.append([name, dataset, *map(_percent, (plain, *ours))])
+    return markdown(pd.DataFrame(rows, columns=["table", "data", "`supervised`", "`co-training`", "`quick`"]))
 
 
 def suggestions() -> Markdown:
     rows = []
     for dataset in _datasets("more"):
-        suggested, random = _runs("more", dataset, "suggested"), _runs("more", dataset, "random")
-        rows.append([dataset, len(random), _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
-    return markdown(pd.DataFrame(rows, columns=["data", "seeds", "60 more at random", "60 more suggested", "lead"]))
-
-
-def times() -> Markdown:
-    """The runs of `auto` that had a CPU to themselves."""
-    runs = read("suite", "suite").query("method == 'auto' and threads == 'all'")
-    seconds = runs.groupby("dataset").seconds.max()
-    minutes = {NAMES[dataset]: f"{seconds[dataset] / 60:.1f}" for dataset in _datasets("suite")}
-    return markdown(pd.DataFrame([{"data": "minutes", **minutes}]))
+        suggested, random = _runs(dataset, "suggested", "more"), _runs(dataset, "random", "more")
+        rows.append([dataset, _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
+    return markdown(pd.DataFrame(rows, columns=["data", "60 more at random", "60 more suggested", "lead"]))

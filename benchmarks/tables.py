@@ -13,6 +13,10 @@ NAMES = {
     "banking77": "Banking77",
     "imdb": "IMDB",
     "yelp_polarity": "Yelp polarity",
+    "tweet_sentiment": "tweet sentiment",
+    "nlbse_issues": "NLBSE issues",
+    "sms_spam": "SMS spam",
+    "waimai_zh": "Waimai (Chinese)",
 }
 PAPER = {  # Table 2 of Li and Sethy: supervised, Π-model, temporal ensembling
     ("trec6", 60): (44.6, 65.4, 67.8),
@@ -52,8 +56,8 @@ def _commands(dataset: str) -> pd.DataFrame:
     return read("commands", dataset).assign(dataset=dataset)
 
 
-def hardware_note(*files: str) -> Markdown:
-    return Markdown(f"Measured on {'; and on '.join(pd.concat(map(read, files)).hardware.unique())}.")
+def hardware_note(file: str, *experiments: str) -> Markdown:
+    return Markdown(f"Measured on {'; and on '.join(read(file, *experiments).hardware.unique())}.")
 
 
 def main_job() -> Markdown:
@@ -137,12 +141,28 @@ def training_speed() -> Markdown:
 def prediction_speed() -> Markdown:
     formats = {
         "data": "{dataset}",
+        "encoder and layers": "{layers}",
         "version": "{version}",
+        "type": "{precision}",
         "rows/s": "{rows_per_s:,.0f}",
-        "against SetFit": "{ratio:.2f}×",
-        "accuracy": "{accuracy:.2%}",
+        "against sentence-transformers": "{ratio:.2f}×",
+        "accuracy": "{accuracy:.1%}",
     }
     return _columns(read("speed", "prediction"), formats)
+
+
+def timing() -> Markdown:
+    rows = read("timing")
+    released = rows[rows.run.str.startswith("release")].set_index("experiment").seconds
+    formats = {
+        "data": "{experiment}",
+        "run": "{run}",
+        "seconds": "{seconds:.0f}",
+        "against release 0.1": "{share:.2f}×",
+        "of which the check, s": "{check_seconds:.0f}",
+        "peak GB": "{peak_gb:.1f}",
+    }
+    return _columns(rows.assign(share=rows.seconds / rows.experiment.map(released)), formats)
 
 
 def scale() -> Markdown:

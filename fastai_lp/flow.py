@@ -96,10 +96,10 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
     check_cost = (_COST_WITH_VALIDATION if len(valid) else _COST_WITH_FOLDS) if check else 1
 
     setup = set_up(job, corpus, tasks, check_cost)
-    learn, record = trained = fit(setup, corpus, valid, "model")
+    learn, _ = trained = fit(setup, corpus, valid, "model")
     disagreement = 0.0
     if setup.teacher is not None:
-        disagreement = calibrate(learn.model, learn.dls.train_ds, setup.teacher, is_frozen=not record.steps)
+        disagreement = calibrate(learn.model, learn.dls.train_ds, setup.teacher, setup.plan)
         learn.model.temperature = job.recipe.temperature or learn.model.temperature
     seconds = round(time.perf_counter() - started, 1)
 

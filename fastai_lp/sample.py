@@ -32,7 +32,7 @@ def demo(
     out: PathLike = "fastai-lp-demo",  # The folder for the model, its report and predictions.csv
 ) -> pd.DataFrame:  # The test rows with their predictions
     "Train on the sample, save the model, load it again and classify the test rows."
-    train(sample_tickets(), max_steps=100, out=out)  # enough for so few rows
+    train(sample_tickets(), out=out)
     found = predict(out, sample_tickets("test"))
     found.to_csv(Path(out) / "predictions.csv", index=False, float_format="%.4f")
     note(f"\n{found.head(8).to_string(index=False, max_colwidth=60, float_format='{:.2f}'.format)}\n")

@@ -23,7 +23,7 @@ def test_rows_keep_their_numbers_when_files_are_joined_or_have_gaps(tmp_path):
         "Empty texts: 1 (row 19 of rows_main.csv)."
         in read_corpus([CASES / "rows_main.csv", CASES / "rows_round1.csv"]).findings
     )
-    (tmp_path / "t.csv").write_text("text,label\nsea,a\n\n,\nSEA,b\n")
+    (tmp_path / "t.csv").write_text("text,label\nsea,a\n\n,\nSEA,b\ntin,a\n")
     (tmp_path / "u.csv").write_text("text,label\niron,a\nSea,b\n")
     assert "in rows 1, 4. " in read_corpus(tmp_path / "t.csv").findings[-1]
     assert "rows 1, 4 of t.csv and row 2 of u.csv" in read_corpus([tmp_path / "t.csv", tmp_path / "u.csv"]).findings[-1]

@@ -12,6 +12,7 @@ from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import TextRows
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.reading import for_reading, logits
+from fastai_lp.run.plan import Plan
 from fastai_lp.teaching.confidence import temperature_for
 from fastai_lp.teaching.teacher import PanelTeacher
 from fastai_lp.teaching.vote import expected_accuracy
@@ -21,16 +22,16 @@ _SAMPLE_TOKENS, _SAMPLE_ROWS = 12e3, (60, 500)  # that a fine-tuned student read
 _MARGIN = 0.015  # keeps the mean confidence from chance and from certainty
 
 
-def calibrate(model: TextClassifier, rows: TextRows, teacher: PanelTeacher, is_frozen: bool) -> float:
+def calibrate(model: TextClassifier, rows: TextRows, teacher: PanelTeacher, plan: Plan) -> float:
     "Set the temperature of `model`, and return the share of the sample on which it differs from the vote."
     unlabeled = teacher.targets == UNLABELED
     sample = np.flatnonzero(unlabeled if unlabeled.sum() >= _SAMPLE_ROWS[0] else np.ones_like(unlabeled))
-    if is_frozen:
+    if not plan.taught_steps:
         scores = teacher.frozen_head().logits(teacher.student.whole[sample])
     else:
         size = int(np.clip(_SAMPLE_TOKENS / rows.mean_length, *_SAMPLE_ROWS))
         sample = np.random.default_rng(0).permutation(sample)[:size]
         scores = logits(for_reading(model), rows.subset(teacher.panel.rows[sample])) * model.temperature
-    accuracy = expected_accuracy(teacher.panel.views, teacher.targets, teacher.vote)
+    accuracy = expected_accuracy(teacher.panel.views, teacher.targets, teacher.vote, bool(plan.contrastive_steps))
     model.temperature = temperature_for(scores, float(np.clip(accuracy, 1 / rows.c + _MARGIN, 1 - _MARGIN)))
     return float((scores.argmax(1) != teacher.vote.logits[sample].argmax(1)).mean())

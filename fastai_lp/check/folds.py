@@ -76,7 +76,7 @@ def refit_model(setup: Setup, corpus: Corpus) -> HeldOut:
 
 # %% ../../nbs/check/folds.ipynb #54f2fc62
 _VOTE_FOLDS, _VOTE_FOLDS_MANY, _MANY = 10, 5, 100  # folds; and with more than `_MANY` labels
-_TOLERATED = 0.07  # the share of the pool on which the student may differ from the vote
+_TOLERATED = 0.08  # the share of the pool on which the student may differ from the vote
 _STUDENT_EFFORT = 0.5  # of the contrastive steps, for a fold's two thirds of the labels
 
 

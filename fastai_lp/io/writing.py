@@ -33,9 +33,14 @@ _UNWRITABLE = re.compile(
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
 
+def _escaped(text: str) -> str:
+    "A text that looks escaped already is escaped again, so that `unescape` gives it back."
+    return f"'{text}" if _FORMULA.match(text.lstrip("'")) else text
+
+
 def unescape(text: str) -> str:
     "`text` without the apostrophe that escaping gave it."
-    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text
+    return text[1:] if text.startswith("'") and _FORMULA.match(text.lstrip("'")) else text
 
 
 def _rows(chunks: Iterable[pd.DataFrame]) -> Iterator[list[Any]]:
@@ -52,7 +57,7 @@ def _write_delimited(rows: Iterator[list[Any]], sink: IO[str], separator: str, e
     for row in rows:
         risky = [isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in row]
         formulas += sum(risky)
-        cells = [f"'{cell}" if escape and risk else cell for cell, risk in zip(row, risky, strict=True)]
+        cells = [_escaped(cell) if escape and isinstance(cell, str) else cell for cell in row]
         has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)  # which csv would leave bare
         (quoting_writer if has_return else writer).writerow(cells)
     if formulas and not escape:

@@ -34,7 +34,7 @@ from fastai_lp.models.backbone import LanguageModel
 from fastai_lp.models.huggingface import NoLanguageModelHead
 from fastai_lp.recipes import Recipe
 from fastai_lp.run.job import Job
-from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, adapt, adapt_to_plan, fit_length
+from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, RATE_SHARE, adapt, adapt_to_plan, fit_length
 from fastai_lp.run.record import RunRecord
 from fastai_lp.run.stages import Setup
 from fastai_lp.run.threshold import undo_balancing
@@ -77,11 +77,10 @@ def _encoder(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | No
         return None
 
 
-def _rates(learn: Learner, recipe: Recipe) -> Any:
-    lr = recipe.lr or learn.model.backbone.rate
+def _rates(learn: Learner, recipe: Recipe, lr: float, share: float) -> Any:
     if recipe.discriminative:
         return discriminative_rates(learn, recipe.head_lr or DISCRIMINATIVE_HEAD * lr)
-    return [lr] * len(learn.model.backbone.layer_groups()) + [recipe.head_lr or HEAD_RATE]
+    return [lr] * len(learn.model.backbone.layer_groups()) + [recipe.head_lr or share * HEAD_RATE]
 
 
 def _callbacks(learn: Learner, recipe: Recipe, setup: Setup) -> list[Any]:
@@ -122,11 +121,15 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
     epochs, dls.train.epoch_steps = fit_length(
         recipe, len(dls.train), setup.effort, job.max_steps, bool(job.recipe.epochs)
     )
+    share = 1.0 if setup.teacher is None else RATE_SHARE[dls.train_ds.is_long]
+    lr = recipe.lr or share * learn.model.backbone.rate
     with progress(learn, recipe.name):
-        fit_on_schedule(learn, epochs, _rates(learn, recipe), recipe.schedule, _callbacks(learn, recipe, setup) + more)
+        fit_on_schedule(
+            learn, epochs, _rates(learn, recipe, lr, share), recipe.schedule, _callbacks(learn, recipe, setup) + more
+        )
     learn.model.temperature = recipe.temperature or 1.0
     return {
-        "layer_rate": recipe.lr or learn.model.backbone.rate,
+        "layer_rate": lr,
         "steps": epochs * len(dls.train),
         "batch": {"labeled": dls.sampler.n_labeled, "unlabeled": dls.sampler.n_unlabeled},
         "unlabeled_used": learn.fit_log.unlabeled_used,

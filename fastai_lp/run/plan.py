@@ -72,6 +72,7 @@ _TAUGHT_TOKENS = {False: 24e3, True: 48e3}  # of fine-tuning on the vote
 _MOST_TAUGHT = 4  # passes over a small table
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
+RATE_SHARE = {False: 1.0, True: 0.4}  # of the usual learning rates; a few long texts make a noisy batch
 _FROZEN_SHARE = 0.4  # of the student's layers are F
 _TRAINING_COST, _STUDENT_SHARE = 2.8, 0.6  # of a token: trained against read; the student against the panel
 _LEAST_PER_CLASS = 10  # labeled rows that are read however short the time

@@ -89,9 +89,10 @@ def tuned_vote(features: np.ndarray, targets: np.ndarray, like: Vote) -> np.ndar
 
 # %% ../../nbs/teaching/vote.ipynb #558264f7
 _AGREEMENT_WORTH = 40  # labels
+_UNSEEN_ERRORS = 1.2  # the true error against the one that shows
 
 
-def expected_accuracy(views: Views, targets: np.ndarray, vote: Vote) -> float:
+def _apparent_accuracy(views: Views, targets: np.ndarray, vote: Vote) -> float:
     n_classes, labeled = vote.logits.shape[1], np.flatnonzero(targets != UNLABELED)
     by_labels = (vote.left_out_accuracy + vote.confidence) / 2
     if len(labeled) > _WEIGHING_LABELS or len(labeled) < 2 * n_classes or not _has_pool(targets, n_classes):
@@ -99,4 +100,10 @@ def expected_accuracy(views: Views, targets: np.ndarray, vote: Vote) -> float:
     by_class = labeled[targets[labeled].argsort(kind="stable")]
     halves = [np.where(np.isin(np.arange(len(targets)), by_class[i::2]), targets, UNLABELED) for i in (0, 1)]
     first, second = (fit_vote(views, half, n_classes).logits.argmax(1) for half in halves)
-    return float(np.average([by_labels, (first == second).mean()], weights=[len(labeled), _AGREEMENT_WORTH]))
+    agreement = max(by_labels, (first == second).mean())
+    return float(np.average([by_labels, agreement], weights=[len(labeled), _AGREEMENT_WORTH]))
+
+
+def expected_accuracy(views: Views, targets: np.ndarray, vote: Vote, contrastive: bool) -> float:
+    "That of a student which learns `vote`, after a `contrastive` start or not."
+    return 1 - (1 - _apparent_accuracy(views, targets, vote)) * (1 if contrastive else _UNSEEN_ERRORS)
