@@ -83,7 +83,7 @@ def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tu
     learn = train(df, recipe, seed=task.seed, check=task.method == "auto")
     classifier = Classifier(learn)
     run, model = classifier.record, learn.dls.task.model
-    facts = {"seconds": run.seconds, "steps": run.steps, "unlabeled_used": run.unlabeled_used}
+    facts: dict[str, Any] = {"seconds": run.seconds, "steps": run.steps, "unlabeled_used": run.unlabeled_used}
     facts |= {"student": f"{Path(model).name}, {run.student_layers or 'all'}"}
     if run.check is not None and run.check.interval is not None:
         facts |= {"estimate": run.check.accuracy, "check_seconds": run.check.seconds}

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Classifier']
 
-# %% ../nbs/classifier.ipynb #6594b6ad
+# %% ../nbs/classifier.ipynb #b252ca3e
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,8 @@ from fastai_lp.messages import InputError
 from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.run.record import RunRecord
 
-# %% ../nbs/classifier.ipynb #53bfbef3
-Texts = str | Sequence[Any] | pd.Series | pd.DataFrame
+# %% ../nbs/classifier.ipynb #e93b3292
+Texts: TypeAlias = str | Sequence[Any] | pd.Series | pd.DataFrame
 
 
 class _LearnerScorer:

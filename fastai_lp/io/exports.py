@@ -23,7 +23,7 @@ def named_classes(cells: Sequence[Any], feature: Any) -> list[Any]:
     names = dict(enumerate(feature["names"]))
     return [list(map(names.get, cell)) if pd.api.types.is_list_like(cell) else names.get(cell) for cell in cells]
 
-# %% ../../nbs/io/exports.ipynb #788c961a
+# %% ../../nbs/io/exports.ipynb #ef0ee3a9
 def _is_label_studio(df: pd.DataFrame) -> bool:
     return {"data", "annotations"} <= set(df.columns) and all(isinstance(cell, dict) for cell in df["data"])
 
@@ -53,7 +53,7 @@ def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
     # A label among the data was imported with the task, and no one has accepted it.
     table = table.rename(columns=lambda name: f"imported_{name}" if plain_name(name) in LABEL_NAMES else name)
     for question in questions or ["label"]:
-        agreed = [list(*task[question]) if len(task.get(question, ())) == 1 else [] for task in tasks]
+        agreed: list[list[Any]] = [list(*task[question]) if len(task.get(question, ())) == 1 else [] for task in tasks]
         cells = [chosen[0] if len(chosen) == 1 else chosen or None for chosen in agreed]
         table[question if len(questions) > 1 else "label"] = pd.Series(cells, df.index, object)
     disputed = sum(any(len(answers) > 1 for answers in task.values()) for task in tasks)

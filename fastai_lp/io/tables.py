@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #c895518e
+# %% ../../nbs/io/tables.ipynb #153ab4bd
 import itertools
 import json
 import os
@@ -131,9 +131,8 @@ def read_chunks(
         raise InputError(f"Expected a DataFrame, a Dataset or a file name, not a {type(table).__name__}.{fix}")
     elif Path(table).is_dir():
         parts = list(_parts(Path(table)))
-        if splits := {found[0] for file, _ in parts if (found := re.match("train|test|valid|dev", file.name))} - {
-            "train"
-        }:
+        splits = {split for file, _ in parts for split in re.findall("^(?:test|valid|dev)", file.name)}
+        if splits:
             raise InputError(f"{table} holds files of the splits {listing(sorted(splits))}. Name the files to read.")
         for file, cells in parts:
             chunks = read_chunks(file, rows, wanted, keep_empty, sheet, encoding)

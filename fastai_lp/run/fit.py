@@ -94,7 +94,7 @@ def _callbacks(learn: Learner, recipe: Recipe, setup: Setup) -> list[Any]:
         callbacks.append(GradientAccumulation(recipe.accumulate * learn.dls.n_labeled))
     return [*callbacks, RefuseNaN()]
 
-# %% ../../nbs/run/fit.ipynb #b8c5c5ef
+# %% ../../nbs/run/fit.ipynb #2c68e22b
 @contextmanager
 def explaining_memory() -> Iterator[None]:
     "Turn running out of memory, on any device, into an `InputError`."
@@ -171,8 +171,8 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
         learn.model.to(job.device).eval().start_head(*teacher.frozen_head())
     else:
         done |= _fine_tune(learn, recipe, setup, [Checkpoint(file, resumes)] if file else [])
-    counts = {"labeled_rows": n_labeled, "unlabeled_rows": n_unlabeled}
-    return Trained(learn, RunRecord(recipe=recipe.settings(), seed=dls.sampler.seed, **counts, **done))
+    done |= {"labeled_rows": n_labeled, "unlabeled_rows": n_unlabeled}
+    return Trained(learn, RunRecord(recipe=recipe.settings(), seed=dls.sampler.seed, **done))
 
 
 def uses_unlabeled(recipe: Recipe, corpus: Corpus) -> bool:

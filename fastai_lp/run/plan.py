@@ -21,7 +21,7 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import warn
 from fastai_lp.recipes import Recipe
 
-# %% ../../nbs/run/plan.ipynb #0a50d402
+# %% ../../nbs/run/plan.ipynb #4128939c
 FEW_LABELS = 200  # with more, the first phase passes over each too seldom for `Contrastive`
 MANY_LABELS = 500  # from which passing over them all matters more than the budget
 _EPOCHS = 6  # a checkpoint is written after each
@@ -46,7 +46,8 @@ def _in_two_phases(recipe: Recipe, start: float, contrastive: bool, up: float, *
     values = {"until": ramp.start, **planned}
     for cb in recipe.callbacks:
         if isinstance(cb, Contrastive | CoTraining | LayerParti):
-            vars(cb).update({name: values[name] for name in cb.unset if name in values})
+            for name in values.keys() & cb.unset:
+                setattr(cb, name, values[name])
     return recipe.replace(ramp, without=[] if contrastive else [Contrastive], adaptive=False)
 
 # %% ../../nbs/run/plan.ipynb #e473cd52

@@ -36,7 +36,7 @@ class Check:
     refitted: Literal["model", "vote", "vote and student"] = "model"  # in each fold
     seconds: float = 0.0
 
-# %% ../../nbs/run/record.ipynb #70ed2862
+# %% ../../nbs/run/record.ipynb #ec2b6b2e
 @dataclass(frozen=True)
 class RunRecord:
     "An account of a run. A field that an older or a hand-trained model lacks has its default."
@@ -72,5 +72,7 @@ class RunRecord:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "RunRecord":
-        check = Check(**_known(Check, saved["check"])) if "check" in saved else None
-        return cls(**_known(cls, saved) | {"check": check})
+        known = _known(cls, saved)
+        if "check" in known:
+            known["check"] = Check(**_known(Check, known["check"]))
+        return cls(**known)

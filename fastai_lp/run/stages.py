@@ -43,7 +43,7 @@ class Setup:
         teacher = PanelTeacher.fit(self.teacher.panel.without_pool(labeled), self.teacher.targets[labeled], n_classes)
         return replace(self, job=job, task=teacher.student.task, teacher=teacher)
 
-# %% ../../nbs/run/stages.ipynb #ad0a089e
+# %% ../../nbs/run/stages.ipynb #51f43404
 def _plan(job: Job, rows: TextRows, encoders: list[Encoder]) -> Plan:
     if (minutes := job.minutes) is None:
         return usual_plan(job.recipe, rows)
@@ -87,7 +87,8 @@ def set_up(job: Job, corpus: Corpus, tasks: list[Task], check_cost: float = 1.0)
     _announce(job, corpus, read)
 
     def teach() -> PanelTeacher:
-        panel = read_panel(corpus, read, encoders, job.teachers if job.model is None else [str(job.model)])
+        students = job.teachers if job.model is None else [job.model]
+        panel = read_panel(corpus, read, encoders, [str(model) for model in students])
         return PanelTeacher.fit(_deep_enough(job, panel), corpus.targets[read], len(corpus.classes))
 
     teacher = once(teach)

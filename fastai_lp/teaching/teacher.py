@@ -20,7 +20,7 @@ from fastai_lp.teaching.vote import Vote, fit_vote, tuned_vote
 from fastai_lp.views.encoder import Layer
 from fastai_lp.views.panel import Panel
 
-# %% ../../nbs/teaching/teacher.ipynb #7b9c7454
+# %% ../../nbs/teaching/teacher.ipynb #8e8d99e0
 class Lesson(NamedTuple):
     rows: np.ndarray  # ids, sorted
     probs: np.ndarray  # their targets
@@ -28,7 +28,9 @@ class Lesson(NamedTuple):
 
 
 class Teacher(Protocol):
-    pool: np.ndarray  # the ids of the unlabeled rows that it teaches
+    @property
+    def pool(self) -> np.ndarray:
+        "The ids of the unlabeled rows that it teaches."
 
     def lesson(self, model: TextClassifier, rows: TextRows, temperature: float, is_trained: bool) -> Lesson: ...
 

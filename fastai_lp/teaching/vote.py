@@ -33,7 +33,7 @@ class Vote:
     def confidence(self) -> float:
         return float(self.probs.max(1).mean())
 
-# %% ../../nbs/teaching/vote.ipynb #461a416e
+# %% ../../nbs/teaching/vote.ipynb #8ad2ecda
 _WEIGHING_LABELS = 400  # at most; the cost grows with their cube
 _REGRESSION_LABELS = 2000  # at most; self-training uses them all
 _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD = 0.135, 1.0  # of the regression's scores
@@ -58,7 +58,9 @@ def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     shares = (weights.views / weights.views.sum()).astype(np.float32)
 
     some = _some_labeled(targets, max(_REGRESSION_LABELS, n_classes))
-    kernel = sum(float(weight) * view @ view[some].T for weight, view in zip(weights.views, features, strict=True))
+    kernel = np.zeros((len(targets), len(some)), np.float32)
+    for weight, view in zip(weights.views, features, strict=True):
+        kernel += float(weight) * view @ view[some].T
     prior = np.tensordot(weights.names.astype(np.float32), names, 1)
     scores, left_out = regress(kernel, prior, some, one_hot[targets[some]], weights.noise)
     logits = scores / fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD)

@@ -20,7 +20,7 @@ from platformdirs import user_cache_path
 
 from fastai_lp.messages import warn
 
-# %% ../../nbs/views/cache.ipynb #5a71396e
+# %% ../../nbs/views/cache.ipynb #c3f4ae78
 _MAX_BYTES = 2**30
 _LOCK_SECONDS = 60  # to wait for another run that is writing
 _SCHEMA = """
@@ -58,7 +58,7 @@ class FeatureCache:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         "The values of those `keys` that the cache has."
-        found = {}
+        found: dict[bytes, bytes] = {}
         if self.enabled:
             with self._optional(), self._transaction() as db:
                 for key in keys:

@@ -30,7 +30,7 @@ from fastai_lp.models.pooling import opening
 from fastai_lp.models.reading import at_precision, batches, best_precision
 from fastai_lp.views.cache import FeatureCache, cache_key
 
-# %% ../../nbs/views/encoder.ipynb #61900997
+# %% ../../nbs/views/encoder.ipynb #0f258056
 _DEPTHS = (4 / 6, 5 / 6, 1)  # shares of a model's layers
 _SAVED_TOGETHER = 512  # texts; a run that is stopped loses no more
 _VERSION = 1  # raise it when the features of a text change
@@ -85,7 +85,8 @@ class Encoder:
     def compute(self, texts: pd.DataFrame) -> np.ndarray:
         "Each text's openings at every depth, then its wholes, side by side."
         (backbone, pooler), rows = self._model, TextRows(self.task, texts, None)
-        plain, start, found = default_pooling(backbone), self.task.prefix_length, {}
+        plain, start = default_pooling(backbone), self.task.prefix_length
+        found: dict[int, np.ndarray] = {}
         for places, (ids, mask, segments) in batches(backbone, rows, np.arange(len(rows))):
             states = backbone.layer_states(ids, mask, segments, self.depths).float().unbind(2)
             parts = [opening(layer, mask, start) for layer in states] + [plain(layer, mask) for layer in states[:-1]]
