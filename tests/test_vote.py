@@ -9,13 +9,14 @@ from fastai_lp.data.labels import UNLABELED, draw_labeled
 from fastai_lp.teaching.selftraining import share_shift
 from fastai_lp.teaching.vote import fit_vote
 from fastai_lp.teaching.weighing import regress
-from fastai_lp.views.clusters import centred, cluster_view
+from fastai_lp.views.clusters import centred, cluster_view, joint_embedding
 from fastai_lp.views.panel import CLUSTERS, Views
 
 
 def views_of(points, **more):
     view = centred(points.astype(np.float32))
-    return Views({"points": view, CLUSTERS: cluster_view([view]), **more})
+    embedding = joint_embedding([view])
+    return Views({"points": view, CLUSTERS: cluster_view(embedding), **more}, embedding=embedding)
 
 
 def with_and_without_pool(views, truth, n_labels, monkeypatch):
@@ -41,6 +42,14 @@ def test_the_labels_tell_whether_the_clusters_are_the_classes():
         votes.append(fit_vote(views_of(points), np.where(draw_labeled(truth, 60, 0), truth, UNLABELED), 2))
         assert (votes[-1].logits.argmax(1) == truth).mean() > 0.78
     assert votes[0].weights[CLUSTERS] > 0.5 > 0.2 > votes[1].weights[CLUSTERS]
+
+
+def test_many_clustered_classes_are_self_trained_over_neighbours(monkeypatch):
+    rng, truth = np.random.default_rng(0), np.arange(1200) % 30
+    views = views_of(rng.normal(size=(1200, 60)) + 4.5 * np.eye(60)[truth])
+    monkeypatch.delattr("fastai_lp.teaching.vote.self_train")
+    with_pool, alone = with_and_without_pool(views, truth, 90, monkeypatch)
+    assert (with_pool == truth).mean() > (alone == truth).mean() + 0.08
 
 
 def test_even_labels_do_not_even_out_an_uneven_pool(monkeypatch):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/probes.ipynb #1b4690f2
+# %% ../../nbs/teaching/probes.ipynb #d273b1ba
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,13 +25,18 @@ _POOL_WEIGHT = 4  # all guesses together, against all labels
 
 
 def fit_probe(
-    features: np.ndarray, targets: np.ndarray, n_labeled: int, C: float, start: np.ndarray | None = None
+    features: np.ndarray,
+    targets: np.ndarray,
+    n_labeled: int,
+    C: float,
+    start: np.ndarray | None = None,
+    steps: int = _SEARCH_STEPS,
 ) -> np.ndarray:
     "Weights of a softmax regression on soft `targets`, which scikit-learn's can't take."
     x, y = (torch.tensor(values, dtype=torch.float32) for values in (features, targets))
     y[n_labeled:] *= min(1, _POOL_WEIGHT * n_labeled / max(1, len(y) - n_labeled))
     weights = (torch.zeros(x.shape[1], y.shape[1]) if start is None else torch.tensor(start)).requires_grad_()
-    search = torch.optim.LBFGS([weights], max_iter=_SEARCH_STEPS, history_size=10, line_search_fn="strong_wolfe")
+    search = torch.optim.LBFGS([weights], max_iter=steps, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         search.zero_grad()

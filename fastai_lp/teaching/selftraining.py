@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/selftraining.ipynb #c67722f2
+# %% ../../nbs/teaching/selftraining.ipynb #49f3424e
 import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
 from fastai_lp.teaching.confidence import temperature_for
+from fastai_lp.teaching.probes import Probe
 
 # %% ../../nbs/teaching/selftraining.ipynb #128eebe0
 _SHARE_ROUNDS = 2
@@ -74,3 +75,14 @@ def self_train(
         fitted = discriminant.logits(guesses)
         logits = (1 - _ANCHOR) * fitted / temperature_for(fitted, confidence) + _ANCHOR * start
     return logits
+
+# %% ../../nbs/teaching/selftraining.ipynb #e62ad416
+_INTERCEPT = 0.3  # a constant feature
+_PROBE_C, _HOPS = 30, 2  # as in `Probe`
+
+
+def self_train_over_neighbours(embedding: np.ndarray, labeled: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    "Logits for every row of `embedding`, given one-hot `labels` for the rows `labeled`."
+    order = np.concatenate([labeled, np.setdiff1d(np.arange(len(embedding)), labeled)])
+    features = np.column_stack([embedding[order], np.full(len(order), _INTERCEPT, np.float32)])
+    return Probe(features, _PROBE_C, 1 / _SHARPENING, _HOPS).self_train(labels)[order.argsort()]

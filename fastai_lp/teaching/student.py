@@ -33,8 +33,9 @@ def choose_student(layers: Sequence[Layer], probs: np.ndarray) -> Layer:
     some = slice(None, None, len(probs) // _MOST_ROWS + 1)
     return min(layers, key=lambda layer: _unexplained(layer.whole[some], probs[some]) + _LAYER_COST * layer.depth)
 
-# %% ../../nbs/teaching/student.ipynb #36e1fae8
-_HEAD_C = 30  # as in scikit-learn: the inverse of the penalty
+# %% ../../nbs/teaching/student.ipynb #27ed99c7
+_HEAD_C = 100  # as in scikit-learn: the inverse of the penalty
+_HEAD_STEPS = 40  # of L-BFGS; with dozens of classes, fewer cost a point
 
 
 class Head(NamedTuple):
@@ -58,5 +59,5 @@ def fit_head(features: np.ndarray, probs: np.ndarray) -> Head:
     mean = features.mean(0)
     scale = np.linalg.norm(features - mean, axis=1).mean() + 1e-6
     with_intercept = np.column_stack([(features - mean) / scale, np.ones(len(features))])
-    weights = fit_probe(with_intercept, probs, len(probs), _HEAD_C)
+    weights = fit_probe(with_intercept, probs, len(probs), _HEAD_C, steps=_HEAD_STEPS)
     return Head(weights[:-1] / scale, weights[-1] - mean @ weights[:-1] / scale)

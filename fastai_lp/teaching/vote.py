@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/vote.ipynb #31b573af
+# %% ../../nbs/teaching/vote.ipynb #59d52dc5
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,10 @@ from scipy.special import softmax
 
 from fastai_lp.data.labels import UNLABELED, draw_labeled
 from fastai_lp.teaching.confidence import fit_temperature, temperature_for
-from fastai_lp.teaching.selftraining import self_train
+from fastai_lp.teaching.selftraining import self_train, self_train_over_neighbours
 from fastai_lp.teaching.weighing import regress, weigh
 from fastai_lp.views.clusters import centred
-from fastai_lp.views.panel import Views
+from fastai_lp.views.panel import CLUSTERS, Views
 
 # %% ../../nbs/teaching/vote.ipynb #1210b06b
 @dataclass(frozen=True)
@@ -33,11 +33,12 @@ class Vote:
     def confidence(self) -> float:
         return float(self.probs.max(1).mean())
 
-# %% ../../nbs/teaching/vote.ipynb #8ad2ecda
+# %% ../../nbs/teaching/vote.ipynb #053b17e9
 _WEIGHING_LABELS = 400  # at most; the cost grows with their cube
 _REGRESSION_LABELS = 2000  # at most; self-training uses them all
 _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD = 0.135, 1.0  # of the regression's scores
 _POOL_PER_CLASS = 10  # unlabeled rows, below which there is nothing to self-train on
+_CLUSTERED = 0.75  # the cluster view's share of the weight, above which the classes count as clusters
 
 
 def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
@@ -48,6 +49,22 @@ def _has_pool(targets: np.ndarray, n_classes: int) -> bool:
     return bool((targets == UNLABELED).sum() >= _POOL_PER_CLASS * n_classes)
 
 
+def _is_clustered(shares: dict[str, float]) -> bool:
+    return shares.get(CLUSTERS, 0) > _CLUSTERED
+
+
+def _self_trained(views: Views, shares: dict[str, float], start: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    "The logits `start`, after the self-training that suits the views' `shares` of the weight."
+    labeled = np.flatnonzero(targets != UNLABELED)
+    labels = np.eye(start.shape[1], dtype=np.float32)[targets[labeled]]
+    if views.embedding is not None and _is_clustered(shares):
+        logits = self_train_over_neighbours(views.embedding, labeled, labels)
+        return logits / temperature_for(logits, softmax(start, axis=1).max(1).mean())
+    joined, covariance, origin = views.compact
+    scale = np.sqrt(list(shares.values()), dtype=np.float32)[origin]
+    return self_train(joined * scale, covariance * np.outer(scale, scale), start, labeled, labels)
+
+
 def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     "The vote on every row of `views`, given `targets` for some."
     one_hot, features = np.eye(n_classes, dtype=np.float32), list(views.features.values())
@@ -55,7 +72,7 @@ def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
 
     some = _some_labeled(targets, _WEIGHING_LABELS)
     weights = weigh(np.stack([view[some] @ view[some].T for view in features]), names[:, some], one_hot[targets[some]])
-    shares = (weights.views / weights.views.sum()).astype(np.float32)
+    shares = dict(zip(views.features, (weights.views / weights.views.sum()).tolist(), strict=True))
 
     some = _some_labeled(targets, max(_REGRESSION_LABELS, n_classes))
     kernel = np.zeros((len(targets), len(some)), np.float32)
@@ -65,14 +82,10 @@ def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     scores, left_out = regress(kernel, prior, some, one_hot[targets[some]], weights.noise)
     logits = scores / fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD)
 
-    labeled = np.flatnonzero(targets != UNLABELED)
     if _has_pool(targets, n_classes):
-        joined, covariance, origin = views.compact
-        scale = np.sqrt(shares)[origin]
-        weighted = joined * scale, covariance * np.outer(scale, scale)
-        logits = self_train(*weighted, logits, labeled, one_hot[targets[labeled]])
+        logits = _self_trained(views, shares, logits, targets)
     accuracy = float((left_out.argmax(1) == targets[some]).mean())
-    return Vote(logits, dict(zip(views.features, shares.tolist(), strict=True)), accuracy)
+    return Vote(logits, shares, accuracy)
 
 # %% ../../nbs/teaching/vote.ipynb #330bc395
 _TUNED_NOISE = 0.3
@@ -89,7 +102,7 @@ def tuned_vote(features: np.ndarray, targets: np.ndarray, like: Vote) -> np.ndar
         return logits
     return self_train(view, view.T @ view / len(view), logits, labeled, one_hot[targets[labeled]])
 
-# %% ../../nbs/teaching/vote.ipynb #558264f7
+# %% ../../nbs/teaching/vote.ipynb #9c140038
 _AGREEMENT_WORTH = 40  # labels
 _UNSEEN_ERRORS = 1.2  # the true error against the one that shows
 
@@ -108,4 +121,5 @@ def _apparent_accuracy(views: Views, targets: np.ndarray, vote: Vote) -> float:
 
 def expected_accuracy(views: Views, targets: np.ndarray, vote: Vote, contrastive: bool) -> float:
     "That of a student which learns `vote`, after a `contrastive` start or not."
-    return 1 - (1 - _apparent_accuracy(views, targets, vote)) * (1 if contrastive else _UNSEEN_ERRORS)
+    wins_back = contrastive or _is_clustered(vote.weights)
+    return 1 - (1 - _apparent_accuracy(views, targets, vote)) * (1 if wins_back else _UNSEEN_ERRORS)

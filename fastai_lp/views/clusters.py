@@ -12,7 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-# %% ../../nbs/views/clusters.ipynb #8c21486a
+# %% ../../nbs/views/clusters.ipynb #382a3c39
 NEIGHBOURS = 10
 _ROWS_PER_NEIGHBOUR = 8  # in a tiny table, fewer rows count as near
 _HOPS = 10
@@ -38,9 +38,14 @@ def neighbour_graph(features: np.ndarray) -> sparse.csr_matrix:
     return normalize(links + links.T, norm="l1")
 
 
-def cluster_view(embeddings: list[np.ndarray]) -> np.ndarray:
-    "The view that comes from the encoders' centred `embeddings`."
-    own = blurred = normalize(principal_components(np.hstack(embeddings), _DIMENSIONS))
+def joint_embedding(embeddings: list[np.ndarray]) -> np.ndarray:
+    "The encoders' centred `embeddings` as one, in which the rows find their neighbours."
+    return normalize(principal_components(np.hstack(embeddings), _DIMENSIONS))
+
+
+def cluster_view(embedding: np.ndarray) -> np.ndarray:
+    "The view that comes from the `joint_embedding`."
+    own = blurred = embedding
     graph = neighbour_graph(own).astype(np.float32)
     for _ in range(_HOPS):
         blurred = _SPREAD * (graph @ blurred) + (1 - _SPREAD) * own

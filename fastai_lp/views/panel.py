@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/panel.ipynb #b05bd989
+# %% ../../nbs/views/panel.ipynb #fc8e5e58
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,12 +15,12 @@ import pandas as pd
 
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.labels import draw_labeled
-from fastai_lp.views.clusters import centred, cluster_view, principal_components
+from fastai_lp.views.clusters import centred, cluster_view, joint_embedding, principal_components
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.names import name_similarity, name_texts
 from fastai_lp.views.ngrams import character_view, word_view
 
-# %% ../../nbs/views/panel.ipynb #4cdf5d7d
+# %% ../../nbs/views/panel.ipynb #89f6af30
 CLUSTERS = "clusters"
 _COMPACT_DIMENSIONS = 128  # of each view
 
@@ -31,6 +31,7 @@ class Views:
 
     features: dict[str, np.ndarray]  # rows × dimensions, centred and at unit length
     names: dict[str, np.ndarray] = field(default_factory=dict)  # rows × classes: similarity to each class's name
+    embedding: np.ndarray | None = None  # that from which the cluster view was made
 
     @cached_property
     def compact(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,7 +57,7 @@ class Panel:
         layers = [layer._replace(whole=layer.whole[labeled]) for layer in self.layers]
         return Panel(self.rows[labeled], self.views.without_pool(labeled), layers)
 
-# %% ../../nbs/views/panel.ipynb #8bc1c49c
+# %% ../../nbs/views/panel.ipynb #b7236e46
 _NGRAM_DIMENSIONS = 100
 _WORD_ROWS = 2  # the word view learns from this many times the rows that are read
 
@@ -86,5 +87,6 @@ def read_panel(corpus: Corpus, rows: np.ndarray, encoders: Sequence[Encoder], st
         embeddings.append(centred(of_texts))
     features["words"] = word_view(corpus.texts, rows, _NGRAM_DIMENSIONS, 0, _WORD_ROWS * len(rows))
     features["characters"] = character_view(texts, _NGRAM_DIMENSIONS)
-    features[CLUSTERS] = cluster_view(embeddings)
-    return Panel(rows, Views(features, similarities), layers)
+    embedding = joint_embedding(embeddings)
+    features[CLUSTERS] = cluster_view(embedding)
+    return Panel(rows, Views(features, similarities, embedding), layers)
