@@ -57,7 +57,7 @@ def test_the_check_changes_no_prediction(short_run, method):
 
 
 def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short_run):
-    learners = [short_run(noise(200, 60, seed), "quick") for seed in range(4)]
+    learners = [short_run(noise(200, 60, seed), "quick") for seed in range(8)]
     assert np.mean([learn.model.provenance["check"]["accuracy"] for learn in learners]) < 0.4
     assert np.mean([predict(learn, noise(200, 0, seed=9)).confidence for learn in learners]) < 0.48
 

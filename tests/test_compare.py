@@ -125,7 +125,7 @@ def test_the_command_sweeps_split_levels(tiny, tmp_path, trained):
     flags = f"--methods supervised,pi --split-levels 0,2 --seeds 1 --folds 2 --max-steps 2 --model {tiny()}"
     assert main(["compare", str(tmp_path / "t.csv"), "--out", str(tmp_path / "out"), *flags.split()]) == 0
     assert pd.read_csv(tmp_path / "out/results.csv").method.tolist() == ["supervised", "pi, 0 frozen", "pi, 2 frozen"]
-    assert "LayerParti(n_frozen=2" in json.dumps(trained[-1][2].model.provenance)
+    assert "LayerParti(n_frozen=2" in json.dumps(trained[-1][0].settings())
 
 
 def test_the_interval_joins_the_seeds_and_the_rows():

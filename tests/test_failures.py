@@ -110,7 +110,11 @@ def fail(error):
     ("target", "stop", "message"),
     [
         ("os.fsync", fail(OSError(errno.ENOSPC, "No space left on device")), "The disk is full"),
-        ("fastai_lp.store.write_json", fail(OSError(errno.ENOSPC, "No space left on device")), "The disk is full"),
+        (
+            "fastai_lp.io.replacing.write_json",
+            fail(OSError(errno.ENOSPC, "No space left on device")),
+            "The disk is full",
+        ),
         ("fastai_lp.optimizer.FusedAdam.step", lambda self: torch.empty(2**60, dtype=torch.uint8), "out of memory"),
         ("fastai_lp.optimizer.FusedAdam.step", fail(torch.OutOfMemoryError("CUDA")), "--max-len"),
         (
@@ -156,7 +160,7 @@ def test_loading_runs_no_code_that_a_folder_names(run, tmp_path, monkeypatch):
     expected = predict(folder, make_valid())
     (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     for name, entries in {
-        "config.json": {"auto_map": {"AutoConfig": "custom.C", "AutoModel": "custom.M"}},
+        "encoder.json": {"auto_map": {"AutoConfig": "custom.C", "AutoModel": "custom.M"}},
         "tokenizer_config.json": {"auto_map": {"AutoTokenizer": ["custom.T", "custom.T"]}},
     }.items():
         kernels = dict.fromkeys(["attn_implementation", "_attn_implementation"], "no-such-owner/kernel")

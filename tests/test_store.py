@@ -71,7 +71,7 @@ def test_saving_never_harms_what_is_there(learner, tmp_path, monkeypatch):
     def full_disk(*args):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("fastai_lp.store.write_json", full_disk)
+    monkeypatch.setattr("fastai_lp.io.replacing.write_json", full_disk)
     with pytest.raises(OSError):
         save_classifier(learner(seed=1), folder)
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == before

@@ -20,7 +20,7 @@ from fastai_lp.models.backbone import evaluating
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.reading import batches
 
-# %% ../../nbs/callback/contrastive.ipynb #e12518f7
+# %% ../../nbs/callback/contrastive.ipynb #8c287bba
 class Contrastive(FitCallback):
     "For the first part of a fit, train the layers on pairs of labeled rows in place of cross-entropy."
 
@@ -51,7 +51,8 @@ class Contrastive(FitCallback):
 
     def _divert(self, head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         self._pooled = inputs[0]
-        return inputs[0].detach()
+        # The head's loss must not reach the layers, but DistributedDataParallel has to see that they are in use.
+        return inputs[0].detach() + 0 * inputs[0]
 
     def before_batch(self) -> None:
         if self.fraction_done < self.until:

@@ -19,9 +19,9 @@ from fastai_lp.data.hub import model_file
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer
 
-# %% ../../nbs/data/language.ipynb #d47b2679
+# %% ../../nbs/data/language.ipynb #b8efad9f
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 300
-_ENGLISH_ODDS = 0.01  # a text less likely than this to be English is foreign; a short one is often in doubt
+_ENGLISH_ODDS = 0.005  # a text less likely than this to be English is foreign; one that gives no clue has 0.007
 _FOREIGN_SHARE = 0.3  # of the texts
 
 
