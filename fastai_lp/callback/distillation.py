@@ -16,7 +16,7 @@ from fastai_lp.messages import InputError, require_fraction, require_positive
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.teaching.teacher import SHARPENING, Teacher
 
-# %% ../../nbs/callback/distillation.ipynb #db7b0e4f
+# %% ../../nbs/callback/distillation.ipynb #fc358e94
 class Distillation(Consistency):
     "Learn a teacher's class probabilities for a pool of rows."
 
@@ -54,10 +54,10 @@ class Distillation(Consistency):
         if self._w and not len(self.guessed):
             rows, is_trained = self.mixed_batches.loader.dataset, self.fraction_done > 0
             with torch.autocast("cuda", enabled=False):
-                lesson = self._teacher.lesson(self.model, rows, self.temperature, is_trained)
+                lesson = self._teacher.lesson(self.model, rows, self.temperature, self.smoothing, is_trained)
             self.model.start_head(*lesson.head)
             self.guessed = self.guessed.new_tensor(lesson.rows)
-            self.guesses = self.guesses.new_tensor(lesson.probs * (1 - self.smoothing) + self.smoothing / rows.c)
+            self.guesses = self.guesses.new_tensor(lesson.probs)
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         places = torch.searchsorted(self.guessed, rows).clamp(max=len(self.guessed) - 1)

@@ -65,7 +65,7 @@ def warn_of_many_classes(corpus: Corpus) -> None:
             f"and {math.ceil(scores * _BYTES_PER_SCORE / 1e9)} GB of memory. --method supervised needs far less."
         )
 
-# %% ../../nbs/run/plan.ipynb #5c7ebcf8
+# %% ../../nbs/run/plan.ipynb #1ed2f818
 _POOL_TOKENS = {False: 80e3, True: 210e3}  # by whether the texts are long
 _POOL_PER_CLASS, _MOST_POOL = 100, 10_000  # rows; many classes get up to twice the tokens
 _CONTRASTIVE_PASSES, _CONTRASTIVE_STEPS = 6, (32, 64)  # over the labels, within these steps; short texts only
@@ -73,7 +73,7 @@ _TAUGHT_TOKENS = {False: 24e3, True: 48e3}  # of fine-tuning on the vote
 _MOST_TAUGHT = 4  # passes over a small table
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
-RATE_SHARE = {False: 1.0, True: 0.4}  # of the usual learning rates; a few long texts make a noisy batch
+RATE_SHARE = {False: 1.0, True: 0.12}  # of the usual learning rates; a few long texts make a noisy batch
 _FROZEN_SHARE = 0.4  # of the student's layers are F
 _TRAINING_COST, _STUDENT_SHARE = 2.8, 0.6  # of a token: trained against read; the student against the panel
 _LEAST_PER_CLASS = 10  # labeled rows that are read however short the time

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/cotraining.ipynb #faf60264
+# %% ../../nbs/teaching/cotraining.ipynb #699c685d
 import numpy as np
 import torch
 from scipy.special import softmax
@@ -18,7 +18,7 @@ from fastai_lp.models.heads import TextClassifier, default_pooling
 from fastai_lp.models.kernels import cpu_bf16
 from fastai_lp.models.reading import batches
 from fastai_lp.teaching.probes import Probe, fit_probe, view_weights
-from fastai_lp.teaching.student import Head
+from fastai_lp.teaching.student import Head, smoothed
 from fastai_lp.teaching.teacher import Lesson
 from fastai_lp.views.clusters import centred
 from fastai_lp.views.names import name_texts
@@ -60,7 +60,7 @@ def _probes(lower: np.ndarray, top: np.ndarray, ngrams: np.ndarray, is_long: boo
     mixed = np.hstack([layers * (1 - _NGRAM_SHARE) ** 0.5, ngrams * _NGRAM_SHARE**0.5, intercept])
     return [first, Probe(mixed, _SECOND_C, _MIXED_TEMPERATURE, _HOPS)]
 
-# %% ../../nbs/teaching/cotraining.ipynb #aef2a5e0
+# %% ../../nbs/teaching/cotraining.ipynb #2d487834
 _MOST_LABELS, _NGRAM_ROWS = 2000, 12_000  # that are read
 _LONG_DIMENSIONS, _SHORT_DIMENSIONS = 30, 100  # of the n-gram view
 
@@ -81,7 +81,9 @@ class CoTrainingTeacher:
         parts = (rows, self.labeled), (self.names, np.arange(len(self.names))), (rows, pool)
         return [np.concatenate(read) for read in zip(*(_layer_features(model, *part) for part in parts), strict=True)]
 
-    def lesson(self, model: TextClassifier, rows: TextRows, temperature: float, is_trained: bool) -> Lesson:
+    def lesson(
+        self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool
+    ) -> Lesson:
         labels, n_rows, n_known = self.labels, len(self.labeled), len(self.labels)
         which, (lower, top) = np.concatenate([self.labeled, self.pool]), self._read(model, rows, self.pool)
         size = _LONG_DIMENSIONS if rows.is_long else _SHORT_DIMENSIONS
@@ -97,4 +99,4 @@ class CoTrainingTeacher:
         scale = np.linalg.norm(top - mean, axis=1).mean() + 1e-6
         weights = fit_probe((top - mean) / scale, probs, n_known, _TOP_C) / scale
         of_rows = np.delete(probs, np.s_[n_rows:n_known], axis=0)
-        return Lesson(np.sort(which), of_rows[which.argsort()], Head(weights, -mean @ weights))
+        return Lesson(np.sort(which), smoothed(of_rows[which.argsort()], smoothing), Head(weights, -mean @ weights))

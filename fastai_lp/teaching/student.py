@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/student.ipynb #0f5f1545
+# %% ../../nbs/teaching/student.ipynb #b2e6623f
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy import optimize
+from scipy.special import log_softmax, softmax
 from sklearn.linear_model import RidgeCV
 
 from fastai_lp.teaching.probes import fit_probe
@@ -33,7 +34,7 @@ def choose_student(layers: Sequence[Layer], probs: np.ndarray) -> Layer:
     some = slice(None, None, len(probs) // _MOST_ROWS + 1)
     return min(layers, key=lambda layer: _unexplained(layer.whole[some], probs[some]) + _LAYER_COST * layer.depth)
 
-# %% ../../nbs/teaching/student.ipynb #27ed99c7
+# %% ../../nbs/teaching/student.ipynb #7081a784
 _HEAD_C = 100  # as in scikit-learn: the inverse of the penalty
 _HEAD_STEPS = 40  # of L-BFGS; with dozens of classes, fewer cost a point
 
@@ -45,6 +46,16 @@ class Head(NamedTuple):
     def logits(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weight + self.bias
 
+    def scaled_to(self, features: np.ndarray, probs: np.ndarray) -> "Head":
+        "The head with the same decisions whose confidence best fits `probs`."
+        logits = self.logits(features)
+
+        def loss(factor: float) -> float:
+            return -(probs * log_softmax(factor * logits, axis=1)).sum()
+
+        factor = float(optimize.minimize_scalar(loss, bounds=(0, 1), method="bounded").x)
+        return Head(factor * self.weight, factor * self.bias)
+
 
 def soft_targets(logits: np.ndarray, targets: np.ndarray, temperature: float) -> np.ndarray:
     "The probabilities of `logits` at `temperature`, but for the rows that have a label in `targets`."
@@ -52,6 +63,11 @@ def soft_targets(logits: np.ndarray, targets: np.ndarray, temperature: float) ->
     probs[labeled] = 0
     probs[labeled, targets[labeled]] = 1
     return probs
+
+
+def smoothed(probs: np.ndarray, smoothing: float) -> np.ndarray:
+    "`probs`, with the share `smoothing` of each row spread over all classes."
+    return probs * (1 - smoothing) + smoothing / probs.shape[1]
 
 
 def fit_head(features: np.ndarray, probs: np.ndarray) -> Head:

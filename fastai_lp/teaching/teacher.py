@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/teacher.ipynb #d77fe29c
+# %% ../../nbs/teaching/teacher.ipynb #ea8d89b9
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -15,12 +15,12 @@ from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import TextRows
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.reading import embeddings
-from fastai_lp.teaching.student import Head, choose_student, fit_head, soft_targets
+from fastai_lp.teaching.student import Head, choose_student, fit_head, smoothed, soft_targets
 from fastai_lp.teaching.vote import Vote, fit_vote, tuned_vote
 from fastai_lp.views.encoder import Layer
 from fastai_lp.views.panel import Panel
 
-# %% ../../nbs/teaching/teacher.ipynb #8e8d99e0
+# %% ../../nbs/teaching/teacher.ipynb #43829498
 class Lesson(NamedTuple):
     rows: np.ndarray  # ids, sorted
     probs: np.ndarray  # their targets
@@ -32,9 +32,11 @@ class Teacher(Protocol):
     def pool(self) -> np.ndarray:
         "The ids of the unlabeled rows that it teaches."
 
-    def lesson(self, model: TextClassifier, rows: TextRows, temperature: float, is_trained: bool) -> Lesson: ...
+    def lesson(
+        self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool
+    ) -> Lesson: ...
 
-# %% ../../nbs/teaching/teacher.ipynb #5e6b1eb1
+# %% ../../nbs/teaching/teacher.ipynb #ee9212b9
 SHARPENING = 0.5  # the usual temperature of the targets
 
 
@@ -59,10 +61,13 @@ class PanelTeacher:
     def frozen_head(self) -> Head:
         return fit_head(self.student.whole, soft_targets(self.vote.logits, self.targets, SHARPENING))
 
-    def lesson(self, model: TextClassifier, rows: TextRows, temperature: float, is_trained: bool) -> Lesson:
+    def lesson(
+        self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool
+    ) -> Lesson:
         features, logits = self.student.whole, self.vote.logits
         if is_trained or model.head_name != "linear":
             features = embeddings(model, rows, self.panel.rows)
             logits = (logits + tuned_vote(features, self.targets, self.vote)) / 2
         probs = soft_targets(logits, self.targets, temperature)
-        return Lesson(self.panel.rows, probs, fit_head(features, probs))
+        targets = smoothed(probs, smoothing)
+        return Lesson(self.panel.rows, targets, fit_head(features, probs).scaled_to(features, targets))
