@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/names.ipynb #350b10c4
+# %% ../../nbs/views/names.ipynb #4c96fcda
 import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from fastai_lp.data.labels import Label
 
-# %% ../../nbs/views/names.ipynb #3d9d59dc
+# %% ../../nbs/views/names.ipynb #ea4aecee
 _SEPARATOR = r"[\W_]+|(?<=[a-z])(?=[A-Z])"
 _WORD = r"[^\W\d]{3}|[\u3040-\u9fff]"
+_SHARPNESS = 2  # multiplies the standardised similarities
 
 
 def name_texts(classes: Sequence[Label]) -> pd.DataFrame:
@@ -26,10 +28,14 @@ def name_texts(classes: Sequence[Label]) -> pd.DataFrame:
     return pd.DataFrame({"text": pd.Series({i: n for i, n in names.items() if re.search(_WORD, n)}, dtype=str)})
 
 
+def _standardised(scores: np.ndarray) -> np.ndarray:
+    scores = scores - scores.mean(0)
+    scores -= scores.mean(1, keepdims=True)
+    return scores / (scores.std() + 1e-6)
+
+
 def name_similarity(texts: np.ndarray, names: np.ndarray, named: Sequence[int], n_classes: int) -> np.ndarray:
     "Standardised similarities, rows × classes, of embedded `texts` to the `names` of the classes `named`."
     similarity = np.zeros((len(texts), n_classes), dtype=np.float32)
     similarity[:, named] = normalize(texts) @ normalize(names).T
-    similarity -= similarity.mean(0)
-    similarity -= similarity.mean(1, keepdims=True)
-    return similarity / (similarity.std() + 1e-9)
+    return _standardised(softmax(_SHARPNESS * _standardised(similarity), axis=1))
