@@ -65,7 +65,7 @@ def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwarg
     ours = L(MixedBatches(), ForgetCalibration(), OptionalValidation(), FitLog())
     return layered_learner(dls, model, cbs=ours + L(cbs), **kwargs)
 
-# %% ../nbs/learner.ipynb #9f232118
+# %% ../nbs/learner.ipynb #4f4fe6b1
 def semi_supervised_learner(
     dls: SemiSupervisedDataLoaders,
     *,
@@ -86,4 +86,6 @@ def semi_supervised_learner(
         model = TextClassifier(backbone, dls.c, head, mixed_precision, load_pooler(dls.task, backbone, pretrained))
     model.requires_grad_(True)
     model.provenance["stages"] = [*(encoder.stages if encoder else stages_behind(dls.task, pretrained)), "classifier"]
-    return classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)
+    learn = classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)
+    learn.fit_log.read_by_lm = encoder.unlabeled_read if encoder else 0
+    return learn

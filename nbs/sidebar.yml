@@ -95,6 +95,7 @@ website:
               - run/plan.ipynb
               - run/pace.ipynb
               - run/stages.ipynb
+              - run/lmstage.ipynb
               - run/fit.ipynb
               - run/threshold.ipynb
               - run/journal.ipynb

@@ -9,12 +9,13 @@ import signal
 import pandas as pd
 import pytest
 import torch
-from helpers import make_table, make_valid
+from helpers import make_table, make_valid, spy_on
 
 from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_classifier, predict, train
 from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
 from fastai_lp.io import folders
+from fastai_lp.run import lmstage
 
 
 @pytest.fixture
@@ -80,6 +81,22 @@ def test_every_method_resumes_after_ctrl_c_without_redoing_its_epochs(run, tmp_p
     resumed = run(tmp_path / "broken", recipe, resume=True)
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     assert resumed.model.provenance["stages"] == whole.model.provenance["stages"]
+
+
+@pytest.mark.parametrize("family", ["bert", "lstm"])
+def test_a_finished_language_model_stage_is_not_run_again(run, tiny, tmp_path, monkeypatch, capsys, family):
+    whole = run(tmp_path / "whole", "ulmfit", model=tiny(family))
+    stop_at(monkeypatch, 1, interrupt)  # before the classifier's first checkpoint
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "broken", "ulmfit", model=tiny(family))
+    stages, _ = spy_on(monkeypatch, lmstage, "fine_tune_lm"), capsys.readouterr()
+    resumed = run(tmp_path / "broken", "ulmfit", model=tiny(family), resume=True)
+    assert not stages
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    read = whole.model.provenance["unlabeled_read_by_lm"]
+    assert resumed.model.provenance["unlabeled_read_by_lm"] == read > 0
+    said = capsys.readouterr().out
+    assert f"The language model used {read} of 78 unlabeled rows." in said and "used 0" not in said
 
 
 def test_resume_refuses_other_data_or_settings_and_a_damaged_checkpoint(run, tmp_path, monkeypatch):

@@ -191,6 +191,13 @@ def test_without_a_method_or_before_its_ramp_unlabeled_rows_are_not_run(learner)
     assert sizes == [2] * 15 + [2 + 6 + 6] * 5
 
 
+def test_a_class_that_vanishes_is_named(learner):
+    learn = learner(make_table(200, 60), bs=16, epoch_steps=60)
+    learn.model.head[0].bias.data[1] = -50
+    with pytest.warns(TrainingWarning, match="None of the last 275 predictions is 'metal'"):
+        learn.fit_one_cycle(2, 5e-3, cbs=[LayerParti(noise=0.1), PiModel()])
+
+
 def test_collapse_is_detected(learner):
     learn = learner()
     learn.model.head[0].bias.data[1] = 50

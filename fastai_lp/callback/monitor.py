@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FitLog']
 
-# %% ../../nbs/callback/monitor.ipynb #b995800d
+# %% ../../nbs/callback/monitor.ipynb #d02b8a48
 from collections import deque
 from contextlib import ExitStack
 from typing import Any
@@ -19,18 +19,22 @@ from torch import Tensor
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.consistency import Consistency, Step
 from fastai_lp.callback.distributed import gather
-from fastai_lp.messages import note, warn
+from fastai_lp.messages import listing, note, warn
 
 _COLLAPSED = 0.98  # the share of recent predictions in one class that counts as collapse
+_DOMINANT = 0.9  # of the labels: a class that has as many may well get every prediction
+_RECENT_STEPS, _FEWEST_PREDICTIONS = 25, 50  # on which collapse is judged
+_MISSED = 20  # a class has vanished if it has no recent prediction, where its share of the labels would give this many
 _NO_SIGNAL = 1e-12  # a mean squared difference that rounding alone explains
 
-# %% ../../nbs/callback/monitor.ipynb #a5e0894a
+# %% ../../nbs/callback/monitor.ipynb #88d8da3e
 class FitLog(FitCallback):
     "Records the last fit's losses in `history` (a row a step), and its count of `unlabeled_used`."
 
     order = 56  # after Recorder, before the progress table is written
     _stateattrs = ("_used", "_recent")
     remembers = ("_used", "_losses", "_weights")
+    read_by_lm = 0  # unlabeled rows, in a stage before the fit
 
     def __init__(self) -> None:
         self.history = pd.DataFrame(columns=["supervised", "consistency", "weight"])
@@ -40,7 +44,7 @@ class FitLog(FitCallback):
         self._method = next((str(cb) for cb in self.cbs if isinstance(cb, Consistency)), None)
         device = next(self.model.parameters()).device
         self._used = torch.zeros(len(self.mixed_batches.loader.dataset), device=device)
-        self._recent: deque[Tensor] = deque(maxlen=25)
+        self._recent: deque[Tensor] = deque(maxlen=_RECENT_STEPS)
         self._losses: list[list[float]] = []
         self._steps: list[Tensor] = []
         self._weights: list[float] = []
@@ -99,7 +103,9 @@ class FitLog(FitCallback):
             warn(f"The unlabeled rows had no effect through {self._method}: {cause}.")
         elif self._method and available and not self.unlabeled_used:
             warn("The unlabeled rows had no effect: the batches had no room for them. Lower labeled_frac.")
-        if available:
+        if self.read_by_lm and not self._method:
+            note(f"The language model used {self.read_by_lm:,} of {available:,} unlabeled rows.")
+        elif available:
             more = "Train for more epochs or steps to use more." if self._method else "A consistency method uses them."
             used = f"The classifier used {self.unlabeled_used:,} of {available:,} unlabeled rows."
             note(used if self.unlabeled_used == available else f"{used} {more}")
@@ -109,14 +115,20 @@ class FitLog(FitCallback):
     def _report_collapse(self) -> None:
         rows = self.mixed_batches.loader.dataset
         predicted = torch.cat(list(self._recent)).cpu().numpy() if self._recent else np.zeros(0, int)
-        if len(predicted) < 50:
+        if len(predicted) < _FEWEST_PREDICTIONS:
             return
-        top = np.bincount(predicted).argmax()
-        share = (predicted == top).mean()
-        if share >= _COLLAPSED and (rows.targets[rows.is_labeled] == top).mean() < 0.9:
+        counts = np.bincount(predicted, minlength=rows.c)
+        of_labels = np.bincount(rows.labels, minlength=rows.c) / len(rows.labels)
+        top, share = counts.argmax(), counts.max() / len(predicted)
+        vanished = np.flatnonzero((counts == 0) & (of_labels * len(predicted) >= _MISSED))
+        advice = "the learning rate or the consistency weight, or start the ramp later."
+        if share >= _COLLAPSED and of_labels[top] < _DOMINANT:
+            found = f"{share:.0%} of the last {len(predicted)} are {rows.vocab[top]!r}"
+            warn(f"Predictions have collapsed: {found}. Lower {advice}")
+        elif len(vanished):
             warn(
-                f"Predictions have collapsed: {share:.0%} of the last {len(predicted)} are {rows.vocab[top]!r}. "
-                "Lower the learning rate or the consistency weight, or start the ramp later."
+                f"None of the last {len(predicted)} predictions is {listing([rows.vocab[i] for i in vanished])}. "
+                f"Unless such texts are very rare, the model has lost them: lower {advice}"
             )
 
     def plot(self, ax: Any = None) -> Any:

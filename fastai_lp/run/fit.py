@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/fit.ipynb #943b40da
+# %% ../../nbs/run/fit.ipynb #bdd297da
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,18 +28,16 @@ from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
 from fastai_lp.data.rows import TextRows
 from fastai_lp.learner import semi_supervised_learner
-from fastai_lp.lm.finetune import fine_tune_lm
-from fastai_lp.messages import InputError, note, warn
-from fastai_lp.models.backbone import LanguageModel
-from fastai_lp.models.huggingface import NoLanguageModelHead
+from fastai_lp.messages import InputError, note
 from fastai_lp.recipes import Recipe
 from fastai_lp.run.job import Job
+from fastai_lp.run.lmstage import language_model_stage
 from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, RATE_SHARE, adapt, adapt_to_plan, fit_length
 from fastai_lp.run.record import RunRecord
 from fastai_lp.run.stages import Setup
 from fastai_lp.run.threshold import undo_balancing
 
-# %% ../../nbs/run/fit.ipynb #1c53ccaa
+# %% ../../nbs/run/fit.ipynb #5f134804
 def planned_recipe(setup: Setup, rows: TextRows) -> Recipe:
     "The recipe with nothing left to adapt."
     recipe = setup.job.recipe
@@ -60,23 +58,6 @@ def _loaders(job: Job, recipe: Recipe, rows: TextRows, valid: TextRows) -> SemiS
     return SemiSupervisedDataLoaders(train, TextDL(valid, bs=train.bs), device=job.device)
 
 
-def _encoder(dls: SemiSupervisedDataLoaders, recipe: Recipe, max_steps: int | None) -> LanguageModel | None:
-    if recipe.lm is None:
-        return None
-    try:
-        return fine_tune_lm(
-            dls,
-            unlabeled=recipe.lm == "all",
-            steps=recipe.lm_steps or max_steps,
-            discriminative=recipe.discriminative,
-            schedule=recipe.schedule,
-            pretrained=recipe.pretrained,
-        )
-    except NoLanguageModelHead as error:
-        warn(f"Skipping the language-model stage. {error}")
-        return None
-
-
 def _rates(learn: Learner, recipe: Recipe, lr: float, share: float) -> Any:
     if recipe.discriminative:
         return discriminative_rates(learn, recipe.head_lr or DISCRIMINATIVE_HEAD * lr)
@@ -94,7 +75,7 @@ def _callbacks(learn: Learner, recipe: Recipe, setup: Setup) -> list[Any]:
         callbacks.append(GradientAccumulation(recipe.accumulate * learn.dls.n_labeled))
     return [*callbacks, RefuseNaN()]
 
-# %% ../../nbs/run/fit.ipynb #2c68e22b
+# %% ../../nbs/run/fit.ipynb #fa1ea784
 @contextmanager
 def explaining_memory() -> Iterator[None]:
     "Turn running out of memory, on any device, into an `InputError`."
@@ -146,7 +127,7 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     note(f"Training {recipe.name} on {n_labeled:,} labeled and {n_unlabeled:,} unlabeled rows, from {dls.task.model}.")
     file = job.journal.checkpoint(part) if part and recipe.fine_tune else None
     resumes = bool(file and job.journal.is_resumed and file.exists())
-    encoder = None if resumes else _encoder(dls, recipe, job.max_steps)
+    encoder = None if resumes else language_model_stage(dls, recipe, job, part)
     learn = semi_supervised_learner(
         dls,
         encoder=encoder,
@@ -164,6 +145,7 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     }
     if file:
         done = job.journal.recall(f"origin of {part}", done.copy).copy()
+    learn.fit_log.read_by_lm = done["unlabeled_read_by_lm"]
     if teacher is not None:
         done |= {"teachers": list(job.teachers), "view_weights": teacher.vote.weights}
         done |= {"student_layers": teacher.student.depth, "unlabeled_used": len(teacher.pool)}
