@@ -50,9 +50,9 @@ def _in_two_phases(recipe: Recipe, start: float, contrastive: bool, up: float, *
                 setattr(cb, name, values[name])
     return recipe.replace(ramp, without=[] if contrastive else [Contrastive], adaptive=False)
 
-# %% ../../nbs/run/plan.ipynb #e473cd52
+# %% ../../nbs/run/plan.ipynb #bb5c930b
 _MANY_CLASSES = 500
-_SECONDS_PER_SCORE, _BYTES_PER_SCORE = 1e-5, 50  # for each row and class, in a run of `auto` on two cores
+_SECONDS_PER_SCORE, _BYTES_PER_SCORE = 3.3e-6, 50  # for each row and class; from a tiny model and 3,000 classes
 
 
 def warn_of_many_classes(corpus: Corpus) -> None:
@@ -61,7 +61,7 @@ def warn_of_many_classes(corpus: Corpus) -> None:
         scores = n_classes * min(len(corpus), _MOST_POOL + 2 * n_classes)
         warn(
             f"There are {n_classes:,} classes; check that {corpus.columns.label!r} is the label column. On top of "
-            f"reading the texts, expect about {math.ceil(scores * _SECONDS_PER_SCORE / 60):,} minutes on two cores, "
+            f"reading the texts, expect about {math.ceil(scores * _SECONDS_PER_SCORE / 60):,} minutes or more, "
             f"and {math.ceil(scores * _BYTES_PER_SCORE / 1e9)} GB of memory. --method supervised needs far less."
         )
 
