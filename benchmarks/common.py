@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 
 from fastai_lp.data.labels import draw_labeled
+from fastai_lp.models.kernels import cpu_has
 
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parent.parent / "runs"
@@ -72,8 +73,8 @@ def timed(*command: object, cwd: Path | None = None) -> tuple[float, float]:
 
 
 def hardware() -> str:
-    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    bf16 = "with" if torch.cpu.get_capabilities().get("avx512_bf16") else "without"
+    cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()  # torch 2.9 has none
+    bf16 = "with" if cpu_has("avx512_bf16") else "without"
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{os.cpu_count()} cores of {cpu} {bf16} AVX-512 bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
 

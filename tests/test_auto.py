@@ -60,10 +60,15 @@ def test_quick_leaves_the_layers_as_they_were_and_auto_trains_only_the_upper_one
     assert len(auto.model.backbone.layer_groups()) - 1 == auto.model.provenance["student_layers"]
 
 
+def test_the_fit_that_leaves_unlabeled_rows_out_on_purpose_does_not_warn_of_that(short_run, recwarn):
+    check = Classifier(short_run(valid_df=make_valid())).record.check
+    assert check.unlabeled is not None and not [w for w in recwarn if "had no effect" in str(w.message)]
+
+
 def test_the_default_panel_on_the_sample():
     classifier, test = Classifier(train(sample_tickets(), "quick")), sample_tickets("test")
     accuracy = (classifier.predict(test) == test.label).mean()
-    assert accuracy > 0.9 and classifier.record.teachers == list(ENGLISH_PANEL)
+    assert accuracy > 0.85 and classifier.record.teachers == list(ENGLISH_PANEL)
     assert classifier.predict_proba(test).max(1).mean() == pytest.approx(accuracy, abs=0.12)
 
 

@@ -106,7 +106,8 @@ def test_pairs_pull_each_class_together(learner, head):
 def test_the_head_moves_no_layer_until_the_pairs_end(learner):
     def reaches_layers(learn):
         loss, layers = learn.loss_func(learn.pred, learn.y), list(learn.model.backbone.parameters())
-        return any(grad is not None for grad in torch.autograd.grad(loss, layers, retain_graph=True, allow_unused=True))
+        grads = torch.autograd.grad(loss, layers, retain_graph=True, materialize_grads=True)
+        return any(grad.any() for grad in grads)
 
     learn, method, reached = learner(), MeanTeacher(), watch("after_loss", reaches_layers)
     learn.fit(1, cbs=[Contrastive(until=0.45), method, ConsistencyRamp(start=0.45), reached])

@@ -27,13 +27,14 @@ _RECENT_STEPS, _FEWEST_PREDICTIONS = 25, 50  # on which collapse is judged
 _MISSED = 20  # a class has vanished if it has no recent prediction, where its share of the labels would give this many
 _NO_SIGNAL = 1e-12  # a mean squared difference that rounding alone explains
 
-# %% ../../nbs/callback/monitor.ipynb #88d8da3e
+# %% ../../nbs/callback/monitor.ipynb #fdf7cd58
 class FitLog(FitCallback):
     "Records the last fit's losses in `history` (a row a step), and its count of `unlabeled_used`."
 
     order = 56  # after Recorder, before the progress table is written
     _stateattrs = ("_used", "_recent")
     remembers = ("_used", "_losses", "_weights")
+    wants_unlabeled = True  # false where a recipe leaves them out on purpose
     read_by_lm = 0  # unlabeled rows, in a stage before the fit
 
     def __init__(self) -> None:
@@ -88,7 +89,7 @@ class FitLog(FitCallback):
             self._used[method.rows_taught()] = 1
         unlabeled = self.mixed_batches.loader.sampler.unlabeled
         self.unlabeled_used = int((gather(self._used[None]).sum(0).cpu()[unlabeled] > 0).sum())
-        self._report_use(len(unlabeled))
+        self._report_use(len(unlabeled) if self.wants_unlabeled else 0)
         self._report_collapse()
 
     def _report_use(self, available: int) -> None:

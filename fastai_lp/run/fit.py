@@ -75,7 +75,7 @@ def _callbacks(learn: Learner, recipe: Recipe, setup: Setup) -> list[Any]:
         callbacks.append(GradientAccumulation(recipe.accumulate * learn.dls.n_labeled))
     return [*callbacks, RefuseNaN()]
 
-# %% ../../nbs/run/fit.ipynb #fa1ea784
+# %% ../../nbs/run/fit.ipynb #5795b407
 @contextmanager
 def explaining_memory() -> Iterator[None]:
     "Turn running out of memory, on any device, into an `InputError`."
@@ -145,7 +145,7 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     }
     if file:
         done = job.journal.recall(f"origin of {part}", done.copy).copy()
-    learn.fit_log.read_by_lm = done["unlabeled_read_by_lm"]
+    learn.fit_log.read_by_lm, learn.fit_log.wants_unlabeled = done["unlabeled_read_by_lm"], recipe.unlabeled
     if teacher is not None:
         done |= {"teachers": list(job.teachers), "view_weights": teacher.vote.weights}
         done |= {"student_layers": teacher.student.depth, "unlabeled_used": len(teacher.pool)}
