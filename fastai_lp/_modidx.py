@@ -1261,6 +1261,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'fastai_lp/teaching/teacher.py'),
                                             'fastai_lp.teaching.teacher.Teacher.pool': ( 'teaching/teacher.html#teacher.pool',
                                                                                          'fastai_lp/teaching/teacher.py')},
+            'fastai_lp.teaching.threads': { 'fastai_lp.teaching.threads.on_one_thread': ( 'teaching/threads.html#on_one_thread',
+                                                                                          'fastai_lp/teaching/threads.py')},
             'fastai_lp.teaching.vote': { 'fastai_lp.teaching.vote.Vote': ('teaching/vote.html#vote', 'fastai_lp/teaching/vote.py'),
                                          'fastai_lp.teaching.vote.Vote.confidence': ( 'teaching/vote.html#vote.confidence',
                                                                                       'fastai_lp/teaching/vote.py'),

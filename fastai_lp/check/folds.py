@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/check/folds.ipynb #00c1a7d5
+# %% ../../nbs/check/folds.ipynb #0676bc3b
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
@@ -23,6 +23,7 @@ from fastai_lp.models.reading import embeddings, logits
 from fastai_lp.run.fit import fit, planned_recipe, uses_unlabeled
 from fastai_lp.run.stages import Setup
 from fastai_lp.teaching.teacher import PanelTeacher
+from fastai_lp.teaching.threads import on_one_thread
 from fastai_lp.teaching.vote import fit_vote, tuned_vote
 
 # %% ../../nbs/check/folds.ipynb #0a180286
@@ -74,7 +75,7 @@ def refit_model(setup: Setup, corpus: Corpus) -> HeldOut:
             found[i, scored.searchsorted(fold[1])] = setup.job.journal.recall(name, partial(work, each, *fold))
     return HeldOut(scored, found)
 
-# %% ../../nbs/check/folds.ipynb #54f2fc62
+# %% ../../nbs/check/folds.ipynb #f5e1248e
 _VOTE_FOLDS, _VOTE_FOLDS_MANY, _MANY = 10, 5, 100  # folds; and with more than `_MANY` labels
 _TOLERATED = 0.08  # the share of the pool on which the student may differ from the vote
 _STUDENT_EFFORT = 0.5  # of the contrastive steps, for a fold's two thirds of the labels
@@ -84,12 +85,12 @@ def _hiding(targets: np.ndarray, train: np.ndarray) -> np.ndarray:
     return np.where(np.isin(np.arange(len(targets)), train), targets, UNLABELED)
 
 
+@on_one_thread
 def _voted(setup: Setup, teacher: PanelTeacher, targets: np.ndarray) -> np.ndarray:
-    n_classes = teacher.vote.logits.shape[1]
+    vote = fit_vote(teacher.panel.views, targets, teacher.vote.logits.shape[1])
     if setup.plan.taught_steps:
-        return fit_vote(teacher.panel.views, targets, n_classes).logits
-    refitted = PanelTeacher.fit(teacher.panel, targets, n_classes)
-    return refitted.frozen_head().logits(refitted.student.whole)
+        return vote.logits
+    return replace(teacher, targets=targets, vote=vote).frozen_head().logits(teacher.student.whole)
 
 
 def _tuned(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/student.ipynb #b2e6623f
+# %% ../../nbs/teaching/student.ipynb #031c9185
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import RidgeCV
 
 from fastai_lp.teaching.probes import fit_probe
+from fastai_lp.teaching.threads import on_one_thread
 from fastai_lp.views.clusters import centred
 from fastai_lp.views.encoder import Layer
 
-# %% ../../nbs/teaching/student.ipynb #d15d59e9
+# %% ../../nbs/teaching/student.ipynb #aa28126f
 _RIDGE = 0.3
 _LAYER_COST = 0.002  # the share of the vote's variance that a layer has to explain to be worth its time
 _MOST_ROWS = 2000  # to choose on
@@ -29,6 +30,7 @@ def _unexplained(features: np.ndarray, probs: np.ndarray) -> float:
     return -RidgeCV([_RIDGE]).fit(centred(features), probs).best_score_ / (probs.var(0).mean() + 1e-12)
 
 
+@on_one_thread
 def choose_student(layers: Sequence[Layer], probs: np.ndarray) -> Layer:
     "The best of `layers` at which a model can end, for the vote `probs`."
     some = slice(None, None, len(probs) // _MOST_ROWS + 1)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/vote.ipynb #59d52dc5
+# %% ../../nbs/teaching/vote.ipynb #5610d04d
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.special import softmax
 from fastai_lp.data.labels import UNLABELED, draw_labeled
 from fastai_lp.teaching.confidence import fit_temperature, temperature_for
 from fastai_lp.teaching.selftraining import self_train, self_train_over_neighbours
+from fastai_lp.teaching.threads import on_one_thread
 from fastai_lp.teaching.weighing import regress, weigh
 from fastai_lp.views.clusters import centred
 from fastai_lp.views.panel import CLUSTERS, Views
@@ -33,7 +34,7 @@ class Vote:
     def confidence(self) -> float:
         return float(self.probs.max(1).mean())
 
-# %% ../../nbs/teaching/vote.ipynb #053b17e9
+# %% ../../nbs/teaching/vote.ipynb #f4db9a20
 _WEIGHING_LABELS = 400  # at most; the cost grows with their cube
 _REGRESSION_LABELS = 2000  # at most; self-training uses them all
 _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD = 0.135, 1.0  # of the regression's scores
@@ -65,6 +66,7 @@ def _self_trained(views: Views, shares: dict[str, float], start: np.ndarray, tar
     return self_train(joined * scale, covariance * np.outer(scale, scale), start, labeled, labels)
 
 
+@on_one_thread
 def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     "The vote on every row of `views`, given `targets` for some."
     one_hot, features = np.eye(n_classes, dtype=np.float32), list(views.features.values())
@@ -87,10 +89,11 @@ def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     accuracy = float((left_out.argmax(1) == targets[some]).mean())
     return Vote(logits, shares, accuracy)
 
-# %% ../../nbs/teaching/vote.ipynb #330bc395
+# %% ../../nbs/teaching/vote.ipynb #f7260d7c
 _TUNED_NOISE = 0.3
 
 
+@on_one_thread
 def tuned_vote(features: np.ndarray, targets: np.ndarray, like: Vote) -> np.ndarray:
     "Logits for every row, from the `features` of a student that has met the labels."
     n_classes, view, labeled = like.logits.shape[1], centred(features), np.flatnonzero(targets != UNLABELED)
