@@ -73,7 +73,8 @@ def timed(*command: object, cwd: Path | None = None) -> tuple[float, float]:
 
 
 def hardware() -> str:
-    cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()  # torch 2.9 has none
+    known = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # torch 2.9 tells none
+    cpu = known.get("cpu_name") or platform.machine()
     bf16 = "with" if cpu_has("avx512_bf16") else "without"
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{os.cpu_count()} cores of {cpu} {bf16} AVX-512 bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
