@@ -997,6 +997,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'fastai_lp/models/packed.py'),
                                          'fastai_lp.models.packed._Bucket.attend': ( 'models/packed.html#_bucket.attend',
                                                                                      'fastai_lp/models/packed.py'),
+                                         'fastai_lp.models.packed._filler': ('models/packed.html#_filler', 'fastai_lp/models/packed.py'),
                                          'fastai_lp.models.packed._run_layer': ( 'models/packed.html#_run_layer',
                                                                                  'fastai_lp/models/packed.py'),
                                          'fastai_lp.models.packed._through': ('models/packed.html#_through', 'fastai_lp/models/packed.py'),

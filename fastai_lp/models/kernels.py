@@ -48,7 +48,9 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (_AMD_AVX512 and x.is_cpu and x.dtype == torch.float32) or torch.compiler.is_compiling():
         return F.linear(x, weight, bias)
     image = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
+    # Dilating a 1×1 kernel changes nothing, but without it torch passes over oneDNN on one thread.
+    image = F.conv2d(image, weight[:, :, None, None], bias, dilation=1 if torch.get_num_threads() > 1 else 2)
+    return image.permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
 
 
 class FastLinear(nn.Linear):

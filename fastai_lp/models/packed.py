@@ -85,17 +85,29 @@ class _Bucket:
     def attend(self, qkv: Tensor, n_heads: int, dropout: nn.Dropout) -> Tensor:
         if self.padded:
             qkv = qkv.new_zeros(self.shape[0] * self.shape[1], qkv.shape[1]).index_copy_(0, self.positions, qkv)
-        heads, bias = qkv.view(*self.shape, 3, n_heads, -1).permute(2, 0, 3, 1, 4), self.bias.to(qkv.dtype)
-        if dropout.training and dropout.p:
-            query, key, value = heads.contiguous()
-            mixed = dropout(bias.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)) @ value
+        heads = qkv.view(*self.shape, 3, n_heads, -1).permute(2, 0, 3, 1, 4)
+        if qkv.requires_grad or (dropout.training and dropout.p):  # the fused kernel's gradient is slow on a CPU
+            with torch.autocast("cpu", enabled=False):  # in bfloat16, each new shape would compile a kernel
+                query, key, value = heads.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+                mixed = dropout(self.bias.add(query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)) @ value
         else:
             query, key, value = heads
-            mixed = F.scaled_dot_product_attention(query, key, value, bias if self.padded else None)
+            mixed = F.scaled_dot_product_attention(query, key, value, self.bias.to(qkv.dtype) if self.padded else None)
         mixed = mixed.transpose(1, 2).reshape(len(qkv), -1)
         return mixed.index_select(0, self.positions) if self.padded else mixed
 
-# %% ../../nbs/models/packed.ipynb #9a52b689
+# %% ../../nbs/models/packed.ipynb #8cd3513f
+_FINEST, _SIZES_PER_DOUBLING = 16, 8
+
+
+def _filler(n_tokens: int) -> int:
+    """The tokens to add, so that few sizes occur.
+
+    oneDNN compiles and keeps a kernel for each size, and those break up the heap, which then grows at every step.
+    """
+    return -n_tokens % max(_FINEST, 2 ** (n_tokens.bit_length() - 1) // _SIZES_PER_DOUBLING)
+
+
 def _through(layer: nn.Module, paths: tuple[str, ...], x: Tensor) -> Tensor:
     for path in paths:
         x = attrgetter(path)(layer)(x)
@@ -105,8 +117,10 @@ def _through(layer: nn.Module, paths: tuple[str, ...], x: Tensor) -> Tensor:
 def _run_layer(layer: nn.Module, layout: Layout, x: Tensor, buckets: list[_Bucket], n_heads: int) -> Tensor:
     qkv = side_by_side(attrgetter(*layout.qkv)(layer), x)
     dropout = attrgetter(layout.attention_dropout)(layer)
-    parts = qkv.split([bucket.n_tokens for bucket in buckets])
-    mixed = torch.cat([b.attend(part, n_heads, dropout) for b, part in zip(buckets, parts, strict=True)])
+    sizes = [bucket.n_tokens for bucket in buckets]
+    *parts, filler = qkv.split([*sizes, len(x) - sum(sizes)])
+    attended = [bucket.attend(part, n_heads, dropout) for bucket, part in zip(buckets, parts, strict=True)]
+    mixed = torch.cat([*attended, filler.new_zeros(len(filler), x.shape[1])])
     x = attrgetter(layout.attention_norm)(layer)(x + _through(layer, layout.attention_out, mixed))
     return attrgetter(layout.output_norm)(layer)(x + _through(layer, layout.feed_forward, x))
 
@@ -122,9 +136,9 @@ def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], depths
     positions = torch.arange(mask.numel()).view(mask.shape)[order][mask[order].bool()]
 
     embedded = model.embeddings(**{name: v for name, v in inputs.items() if name != "attention_mask"})
-    x = embedded.flatten(0, 1).index_select(0, positions)
+    x = embedded.flatten(0, 1).index_select(0, F.pad(positions, (0, _filler(len(positions)))))
     states = []
     for layer in attrgetter(layout.layers)(model):
         states.append(x := _run_layer(layer, layout, x, buckets, model.config.num_attention_heads))
     x = torch.cat([states[depth - 1] for depth in depths], dim=1) if depths else x
-    return x.new_zeros(mask.numel(), x.shape[1]).index_copy(0, positions, x).view(*mask.shape, -1)
+    return x.new_zeros(mask.numel(), x.shape[1]).index_copy(0, positions, x[: len(positions)]).view(*mask.shape, -1)
