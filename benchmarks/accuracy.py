@@ -1,89 +1,118 @@
 """The papers' experiments, through `compare`. Finished runs are kept in runs/, so a second start resumes."""
 
+import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from common import MINILM, RUNS, TEST_ROWS, arguments, read, record
+from common import E5, LABELS, MINILM, RUNS, TEST_ROWS, arguments, read, record
 
-from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.pi import PiModel
-from fastai_lp.callback.temporal import TemporalEnsembling
+from fastai_lp.check.metrics import f1_scores
 from fastai_lp.compare.core import compare
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.recipes import get_recipe
 
-DISTILBERT = "distilbert/distilbert-base-uncased"
-THREE = ["supervised", "pi", "te"]
-TE, PI, ULMFIT = map(get_recipe, ("te", "pi", "ulmfit"))
+DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
+SEEDS = [10, 11, 12, 13, 14]  # the defaults were chosen on seeds from 100, and on held-out rows
+SUPERVISED, TE, PI, ULMFIT = map(get_recipe, ("supervised", "te", "pi", "ulmfit"))
+CONTROL = PI.replace(PiModel(0, pseudo_labels=True), name="pi, w = 0")
+EQUAL_TIME = {  # steps: of supervised; of te; of the language model; of the classifier after it, for ulmfit and te
+    "trec6": (300, 216, 40, 144, 138),
+    "imdb": (216, 132, 18, 90, 90),
+}
+EPOCHS = 6
 
 
-def run(
-    data: Path, dataset: str, methods: list[Any], labels: list[Any], test_rows: int = TEST_ROWS, **options: Any
-) -> pd.DataFrame:
+def run(data: Path, dataset: str, methods: list[Any], labels: Any = None, **options: Any) -> pd.DataFrame:
     """`compare` on a data set's train file, with its unlabeled file if it has one, scored on its test file."""
-    test, extra = read(data, dataset, "test"), data / dataset / "unlabeled.csv.gz"
-    options = {"model": MINILM, "seeds": 1, "unlabeled_df": extra if extra.exists() else None, **options}
-    results = compare(
-        read(data, dataset, "train"), methods, labels, test_df=test[:test_rows], out=RUNS / dataset, **options
-    )
+    extra = data / dataset / "unlabeled.csv.gz"
+    options = {
+        "model": MINILM,
+        "seeds": SEEDS[:1],
+        "unlabeled_df": extra if extra.exists() else None,
+        "test_df": read(data, dataset, "test")[:TEST_ROWS],
+        "out": RUNS / dataset,
+        **options,
+    }
+    results = compare(read(data, dataset, "train"), methods, [labels or LABELS[dataset]], **options)
     names = results.model.map(lambda model: Path(model).name)
-    return results.assign(dataset=dataset, model=names, test_rows=len(test[:test_rows])).drop(columns="seconds")
+    return results.assign(dataset=dataset, model=names, test_rows=len(options["test_df"]))
 
 
-def controls(data: Path) -> pd.DataFrame:
-    methods = [TE.replace(TemporalEnsembling(0), name="te, w = 0"), PI.replace(PiModel(0), name="pi, w = 0")]
-    return run(data, "trec6", methods, [60], seeds=3)
-
-
-def trec6(data: Path) -> pd.DataFrame:
-    return pd.concat([run(data, "trec6", THREE, [400]), run(data, "trec6", THREE, ["all"], epochs=2)])
-
-
-def imdb(data: Path) -> pd.DataFrame:
-    shortened: dict[str, Any] = {"max_len": 64, "max_steps": 64}
-    few = run(data, "imdb", THREE, [100], seeds=3, **shortened)
-    return pd.concat([few, run(data, "imdb", THREE, [500], **shortened)])
-
-
-def distilbert(data: Path) -> pd.DataFrame:
-    methods = [*THREE, ULMFIT.replace(lm_steps=40)]
-    questions = run(data, "trec6", methods, [60], model=DISTILBERT, max_steps=96)
-    reviews = run(data, "imdb", methods, [100], 500, model=DISTILBERT, max_steps=48, max_len=64)
-    return pd.concat([questions, reviews])
-
-
-def partition(data: Path) -> pd.DataFrame:
-    [default] = [cb for cb in TE.callbacks if isinstance(cb, LayerParti)]
-    rates: dict[str, Any] = {"noise": default.noise, "dropout": default.dropout}
-    methods: list[Recipe] = [
-        TE.replace(without=[LayerParti], name="no partition"),
-        TE.replace(LayerParti(0, **rates), name="0 frozen"),
-        TE.replace(LayerParti(3, **rates), name="3 frozen"),
-        TE.replace(LayerParti(unfreeze_at=None, **rates), name="no late unfreezing"),
+def paper(data: Path) -> pd.DataFrame:
+    supervised, pi, te = (get_recipe(name, "paper") for name in ("supervised", "pi", "te"))
+    methods = [
+        supervised.replace(name="supervised, 12 steps", epoch_steps=4),  # three passes over the labels
+        supervised,
+        pi,
+        te,
+        SUPERVISED.replace(name="supervised, tuned"),
     ]
-    return run(data, "trec6", methods, [60])
+    return run(data, "trec6", methods, model=DISTILGPT2)
 
 
-def lstm(data: Path) -> pd.DataFrame:
-    methods = [ULMFIT, ULMFIT.replace(name="ulmfit, no pretraining", pretrained=False)]
-    return run(data, "trec6", methods, [400], model=RUNS / "awd-lstm-small")
+def methods(data: Path, dataset: str, n_seeds: int) -> pd.DataFrame:
+    """The control differs from `supervised` only by a term that is off, so one seed shows that they are equal."""
+    every_seed = run(data, dataset, [SUPERVISED, TE, PI], seeds=SEEDS[:n_seeds])
+    return pd.concat([every_seed, run(data, dataset, [CONTROL])])
+
+
+def others(data: Path, dataset: str) -> pd.DataFrame:
+    tails = [TE.replace(SWA(), name="te + SWA"), TE.replace(FGE(), name="te + FGE")]
+    return run(data, dataset, ["mean-teacher", "vat", *tails])
+
+
+def ulmfit(data: Path, dataset: str) -> pd.DataFrame:
+    alone, te, lm, after_lm, te_after_lm = EQUAL_TIME[dataset]
+    methods = [
+        SUPERVISED.replace(epochs=EPOCHS, epoch_steps=alone // EPOCHS),
+        TE.replace(epochs=EPOCHS, epoch_steps=te // EPOCHS),
+        ULMFIT.replace(epochs=EPOCHS, epoch_steps=after_lm // EPOCHS, lm_steps=lm),
+        TE.replace(epochs=EPOCHS, epoch_steps=te_after_lm // EPOCHS, lm_steps=lm, lm="all", name="language model, te"),
+    ]
+    return run(data, dataset, methods, model=DISTILBERT, max_len=128, keep="ends")
+
+
+def many_labels(data: Path) -> pd.DataFrame:
+    return pd.concat([run(data, "trec6", [PI], "all", model=E5), run(data, "imdb", [TE], 500, model=E5)])
 
 
 def wikiqa(data: Path) -> pd.DataFrame:
-    pairs: dict[str, Any] = {"pair_col": "text_pair", "valid_df": read(data, "wikiqa", "valid")}
-    few = round(0.06 * len(read(data, "wikiqa", "train")))
-    results = []
-    for model, max_len, max_steps in [(MINILM, 64, 120), (RUNS / "layerparti-retrieval", 22, 300)]:
-        options = {**pairs, "model": model, "max_len": max_len, "max_steps": max_steps}
-        results += [run(data, "wikiqa", ["supervised", "te"], [few], **options)]
-        results += [run(data, "wikiqa", ["supervised"], ["all"], **options)]
-    return pd.concat(results)
+    """`margin` is half of the 95% interval of the difference in F1, from resampling whole queries."""
+    test, few = read(data, "wikiqa", "test"), round(0.06 * len(read(data, "wikiqa", "train")))
+    pairs: dict[str, Any] = {"pair_col": "text_pair", "valid_df": read(data, "wikiqa", "valid"), "test_df": test}
+    results = run(data, "wikiqa", [SUPERVISED, TE], few, **pairs)
+    stored = [json.loads(file.read_text()) for file in (RUNS / "wikiqa" / "runs").glob("*.json")]
+    queries = pd.factorize(test.query_id)[0]
+    weights = np.random.default_rng(0).poisson(1, (1000, queries.max() + 1))[:, queries]
+    without, with_them = (
+        f1_scores(np.c_[each["targets"]], np.c_[each["predicted"]], weights)[0]
+        for recipe in (SUPERVISED, TE)
+        for each in stored
+        if each["recipe"] == recipe.settings()
+    )
+    return results.assign(margin=1.96 * (with_them - without).std())
+
+
+def lstm(data: Path) -> pd.DataFrame:
+    as_published = get_recipe("ulmfit", "0.1")
+    methods = [as_published, as_published.replace(name="ulmfit, no pretraining", pretrained=False)]
+    return run(data, "trec6", methods, 400, model=RUNS / "awd-lstm-small", seeds=1)
 
 
 def main() -> None:
-    functions: list[Callable[[Path], pd.DataFrame]] = [controls, trec6, imdb, distilbert, partition, lstm, wikiqa]
-    experiments = {function.__name__: function for function in functions}
+    experiments: dict[str, Callable[[Path], pd.DataFrame]] = {
+        "paper": paper,
+        **{f"methods-{name}": partial(methods, dataset=name, n_seeds=5) for name in ("trec6", "ag_news")},
+        "methods-imdb": partial(methods, dataset="imdb", n_seeds=3),
+        **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
+        **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
+        **{function.__name__: function for function in (many_labels, wikiqa, lstm)},
+    }
     data, names = arguments(__doc__, experiments)
     for name in names:
         record("accuracy", name, experiments[name](data))

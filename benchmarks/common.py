@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from filelock import FileLock
 
 from fastai_lp.data.labels import draw_labeled
 from fastai_lp.models.kernels import cpu_has
@@ -19,7 +20,8 @@ from fastai_lp.models.kernels import cpu_has
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parent.parent / "runs"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-TEST_ROWS = 2000
+E5 = "intfloat/e5-small-v2"
+TEST_ROWS = 1000
 LABELS = {
     "trec6": 60,
     "ag_news": 40,
@@ -86,5 +88,6 @@ def record(file: str, experiment: str, rows: pd.DataFrame) -> None:
     path = RESULTS / f"{file}.csv"
     rows = rows.assign(experiment=experiment, hardware=hardware())
     rows = rows[["experiment", *rows.columns.drop("experiment")]]
-    others = [pd.read_csv(path).query("experiment != @experiment")] if path.exists() else []
-    pd.concat([*others, rows]).round(4).convert_dtypes().to_csv(path, index=False)
+    with FileLock(path.with_suffix(".lock")):  # several may run side by side
+        others = [pd.read_csv(path).query("experiment != @experiment")] if path.exists() else []
+        pd.concat([*others, rows]).round(4).convert_dtypes().to_csv(path, index=False)

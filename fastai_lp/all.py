@@ -18,6 +18,7 @@ from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, discriminative_rates
+from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.unfreeze import GradualUnfreezing
@@ -26,8 +27,11 @@ from fastai_lp.classifier import Classifier
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.core import compare
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
+from fastai_lp.evaluation import evaluate
+from fastai_lp.hub.export import export_transformers
 from fastai_lp.io.tables import read_table
 from fastai_lp.inference import predict, predict_file
+from fastai_lp.labeling.server import label
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
 from fastai_lp.lm.pretrain import pretrain
@@ -36,7 +40,7 @@ from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.onnx.export import export_onnx
 from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.recipes import Recipe, get_recipe
-from fastai_lp.run.record import RunRecord
+from fastai_lp.run.record import Evaluation, RunRecord
 from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.store import load_classifier, save_classifier
 from fastai_lp.suggestions import suggest

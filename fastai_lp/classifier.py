@@ -5,20 +5,24 @@
 # %% auto #0
 __all__ = ['Classifier']
 
-# %% ../nbs/classifier.ipynb #b252ca3e
+# %% ../nbs/classifier.ipynb #48c90ed5
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from fastai_lp.data.corpus import Columns
 from fastai_lp.data.labels import Label
-from fastai_lp.io.columns import input_table, text_column_for, text_columns
+from fastai_lp.data.targets import Kind, Reading, kind_for
+from fastai_lp.explanation import word_effects
+from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, text_columns
 from fastai_lp.io.folders import ONNX_FILE, PathLike
 from fastai_lp.io.replacing import has_marker
-from fastai_lp.messages import InputError
+from fastai_lp.messages import InputError, is_heard
 from fastai_lp.onnx.runtime import OnnxClassifier
 from fastai_lp.run.record import RunRecord
 
@@ -31,19 +35,36 @@ class _LearnerScorer:
 
     def __init__(self, learn: Any) -> None:
         from fastai_lp.models.heads import TextClassifier
-        from fastai_lp.models.reading import for_reading
+        from fastai_lp.models.losses import threshold_of
 
         if not isinstance(getattr(learn, "model", None), TextClassifier):
             raise InputError(f"The model is a {type(learn).__name__}. Give a learner from train, or its saved folder.")
-        self._task, self._model = learn.dls.task, for_reading(learn.model.to(learn.dls.device))
-        self.classes, self.columns, self.provenance = self._task.classes, self._task.columns, learn.model.provenance
+        self._task = task = learn.dls.task
+        self._model = learn.model.to(learn.dls.device)
+        self.classes, self.columns, self.provenance = task.classes, task.columns, learn.model.provenance
+        self.multi_label, self.max_len, self.keep = task.multi_label, task.max_len, task.keep
+        self.threshold, self.familiar_from = threshold_of(learn), learn.model.familiar_from
 
-    def logits(self, texts: list[str], pairs: list[str] | None = None) -> np.ndarray:
+    @cached_property
+    def _reader(self) -> Any:
+        from fastai_lp.models.reading import for_reading
+
+        return for_reading(self._model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        "The narrow copy suits this processor alone."
+        return {name: value for name, value in vars(self).items() if name != "_reader"}
+
+    def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
         from fastai_lp.data.rows import TextRows
-        from fastai_lp.models.reading import logits
+        from fastai_lp.models.reading import read
 
         table = pd.DataFrame({"text": texts} if pairs is None else {"text": texts, "pair": pairs})
-        return logits(self._model, TextRows(self._task, table, None))
+        return read(self._reader, TextRows(self._task, table, None))
+
+
+_READ_TOGETHER = 512  # rows, between two steps of the progress bar
+_EXPLAINING_WORDS = 5
 
 # %% ../nbs/classifier.ipynb #17e450b6
 class Classifier:
@@ -57,6 +78,9 @@ class Classifier:
         self.classes: list[Label] = self._scorer.classes
         self.columns: Columns = self._scorer.columns
         self.record = RunRecord.from_json(self._scorer.provenance)
+        self.kind: Kind = kind_for(self._scorer.multi_label)
+        self.threshold: float | None = self._scorer.threshold  # from which one of several labels is given
+        self.familiar_from: float | None = self._scorer.familiar_from  # below it, a text belongs to no class
 
     @classmethod
     def load(
@@ -71,21 +95,62 @@ class Classifier:
 
         return cls(load_classifier(folder, device))
 
+    def inputs_named(self, text_col: Names | None, pair_col: str | None) -> tuple[str, str | None]:
+        "The columns to read: those given, or else the model's own."
+        if pair_col is not None and self.columns.pair is None:
+            raise InputError("This model classifies single texts. Leave out the pair column.")
+        return one_name(text_col) or self.columns.text, pair_col or self.columns.pair
+
+    def _inputs(self, texts: Texts) -> pd.DataFrame:
+        text_col, _, pair_col = self.columns
+        table = input_table(texts, text_col, pair_col)
+        return text_columns(table, text_column_for(table, text_col, pair_col), pair_col)
+
+    def read(self, inputs: pd.DataFrame, progress: bool = False) -> Reading:
+        "The model's outputs for a table with the columns `text` and perhaps `pair`."
+        parts, shown = [], progress and is_heard()
+        with tqdm(None, "predicting", len(inputs), unit=" rows", delay=2, mininterval=2, disable=not shown) as bar:
+            for first in range(0, max(1, len(inputs)), _READ_TOGETHER):
+                rows = inputs[first : first + _READ_TOGETHER]
+                parts.append(self._scorer.read(*(rows[name].tolist() for name in rows)))
+                bar.update(len(rows))
+        return Reading(*map(np.concatenate, zip(*parts, strict=True)))
+
     def predict_proba(
         self,
         texts: Texts,  # A text; a list of texts, of (text, pair) tuples or of rows; or a table with the model's columns
     ) -> np.ndarray:
         "A probability for each text and each of `classes`."
-        text_col, _, pair_col = self.columns
-        table = input_table(texts, text_col, pair_col)
-        inputs = text_columns(table, text_column_for(table, text_col, pair_col), pair_col)
-        scores = self._scorer.logits(*(inputs[name].tolist() for name in inputs))
-        odds = np.exp(scores - scores.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+        return self.kind.probs(self.read(self._inputs(texts)).logits)
 
-    def predict(self, texts: Texts) -> list[Label]:
-        "The likeliest class of each text."
-        return [self.classes[best] for best in self.predict_proba(texts).argmax(1)]
+    def predict(self, texts: Texts) -> list[Any]:
+        "The likeliest class of each text; or with several labels a row, a list of those that apply."
+        decided = self.kind.decide(self.predict_proba(texts), self.threshold)
+        if self.kind.separator:
+            return [[self.classes[i] for i in np.flatnonzero(row)] for row in decided]
+        return [self.classes[best] for best in decided]
+
+    def explain(
+        self,
+        text: Any,  # One text, pair or row
+        words: int = _EXPLAINING_WORDS,  # How many to give at most
+    ) -> list[tuple[str, float]]:  # Each word, and how far deleting it lowers the prediction's log-odds
+        "The words that moved the prediction most; of a pair, those of its second text."
+        if len(inputs := self._inputs(text)) != 1:
+            raise InputError(
+                f"explain takes one text, not {len(inputs):,}. For a table, use predict with explain=True."
+            )
+        whole = self.read(inputs).logits
+        answer = (
+            self.kind.indicators(self.kind.decide(self.kind.probs(whole), self.threshold), len(self.classes))[0] > 0
+        )
+        answer[whole.argmax()] = True  # where no label applies, the nearest is explained
+
+        def score(variants: list[str]) -> np.ndarray:
+            rows = inputs.iloc[[0] * len(variants)].assign(**{inputs.columns[-1]: variants})
+            return self.kind.log_odds(self.read(rows).logits, answer)
+
+        return word_effects(inputs.iloc[0, -1], score, self._scorer.max_len, self._scorer.keep)[:words]
 
 # %% ../nbs/classifier.ipynb #9b6c24fc
 def as_classifier(model: Any, device: Any = None) -> Classifier:

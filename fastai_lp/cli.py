@@ -65,12 +65,25 @@ def _model_flags(add: Any) -> None:
     add("--pair-col", metavar="C", help="default: as in training")
 
 
+def _column_flags(add: Any) -> None:
+    add("--text-col", metavar="C", help="the column of texts, or several such as title,body (default: the obvious one)")
+    add("--label-col", metavar="C", help="the column of labels, or one for each class (default: the obvious one)")
+    add("--multi-label", metavar="SEP", help="a row may have several labels, joined by SEP; write none for no label")
+
+
+def _classes_flag(add: Any) -> None:
+    add("--classes", metavar="A,B|FILE", help="class names, or a file of lines such as 'name: description'")
+
+
+def _device_flag(add: Any) -> None:
+    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
+
+
 def _training_flags(add: Any) -> None:
     add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
     _file_flags(add)
-    add("--text-col", metavar="C", help="the column of texts (default: the obvious one)")
-    add("--label-col", metavar="C", help="the column of labels (default: the obvious one)")
+    _column_flags(add)
     add("--pair-col", metavar="C", help="the column of second texts, to classify pairs")
     add("--unlabeled", metavar="FILE", dest="unlabeled_df", type=_file, help="more unlabeled rows, or a text a line")
     _unlabeled_value(add)
@@ -78,9 +91,9 @@ def _training_flags(add: Any) -> None:
     add("--model", metavar="NAME", help="the model to train: a Hugging Face name, a folder, or awd-lstm")
     add("--teachers", metavar="M,M", type=_several(str), help="more frozen encoders, for auto and quick")
     add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
-    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
+    _device_flag(add)
     add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
-    add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
+    add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings; or 0.1, for that release's")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
     add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
     add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
@@ -108,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
     )
+    _classes_flag(add)
     add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
     add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
@@ -118,13 +132,42 @@ def _parser() -> argparse.ArgumentParser:
     add("file", metavar="FILE", type=_file, help="a table, a text a line, or - for standard input")
     add("--out", metavar="FILE", help=_OUT)
     _model_flags(add)
-    add("--overwrite", action="store_true", help="replace the input file, or its prediction and confidence columns")
-    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
+    add("--top", metavar="K", type=int, help="give the K likeliest classes")
+    add("--probabilities", action="store_true", help="add a column for each class")
+    add("--precision", metavar="P", type=float, help="answer only where held-out labels support this, such as 0.95")
+    add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
+    add("--explain", action="store_true", help="add the words that moved each prediction most (slow)")
+    add("--overwrite", action="store_true", help="replace the input file, or its columns that are named as new ones")
+    _device_flag(add)
     add("--escape-formulas", action="store_true", help="in CSV, keep a spreadsheet from computing cells such as =A1")
 
+    add = _command(commands, "evaluate", "evaluation.evaluate", "score a model on a labeled table")
+    add("model", metavar="DIR", type=_file, help="a folder from train, or from export --onnx")
+    add("df", metavar="FILE", type=_file, help="labeled rows that the model has not seen")
+    add("--out", metavar="DIR", help="also write report.html and evaluation.json to this folder")
+    _model_flags(add)
+    add("--label-col", metavar="C", help="default: as in training")
+    _unlabeled_value(add)
+    _device_flag(add)
+
+    add = _command(commands, "label", "labeling.server.label", "label rows on a page that learns as you go")
+    add("df", metavar="FILE", type=_file, help="a table; it is never changed")
+    add(
+        "--out", metavar="LABELS", required=True, help="the .csv, .tsv or .jsonl file of labels, to write or go on with"
+    )
+    _classes_flag(add)
+    _file_flags(add)
+    _column_flags(add)
+    _unlabeled_value(add)
+    add("--model", metavar="NAME", help="as in train")
+    add("--teachers", metavar="M,M", type=_several(str), help="as in train")
+    add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
+    add("--port", metavar="N", type=int, help="default: any that is free")
+
     add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
-    add("model", metavar="DIR", type=_file, help="a folder from train")
-    add("df", metavar="FILE", type=_file, nargs="+", help="the tables that train got")
+    add("model", metavar="DIR", type=_file, nargs="?", default=None, help="a folder from train, if you have one")
+    add("df", metavar="FILE", type=_file, nargs="+", help="the tables that train got, or will get")
+    _classes_flag(add)
     add("-n", metavar="N", type=int, help="how many rows (default: 50)")
     add("--out", metavar="FILE", default="-", help=_OUT)
     _model_flags(add)
@@ -156,20 +199,31 @@ def _parser() -> argparse.ArgumentParser:
     add("--lr", metavar="RATE", type=float, help="the peak learning rate (default: by architecture)")
     add("--seed", metavar="N", type=int, help="default: 0")
 
-    add = _command(commands, "export", "onnx.export.export_onnx", "write a model that runs without torch")
+    add = _command(commands, "export", "onnx.export.export_onnx", "write a model that runs without fastai_lp")
     add("model", metavar="DIR", type=_file, help="a folder from train")
-    add("--onnx", action="store_true", required=True, help="the format")
-    add("--int8", action="store_true", help="8-bit weights: smaller and faster, slightly less exact")
-    add("--out", metavar="DIR", help="the folder to write (default: onnx or onnx-int8, inside DIR)")
+    add("--onnx", action="store_true", help="for ONNX Runtime, and for predict without torch")
+    add("--int8", action="store_true", help="with --onnx, 8-bit weights: smaller and faster, slightly less exact")
+    add("--transformers", action="store_true", help="for a plain transformers pipeline, and hf upload")
+    add("--texts", metavar="FILE", type=_file, help="with --transformers, texts to measure its agreement on")
+    add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #066b7e1b
+# %% ../nbs/cli.ipynb #7b1a15f5
+def _choose_format(arguments: dict[str, Any]) -> None:
+    onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
+    if onnx == transformers or ("texts" if onnx else "int8") in arguments:
+        raise InputError("Give --onnx, perhaps with --int8; or --transformers, perhaps with --texts.")
+    if transformers:
+        arguments["function"] = "hub.export.export_transformers"
+
+
 def _run(argv: Sequence[str] | None) -> None:
     arguments = vars(_parser().parse_args(argv))
-    arguments.pop("onnx", None)  # the only format
+    if arguments["function"] == "onnx.export.export_onnx":
+        _choose_format(arguments)
     module, _, name = arguments.pop("function").rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
-    has_results = name in ("predict_file", "suggest", "demo")
+    has_results = name in ("predict_file", "evaluate", "suggest", "label", "demo")
     with warnings.catch_warnings(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

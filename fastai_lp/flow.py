@@ -5,21 +5,26 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/flow.ipynb #8ca33f6a
+# %% ../nbs/flow.ipynb #af714de8
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from fastai.learner import Learner
 from fastai.torch_core import get_random_states, set_random_states
 
-from fastai_lp.check.calibration import calibrate
-from fastai_lp.check.core import verdict_on, with_scores
+from fastai_lp.check import evidence
+from fastai_lp.check.calibration import calibrate, disagreement
+from fastai_lp.check.core import with_scores
 from fastai_lp.check.folds import HeldOut, refit_model, refit_vote
-from fastai_lp.check.metrics import metrics
+from fastai_lp.check.sample import Sample
+from fastai_lp.check.unknown import learn_familiarity
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.rows import Task
+from fastai_lp.data.targets import is_right
 from fastai_lp.data.tasks import report_on
 from fastai_lp.messages import listing, note
 from fastai_lp.models.reading import for_reading, logits
@@ -29,46 +34,95 @@ from fastai_lp.run.plan import warn_of_many_classes
 from fastai_lp.run.record import Check
 from fastai_lp.run.stages import Setup, set_up
 from fastai_lp.teaching.confidence import fit_temperature
+from fastai_lp.teaching.stacking import best_threshold
 
-# %% ../nbs/flow.ipynb #61563cbf
-def _checked(
-    setup: Setup, trained: Trained, corpus: Corpus, valid: Corpus, check: bool, disagreement: float
-) -> Trained:
-    "`trained` with a check in its record: on the `valid` rows if there are any, else in folds."
-    started, labels_only = time.perf_counter(), None
+# %% ../nbs/flow.ipynb #854da186
+def _sample(setup: Setup, trained: Trained, corpus: Corpus) -> Sample:
+    model, teacher = trained.learn.model, setup.teacher
+    if teacher is None:
+        return Sample(model, setup.task.encode(corpus))
+    rows = setup.task.encode(corpus.subset(teacher.panel.rows))
+    return Sample(model, rows, None if setup.plan.taught_steps else teacher.student.whole)
+
+
+def _held_out(
+    setup: Setup, trained: Trained, sample: Sample, corpus: Corpus, valid: Corpus, check: bool
+) -> tuple[HeldOut, Trained | None]:
+    "Scores for the `valid` rows if there are any, else from folds; and any model that was trained on labels alone."
     if len(valid):
-        if check and uses_unlabeled(setup.job.recipe, corpus):
-            labels_only = fit(setup.without_unlabeled(), corpus, valid, "labels-only")
+        tries_both = check and uses_unlabeled(setup.job.recipe, corpus) and corpus.counts.all()
+        labels_only = fit(setup.without_unlabeled(), corpus, valid, "labels-only") if tries_both else None
         learners = [each.learn for each in (trained, labels_only) if each]
-        held = HeldOut(
-            np.arange(len(valid)), np.stack([logits(for_reading(x.model), x.dls.valid_ds) for x in learners])
-        )
-    elif setup.teacher is not None:
-        held = refit_vote(setup, setup.teacher, corpus, disagreement)
-    else:
-        held = refit_model(setup, corpus)
+        scores = np.stack([logits(for_reading(learn.model), learn.dls.valid_ds) for learn in learners])
+        return HeldOut(np.arange(len(valid)), scores), labels_only
+    if setup.teacher is not None:
+        return refit_vote(setup, setup.teacher, corpus, disagreement(sample, setup.teacher)), None
+    return refit_model(setup, corpus), None
 
+
+def _verdict(held: HeldOut, scored: Corpus) -> dict[str, Any] | None:
+    "Whether the unlabeled rows helped, if that was tried."
+    if len(held.logits) < 2 or not len(scored):
+        return None
+    kind, targets = scored.kind, scored.labels
+    predicted = [kind.decide(probs, _threshold(targets, probs)) for probs in map(kind.probs, held.logits)]
+    return evidence.verdict(*(is_right(targets, each) for each in predicted))
+
+
+def _threshold(targets: np.ndarray, probs: np.ndarray) -> float | None:
+    return best_threshold(targets, probs) if targets.ndim > 1 else None
+
+
+def _scored(result: Check, learn: Learner, sample: Sample, scored: Corpus, scores: np.ndarray) -> Check:
+    """`result` with its figures. The model gets the temperature and the threshold that these rows call for.
+
+    The models of the folds are sure of themselves to another degree than the saved one. So their thresholds carry
+    over as shares of the answers.
+    """
+    factor = fit_temperature(scored.labels, scores)
+    if result.refitted == "model":
+        learn.model.temperature *= factor
+    probs = scored.kind.probs(scores / factor)
+    threshold = _threshold(scored.labels, probs)
+    result = with_scores(result, scored, scores / factor, threshold)
+    if result.source == "cross-validation" and sample.is_unlabeled:
+        _, answered, right = np.array(result.coverage).T
+        points = zip(sample.thresholds(answered / answered[-1]).tolist(), answered, right, strict=True)
+        result = replace(result, coverage=[[at, int(answers), int(hits)] for at, answers, hits in points])
+        threshold = threshold and float(sample.thresholds((probs >= threshold).mean()))
+    if threshold and (result.refitted == "model" or result.source == "validation"):  # a vote has given its own
+        learn.loss_func.thresh = threshold
+    return result
+
+
+def _checked(
+    setup: Setup, trained: Trained, sample: Sample, corpus: Corpus, valid: Corpus, check: bool
+) -> tuple[Trained, Sample]:
+    "`trained` with a check in its record, and its sample."
+    started = time.perf_counter()
+    held, labels_only = _held_out(setup, trained, sample, corpus, valid, check)
     scored = (valid if len(valid) else corpus).subset(held.places)
-    verdict = verdict_on(held, scored.labels)
+    verdict = _verdict(held, scored)
     # Co-training has no other guard against unlabeled rows that mislead.
     switched = bool(verdict and verdict["answer"] == "hurt" and setup.job.recipe.adaptive and setup.teacher is None)
     if switched:
         trained = labels_only or fit(setup.without_unlabeled(), corpus, valid, "labels-only")
+        sample = _sample(setup, trained, corpus)
 
-    source, suggested = (
+    result = Check(
         "validation" if len(valid) else "cross-validation",
-        int(corpus.suggested[corpus.is_labeled].sum()),
+        suggested_rows=int(corpus.suggested[corpus.is_labeled].sum()),
+        unlabeled=verdict,
+        switched=switched,
+        refitted=held.refitted,
     )
-    result = Check(source, suggested_rows=suggested, unlabeled=verdict, switched=switched, refitted=held.refitted)  # type: ignore[arg-type]
-    scores = held.logits[int(switched)]
     if len(scored):
-        factor = fit_temperature(scored.labels, scores)
-        if held.refitted == "model":
-            trained.learn.model.temperature *= factor
-        result = with_scores(result, scored, scores / factor)
-    validation = {"rows": len(valid), **metrics(valid.labels, scores)} if len(valid) else None
+        result = _scored(result, trained.learn, sample, scored, held.logits[int(switched)])
+    figures = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
+    validation = {name: value for name in figures if (value := getattr(result, name)) is not None}
     result = replace(result, seconds=round(time.perf_counter() - started, 1))
-    return Trained(trained.learn, replace(trained.record, check=result, validation=validation))
+    record = replace(trained.record, check=result, validation=validation if len(valid) else None)
+    return Trained(trained.learn, record), sample
 
 # %% ../nbs/flow.ipynb #1fa907e6
 _COST_WITH_VALIDATION, _COST_WITH_FOLDS = 1.5, 3  # of a run that refits its model for the check, against one without
@@ -86,8 +140,8 @@ def _keeping_random_state() -> Iterator[None]:
 
 @explaining_memory()
 @_keeping_random_state()
-def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool) -> Trained:
-    "Train, calibrate and check the classifier of a settled `job`."
+def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool, to_keep: bool = False) -> Trained:
+    "Train, calibrate and check the classifier of a settled `job`. One `to_keep` also learns what is familiar."
     started = time.perf_counter()
     note(f"The {len(corpus.classes)} classes are {listing(corpus.classes)}.")
     if job.recipe.adaptive:
@@ -97,12 +151,15 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
 
     setup = set_up(job, corpus, tasks, check_cost)
     learn, _ = trained = fit(setup, corpus, valid, "model")
-    disagreement = 0.0
-    if setup.teacher is not None:
-        disagreement = calibrate(learn.model, learn.dls.train_ds, setup.teacher, setup.plan)
-        learn.model.temperature = job.recipe.temperature or learn.model.temperature
+    sample = _sample(setup, trained, corpus)
+    if (teacher := setup.teacher) is not None:
+        learn.model.temperature = job.recipe.temperature or calibrate(sample, teacher, setup.plan)
+        if teacher.vote.threshold is not None:
+            given = (teacher.vote.probs[sample.places] >= teacher.vote.threshold).mean()
+            learn.loss_func.thresh = float(sample.thresholds(given))
     seconds = round(time.perf_counter() - started, 1)
-
-    if check or len(valid):
-        trained = _checked(setup, trained, corpus, valid, check, disagreement)
+    if (check and len(corpus.labels)) or len(valid):
+        trained, sample = _checked(setup, trained, sample, corpus, valid, check)
+    if to_keep:
+        learn_familiarity(sample, corpus.targets if teacher is None else teacher.vote.targets)
     return Trained(trained.learn, replace(trained.record, seconds=seconds, findings=findings))

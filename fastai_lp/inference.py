@@ -5,39 +5,50 @@
 # %% auto #0
 __all__ = ['predict', 'predict_file']
 
-# %% ../nbs/inference.ipynb #583318ed
+# %% ../nbs/inference.ipynb #28dece9e
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.classifier import Classifier, Texts, as_classifier
-from fastai_lp.data.corpus import Columns
-from fastai_lp.io.columns import input_table, text_column_for, text_columns
+from fastai_lp.answers import Answers
+from fastai_lp.classifier import Texts, as_classifier
+from fastai_lp.io.columns import Names, input_table, text_column_for, text_columns
 from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.io.writing import check_output, write_chunks
-from fastai_lp.messages import InputError, notes_to
+from fastai_lp.messages import InputError, is_heard, notes_to
 
 # %% ../nbs/inference.ipynb #7e763d6d
 _FILE_NAME = re.compile(r"\.(csv|tsv|tab|txt|jsonl?|ndjson|xls[xm]?|ods|parquet|gz|bz2|xz|zip)$", re.IGNORECASE)
 
 
-def _annotate(classifier: Classifier, df: pd.DataFrame, names: tuple[str, str | None], overwrite: bool) -> pd.DataFrame:
-    if not overwrite and (taken := [name for name in ("prediction", "confidence") if name in df.columns]):
-        raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
-    probs = classifier.predict_proba(list(text_columns(df, *names).itertuples(index=False)))
-    return df.assign(prediction=pd.array(classifier.classes).to_numpy()[probs.argmax(1)], confidence=probs.max(1))
+_ROWS_AT_ONCE = {False: 512, True: 8}  # between two steps of the progress bar, by whether they are explained
+_DECIMALS = 4  # in a file
 
 
-def _wanted(own: Columns, text_col: str | None, pair_col: str | None) -> tuple[str, str | None]:
-    if pair_col is not None and own.pair is None:
-        raise InputError("This model classifies single texts. Leave out the pair column.")
-    return text_col or own.text, pair_col or own.pair
+def _annotate(
+    answers: Answers, df: pd.DataFrame, names: tuple[str, str | None], overwrite: bool, bar: tqdm
+) -> tuple[pd.DataFrame, list[str]]:
+    "`df` with its new columns, and the names of those."
+    inputs, size, parts = text_columns(df, *names), _ROWS_AT_ONCE[answers.explain], []
+    for first in range(0, max(1, len(df)), size):
+        parts.append(found := pd.DataFrame(answers.columns(inputs[first : first + size])))
+        if not overwrite and (taken := [name for name in found if name in df.columns]):
+            raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
+        bar.update(len(found))
+    found = pd.concat(parts).set_axis(df.index)
+    replaced = {name: found.pop(name).array for name in found.columns.intersection(df.columns)}
+    return pd.concat([df.assign(**replaced), found], axis=1), [*replaced, *found]
+
+
+def _bar(total: int | None) -> tqdm:
+    return tqdm(None, "predicting", total, unit=" rows", delay=2, mininterval=2, disable=not is_heard())
 
 
 def _is_file(df: Any) -> bool:
@@ -45,6 +56,14 @@ def _is_file(df: Any) -> bool:
     if isinstance(df, str):
         return df == "-" or os.path.exists(df) or bool(_FILE_NAME.search(df))  # noqa: PTH110  (a long text is no error here)
     return isinstance(df, os.PathLike) or hasattr(df, "features")
+
+
+def _count_rows(file: Any, chunks: Callable[[], Iterator[pd.DataFrame]]) -> int | None:
+    "The rows of `file`, unless it can be read only once. Reading takes far less time than predicting."
+    if not (isinstance(file, str | os.PathLike) and (Path(file).is_file() or Path(file).is_dir())):
+        return None
+    with notes_to(None):
+        return sum(map(len, chunks()))
 
 
 def _columns(df: pd.DataFrame, wanted: tuple[str, str | None], named: bool) -> tuple[str, str | None]:
@@ -56,15 +75,20 @@ def predict(
     model: Any,  # A `Classifier`, a `Learner` of ours, an `OnnxClassifier`, or a saved folder
     df: Table | Texts,  # Anything that `read_table` or `Classifier.predict` takes
     *,
-    text_col: str | None = None,  # By default the column that the model was trained on
+    text_col: Names | None = None,  # By default the column that the model was trained on
     pair_col: str | None = None,  # Likewise
-    overwrite: bool = False,  # Replace the columns `prediction` and `confidence` if `df` has them
+    top: int = 1,  # Give this many of the likeliest classes
+    probabilities: bool = False,  # Add a column for each class
+    precision: float | None = None,  # Answer only where held-out labels support this share of right answers
+    reject_unknown: bool = False,  # Decline texts that belong to no class
+    explain: bool = False,  # Add the words that moved each prediction most
+    overwrite: bool = False,  # Replace the columns of `df` that have the names of new ones
     sheet: str | None = None,  # Of a workbook, as in `read_table`
     encoding: str | None = None,  # Of text files; likewise
 ) -> pd.DataFrame:
     "A copy of `df`, with the columns `prediction` and `confidence` added."
-    classifier = as_classifier(model)
-    wanted = _wanted(classifier.columns, text_col, pair_col)
+    answers = Answers(as_classifier(model), top, probabilities, precision, reject_unknown, explain)
+    wanted = answers.classifier.inputs_named(text_col, pair_col)
     if _is_file(df):
         table = pd.concat(
             read_chunks(df, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding), ignore_index=True
@@ -72,7 +96,8 @@ def predict(
     else:
         table = input_table(df, *wanted)
     table = with_task_data(table)
-    return _annotate(classifier, table, _columns(table, wanted, bool(text_col)), overwrite)
+    with _bar(len(table)) as bar:
+        return _annotate(answers, table, _columns(table, wanted, bool(text_col)), overwrite, bar)[0]
 
 # %% ../nbs/inference.ipynb #3292b4be
 def predict_file(
@@ -80,8 +105,13 @@ def predict_file(
     file: PathLike,  # Anything that `read_table` takes, of any length
     out: PathLike | None = None,  # A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file; by default standard output
     *,
-    text_col: str | None = None,
+    text_col: Names | None = None,
     pair_col: str | None = None,
+    top: int = 1,
+    probabilities: bool = False,
+    precision: float | None = None,
+    reject_unknown: bool = False,
+    explain: bool = False,
     overwrite: bool = False,  # Let the output replace the input file, and the new columns ones of the same name
     escape_formulas: bool = False,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
     sheet: str | None = None,
@@ -90,18 +120,21 @@ def predict_file(
 ) -> None:
     "Write the rows of `file` with their predictions, holding only a few thousand in memory at a time."
     check_output(out, file, overwrite)
-    classifier = as_classifier(model, device)
+    answers = Answers(as_classifier(model, device), top, probabilities, precision, reject_unknown, explain)
+    wanted = answers.classifier.inputs_named(text_col, pair_col)
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        return map(with_task_data, read_chunks(file, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding))
 
     def annotated() -> Iterator[pd.DataFrame]:
-        names, wanted = None, _wanted(classifier.columns, text_col, pair_col)
-        with tqdm(desc="predicting", unit=" rows", delay=2, mininterval=2) as bar:
-            for chunk in map(
-                with_task_data, read_chunks(file, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding)
-            ):
+        names = None
+        with _bar(_count_rows(file, chunks)) as bar:
+            for chunk in chunks():
                 names = names or _columns(chunk, wanted, bool(text_col))
-                found = _annotate(classifier, chunk, names, overwrite)
-                yield found.assign(confidence=found.confidence.astype(float).round(4))
-                bar.update(len(chunk))
+                found, new = _annotate(answers, chunk, names, overwrite, bar)
+                for name in (name for name in new if not name.startswith(("prediction", "explanation"))):
+                    found[name] = found[name].astype(float).round(_DECIMALS)
+                yield found
 
     with notes_to("stderr"):
         write_chunks(annotated(), "-" if out is None else out, for_spreadsheet=escape_formulas)

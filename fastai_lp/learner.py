@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['semi_supervised_learner']
 
-# %% ../nbs/learner.ipynb #d80d7616
+# %% ../nbs/learner.ipynb #1c7ed1cc
 import copy
 from contextlib import ExitStack
 from typing import Any
@@ -27,6 +27,7 @@ from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import LanguageModel, layer_splitter
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
+from fastai_lp.models.losses import loss_for
 from fastai_lp.optimizer import FusedAdam
 
 # %% ../nbs/learner.ipynb #9faed64d
@@ -63,7 +64,8 @@ DropFinish = ForgetCalibration  # the name under which exported learners of rele
 def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwargs: Any) -> Learner:
     "The `Learner` of a new or a loaded classifier."
     ours = L(MixedBatches(), ForgetCalibration(), OptionalValidation(), FitLog())
-    return layered_learner(dls, model, cbs=ours + L(cbs), **kwargs)
+    model.several_labels = dls.task.multi_label is not None
+    return layered_learner(dls, model, cbs=ours + L(cbs), **{"loss_func": loss_for(dls.task.kind), **kwargs})
 
 # %% ../nbs/learner.ipynb #4f4fe6b1
 def semi_supervised_learner(
@@ -85,6 +87,9 @@ def semi_supervised_learner(
         backbone = load_backbone(dls.task, pretrained) if encoder is None else copy.deepcopy(encoder.backbone)
         model = TextClassifier(backbone, dls.c, head, mixed_precision, load_pooler(dls.task, backbone, pretrained))
     model.requires_grad_(True)
+    if dls.task.multi_label:  # most answers are no, which would otherwise take the first steps to learn
+        shares = torch.tensor((dls.train_ds.labels.sum(0) + 0.5) / (len(dls.train_ds.labels) + 1))
+        model.head[-1].load_state_dict({"bias": shares.logit()}, strict=False)
     model.provenance["stages"] = [*(encoder.stages if encoder else stages_behind(dls.task, pretrained)), "classifier"]
     learn = classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)
     learn.fit_log.read_by_lm = encoder.unlabeled_read if encoder else 0

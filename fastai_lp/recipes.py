@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recipe', 'get_recipe']
 
-# %% ../nbs/recipes.ipynb #ef7ff71b
+# %% ../nbs/recipes.ipynb #9e43293e
 import copy
 import dataclasses
 import inspect
@@ -24,6 +24,7 @@ from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
+from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.unfreeze import GradualUnfreezing
@@ -41,6 +42,8 @@ class Recipe:
     epochs: int | None = None  # By default 6, falling to 3 as more labels make an epoch longer
     lr: float | None = None  # The layers' peak rate; by default one that suits the model
     head_lr: float | None = None  # The head's; by default 0.003, or with `discriminative` 10 × `lr`
+    long_rate: float = 1.0  # Multiplies the default `lr` on long texts, a few of which make a noisy batch
+    least_head_lr: float = 0.0  # With `discriminative` and no `lr`, the head's rate is at least this
     discriminative: bool = False  # Each group's rate is the one above divided by 2.6
     schedule: str = "triangular"  # Or "one-cycle", or "constant"
     head: str = "linear"  # Or "concat"
@@ -54,6 +57,7 @@ class Recipe:
     accumulate: int = 1  # Batches in an optimiser step
     epoch_steps: int | None = None  # As in the loaders
     unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
+    contrastive: float = 0.0  # The share of the fit for `Contrastive`, where that pays: few labels on short texts
     adaptive: bool = False  # Set the steps and the phases from the table, as `auto` does
     panel: bool = False  # Start from the vote of frozen encoders, which `Distillation` then teaches
     fine_tune: bool = True  # False stops at a head on the frozen student, as `quick` does
@@ -61,8 +65,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, lr=self.lr, head_lr=self.head_lr, accumulate=self.accumulate)
-        require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature)
-        require_fraction(label_smoothing=self.label_smoothing)
+        require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature, long_rate=self.long_rate)
+        require_fraction(label_smoothing=self.label_smoothing, contrastive=self.contrastive)
         check_schedule(self.schedule)
         if not (self.fine_tune or self.panel):
             raise InputError(
@@ -77,6 +81,8 @@ class Recipe:
         if any(issubclass(kind, Distillation) for kind in dropped):  # a fit has one teacher
             dropped += (Distillation,)
         kept = [cb for cb in self.callbacks if not isinstance(cb, dropped)]
+        if Contrastive in dropped:
+            changes = {"contrastive": 0.0, **changes}
         return dataclasses.replace(self, **{"callbacks": (*kept, *callbacks), **changes})
 
     def settings(self) -> dict[str, Any]:
@@ -90,7 +96,17 @@ class Recipe:
 
 # %% ../nbs/recipes.ipynb #108bd1b5
 # Left out of `settings` while at their defaults, so that `compare` still knows the runs that it stored without them.
-_NEWER = ("epoch_steps", "unlabeled", "adaptive", "temperature", "panel", "fine_tune")
+_NEWER = (
+    "epoch_steps",
+    "unlabeled",
+    "adaptive",
+    "temperature",
+    "panel",
+    "fine_tune",
+    "contrastive",
+    "long_rate",
+    "least_head_lr",
+)
 
 
 def _is_plain(value: Any) -> bool:
@@ -101,7 +117,9 @@ def _is_plain(value: Any) -> bool:
 
 def describe_callback(cb: Callback) -> str:
     "Its class and its plain arguments."
-    values = {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
+    parameters, newer = inspect.signature(type(cb).__init__).parameters, getattr(type(cb), "newer", ())
+    values = {name: vars(cb).get(name) for name in parameters}
+    values = {name: value for name, value in values.items() if name not in newer or value != parameters[name].default}
     values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
     values = {name: list(value) if isinstance(value, L) else value for name, value in values.items()}
     values = {name: sorted(value, key=repr) if isinstance(value, set) else value for name, value in values.items()}
@@ -121,9 +139,32 @@ def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
     return None
 
 
+_TERM_FROM = 0.66  # of the fit. By then the labels are learnt, and the rate has fallen enough for guesses to hold
+
+
 def _tuned() -> list[Recipe]:
-    clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
+    clip, ramp = GradientClip(1.0), ConsistencyRamp(_TERM_FROM, up=0.04, down=0)
     start = [LayerParti(noise=0.1, unfreeze_at=None), Contrastive()]
+    # Each method is `supervised` and a term, so `supervised` is also its control.
+    only_f = [LayerParti(noise=0.1, dropout=0.0), clip]
+    supervised = Recipe("supervised", only_f, long_rate=0.5, label_smoothing=0.1, contrastive=0.5)
+    on_spans = supervised.replace(ramp, RandomSpans())
+    ulmfit = Recipe("ulmfit", [GradualUnfreezing(over=0.3), clip], discriminative=True, head="concat", lm="all")
+    return [
+        supervised,
+        on_spans.replace(PiModel(temperature=0.3, pseudo_labels=True), name="pi"),
+        on_spans.replace(TemporalEnsembling(visits=3, temperature=0.5, pseudo_labels=True), name="te"),
+        ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3, long_rate=0.5),  # batch norm needs more than 4 rows
+        on_spans.replace(MeanTeacher(temperature=0.5, pseudo_labels=True), name="mean-teacher"),
+        supervised.replace(ramp, VAT(), name="vat"),
+        Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
+        Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, adaptive=True, panel=True),
+        Recipe("quick", adaptive=True, panel=True, fine_tune=False),
+    ]
+
+
+def _release_0_1() -> list[Recipe]:
+    clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
         Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
@@ -131,9 +172,6 @@ def _tuned() -> list[Recipe]:
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
         Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),
-        Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
-        Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, adaptive=True, panel=True),
-        Recipe("quick", adaptive=True, panel=True, fine_tune=False),
     ]
 
 
@@ -154,25 +192,30 @@ def _paper() -> list[Recipe]:
     ]
 
 
-_PRESETS = {None: _tuned, "paper": _paper}
+_PRESETS = {None: _tuned, "paper": _paper, "0.1": _release_0_1}
 
 # %% ../nbs/recipes.ipynb #7de1c4a7
 def get_recipe(
     method: str | Recipe,  # A name from the table above; a `Recipe` is returned as it is
-    preset: str | None = None,  # None for the tuned defaults, or "paper"
+    preset: str | None = None,  # None for the tuned defaults; "paper"; or "0.1" for that release's
 ) -> Recipe:
     "The built-in recipe called `method`."
     if isinstance(method, Recipe):
         return method
     if preset not in _PRESETS:
-        raise InputError(f"There is no preset {preset!r}. Give 'paper', or none.")
+        raise InputError(f"There is no preset {preset!r}. Give 'paper', '0.1', or none.")
     recipes = {recipe.name: recipe for recipe in _PRESETS[preset]()}
     if method not in recipes:
         where = f" in the preset {preset!r}" if preset else ""
         raise InputError(f"There is no method {method!r}{where}; choose from {listing(recipes)}.")
     return recipes[method]
 
-# %% ../nbs/recipes.ipynb #9bcfa4f6
+# %% ../nbs/recipes.ipynb #4ad4d5d6
+def named_in_release_0_1(method: object) -> Recipe | None:
+    "The recipe that the name `method` stood for in that release, if it has been tuned since."
+    return next((recipe for recipe in _release_0_1() if recipe.name == method), None)
+
+
 def as_in_release_0_1(recipe: Recipe) -> Recipe:
     "`auto` or `co-training`, or a variant of either, as that release's checkpoints and comparisons know it."
     callbacks = [CoTraining() if type(cb) is Distillation else cb for cb in recipe.callbacks]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['save_classifier', 'load_classifier']
 
-# %% ../nbs/store.ipynb #82aaa94c
+# %% ../nbs/store.ipynb #46319029
 import copy
 import json
 from collections.abc import Iterator
@@ -30,28 +30,32 @@ from fastai_lp.data.words import WordTokenizer, read_words
 from fastai_lp.io.folders import (
     ONNX_FILE,
     ONNX_PARTS,
+    TRANSFORMERS_FILE,
     PathLike,
     check_destination,
     read_versioned,
     save_tensors,
 )
-from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, withdraw
+from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, sole_writer, withdraw
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
+from fastai_lp.models.familiarity import Familiarity
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.huggingface import is_decoder
 from fastai_lp.models.loading import empty_backbone, load_pooler
+from fastai_lp.models.losses import threshold_of
 
 CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 3
-_TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix")
+_TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix", "multi_label")
 # What format 1, and then format 2, had no words for.
 _SINCE_1: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}
 _SINCE_2: dict[str, Any] = {"prefix": "", "pooling": None, "mixed_precision": False}
+_SINCE_2 |= dict.fromkeys(["multi_label", "threshold", "familiar_from"])
 _FILES_BEFORE_3 = (
     "model.safetensors config.json tokenizer.json tokenizer_config.json lstm.json words.json report.html report.json"
 )
 _MUST_MATCH = ("model.safetensors", "tokenizer.json", "words.json")
-EXPORT_FOLDERS = {False: "onnx", True: "onnx-int8"}  # inside a model's own, by whether they are quantised
+_EXPORTS = {"onnx": ONNX_FILE, "onnx-int8": ONNX_FILE, "transformers": TRANSFORMERS_FILE}  # folders, and their markers
 
 # %% ../nbs/store.ipynb #94f719d5
 def describe(learn: Learner) -> dict[str, Any]:
@@ -68,6 +72,8 @@ def describe(learn: Learner) -> dict[str, Any]:
         "pooling": task.pooling and asdict(task.pooling),
         "mixed_precision": learn.model.mixed_precision,
         "temperature": learn.model.temperature,
+        "threshold": threshold_of(learn),
+        "familiar_from": learn.model.familiar_from,
         "snapshots": len(learn.model.snapshots),
         "provenance": learn.model.provenance,
     }
@@ -97,15 +103,15 @@ def saving(learn: Learner, folder: PathLike) -> Iterator[Path]:
         save_tensors(learn.model.state_dict(), scratch / "model.safetensors")
         learn.model.backbone.save_config(scratch)
         learn.dls.task.tokenizer.save(scratch)
-        (scratch / "README.md").write_text(_card(record), encoding="utf-8")
+        (scratch / "README.md").write_text(_card({**record, "provenance": "see classifier.json"}), encoding="utf-8")
         yield scratch
-        for name in EXPORT_FOLDERS.values():
-            if has_marker(export := Path(folder) / name, ONNX_FILE):
-                withdraw(export, ONNX_FILE, lambda *_: ONNX_PARTS)
+        for name, marker in _EXPORTS.items():
+            if has_marker(export := Path(folder) / name, marker):
+                withdraw(export, marker, lambda *_: ONNX_PARTS)
                 note(f"Removed {export}, which was exported from the model before. Export this one if you need it.")
 
 
-def _read(folder: Path) -> tuple[Task, TextClassifier]:
+def _read(folder: Path) -> tuple[Task, TextClassifier, float | None]:
     record = _SINCE_1 | _SINCE_2 | read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier")
     check_digests(folder, record, _MUST_MATCH)
     with loading(str(folder)), torch.random.fork_rng(devices=[]):
@@ -119,9 +125,12 @@ def _read(folder: Path) -> tuple[Task, TextClassifier]:
         pooler = load_pooler(task, backbone, pretrained=False)
         model = TextClassifier(backbone, len(task.classes), record["head"], record["mixed_precision"], pooler)
         model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
+        if record["familiar_from"] is not None:
+            model.familiarity = Familiarity(model.pooled_width, len(task.classes))
+            model.familiar_from = record["familiar_from"]
         model.load_state_dict(load_file(folder / "model.safetensors"))
         model.provenance, model.temperature = record["provenance"], record["temperature"]
-    return task, model
+    return task, model, record["threshold"]
 
 # %% ../nbs/store.ipynb #fcb448e2
 def save_classifier(
@@ -140,7 +149,20 @@ def load_classifier(
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
-    task, model = read_whole(folder, CLASSIFIER_FILE, _read)
+    task, model, threshold = read_whole(folder, CLASSIFIER_FILE, _read)
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
     dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
-    return classifier_learner(dls, model.eval(), mixed_precision=False)
+    learn = classifier_learner(dls, model.eval(), mixed_precision=False)
+    if threshold is not None:
+        learn.loss_func.thresh = threshold
+    return learn
+
+# %% ../nbs/store.ipynb #856edeb7
+@contextmanager
+def exporting(model: Any, out: PathLike | None, name: str) -> Iterator[tuple[Learner, Path]]:
+    "The learner of `model`, and the folder to export it to: by default `name` in its own. No retrain comes between."
+    is_saved = isinstance(model, str | Path)
+    if out is None and not is_saved:
+        raise InputError("A learner has no folder to export into. Give out=.")
+    with sole_writer(model if is_saved and out is None and has_marker(model, CLASSIFIER_FILE) else None):
+        yield load_classifier(model) if is_saved else model, Path(model) / name if out is None else Path(out)

@@ -12,58 +12,85 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
 
 from fastai_lp.data.audit import text_key
-from fastai_lp.data.intake import NoLabel, texts_of
-from fastai_lp.data.labels import blank_out, unknown_labels
+from fastai_lp.data.classes import Classes, read_classes
+from fastai_lp.data.corpus import Columns, Corpus, in_fair_order
+from fastai_lp.data.intake import NoLabel, find_columns, plain_table
+from fastai_lp.data.labels import UNLABELED, label_key, spelt_classes, unknown_labels
 from fastai_lp.data.rows import TextRows
-from fastai_lp.io.columns import SUGGESTED, column, has_column, plain_name
+from fastai_lp.data.targets import NO_CLASS, Kind, OneLabel
+from fastai_lp.io.columns import PICKED, Names, for_labeling, one_name
 from fastai_lp.io.folders import ONNX_FILE, PathLike
+from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.tables import Table, read_table
-from fastai_lp.io.writing import check_output, write_chunks
+from fastai_lp.io.writing import Form, check_output, write_chunks
 from fastai_lp.messages import InputError, note, notes_to, require_positive
+from fastai_lp.models.losses import threshold_of
 from fastai_lp.models.reading import embeddings, for_reading, logits
-from fastai_lp.store import load_classifier
+from fastai_lp.recipes import get_recipe
+from fastai_lp.run.job import Job, settle, tasks_of
+from fastai_lp.store import CLASSIFIER_FILE, load_classifier
+from fastai_lp.teaching.picking import least_certain, margins, uncertain_and_varied, varied
+from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.clusters import centred
+from fastai_lp.views.encoder import Encoder
 
-_TOKENS = 1e6
-
-
-def _labeled(df: pd.DataFrame, label_col: str, named: bool, no_label: NoLabel) -> np.ndarray:
-    "A mask of the rows that have a label. Unless it was `named`, `label_col` may be missing."
-    if not named and not has_column(df, label_col):
-        return np.zeros(len(df), dtype=bool)
-    return unknown_labels(blank_out(column(df, label_col, "label"), no_label), classes=[])
+# %% ../nbs/suggestions.ipynb #0ceca467
+_TOKENS = {"with a model": 1e6, "without": 1e5}  # that are read at most
 
 
 def _pick(learn: Any, rows: TextRows, n: int, seed: int) -> np.ndarray:
     "The positions of `n` uncertain and varied rows, the least certain first."
-    sample = np.random.default_rng(seed).permutation(len(rows))[: max(n, int(_TOKENS / rows.mean_length))]
-    best, second = (
-        torch.from_numpy(logits(for_reading(learn.model.to(learn.dls.device)), rows.subset(sample)))
-        .softmax(1)
-        .topk(2)
-        .values.numpy()
-        .T
-    )
-    order = (best - second).argsort(kind="stable")[: 10 * n]
-    if len(order) <= n:
-        return sample[order]
+    sample = np.random.default_rng(seed).permutation(len(rows))[
+        : max(n, int(_TOKENS["with a model"] / rows.mean_length))
+    ]
+    scores = logits(for_reading(learn.model.to(learn.dls.device)), rows.subset(sample))
+    margin = margins(rows.task.kind.probs(scores), threshold_of(learn))
+    order = least_certain(margin, n)
     features = centred(embeddings(learn.model, rows, sample[order]))
-    distances = KMeans(n, random_state=seed).fit_transform(features, sample_weight=1.001 - (best - second)[order])
-    return sample[order[linear_sum_assignment(distances)[0]]]  # no row stands for two clusters
+    return sample[order[uncertain_and_varied(margin[order], features, n, seed)]]
 
-# %% ../nbs/suggestions.ipynb #4df5e6f0
+
+def _pick_first(texts: pd.DataFrame, columns: Columns, n: int, seed: int) -> np.ndarray:
+    "The positions of `n` varied rows. They are read as `train` reads them, so it finds them in the cache."
+    corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
+    job = settle(Job(get_recipe("quick")), corpus)
+    task = tasks_of(job, corpus)[-1]
+    sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS["without"] / task.encode(corpus).mean_length))]
+    layers, _ = Encoder(task, FeatureCache(), job.device).read(texts.iloc[sample])
+    return sample[varied(centred(layers[-1].whole), n, seed)]
+
+
+def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
+    "The first argument is a table, unless it is a learner or a model's folder."
+    tables = [] if df is None else list(df) if isinstance(df, list | tuple) else [df]
+    if isinstance(model, str | Path):
+        if has_marker(model, ONNX_FILE):
+            raise InputError(f"{model} is an exported model. Give the folder that train wrote.")
+        if Path(model).is_dir() and (tables or has_marker(model, CLASSIFIER_FILE)):
+            model = load_classifier(model)
+    if model is not None and not hasattr(model, "dls"):
+        model, tables = None, [*(model if isinstance(model, list | tuple) else [model]), *tables]
+    if not tables:
+        raise InputError("suggest needs a table with unlabeled rows. Give it after the model.")
+    return model, tables
+
+
+def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
+    "Each class once, and for several labels a row, the word for none."
+    first_spellings = {label_key(label): label for label in reversed(classes)}
+    return [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))] + [NO_CLASS] * bool(kind.separator)
+
+# %% ../nbs/suggestions.ipynb #54b96f2a
 def suggest(
-    model: Any,  # A `Learner` of ours, or its saved folder
-    df: Table | Sequence[Table],  # One table or several; texts that have a label in any of them are passed over
+    model: Any = None,  # A `Learner` of ours or its saved folder; if you have none, start with the table
+    df: Table | Sequence[Table] | None = None,  # One or several; texts that have a label in any are passed over
     n: int = 50,
     *,
-    text_col: str | None = None,  # By default the column that the model was trained on
-    label_col: str | None = None,  # Likewise
+    classes: Classes = None,  # For a workbook's drop-down list, besides those of the model or the table
+    text_col: Names | None = None,  # By default the column that the model was trained on, or the obvious one
+    label_col: Names | None = None,  # Likewise
     pair_col: str | None = None,  # Likewise
     unlabeled_value: NoLabel = None,  # As in `train`
     sheet: str | None = None,  # Of a workbook, as in `read_table`
@@ -77,28 +104,34 @@ def suggest(
     check_output(out, None, overwrite)
     if out is not None and Path(out).is_file() and not overwrite:
         raise InputError(f"{out} exists, and may hold labels. Write to another file, or add --overwrite.")
-    if isinstance(model, str | Path) and (Path(model) / ONNX_FILE).exists():
-        raise InputError(f"{model} is an exported model. Give the folder that train wrote.")
-    learn = load_classifier(model) if isinstance(model, str | Path) else model
-    task = learn.dls.task
-    label_name = label_col or task.label_col
-    names = text_col or task.text_col, pair_col or task.pair_col, label_name
+    (learn, given), named = _learner_and_tables(model, df), list(read_classes(classes))
+    names, kind = (
+        Columns(one_name(text_col), one_name(label_col), pair_col),
+        OneLabel() if learn is None else learn.dls.task.kind,
+    )
+    if learn is not None:
+        names = Columns(*(name or own for name, own in zip(names, learn.dls.task.columns, strict=True)))
+
     with notes_to("stderr"):
-        tables = [
-            read_table(table, columns=names, sheet=sheet, encoding=encoding)
-            for table in (df if isinstance(df, list | tuple) else [df])
-        ]
-        texts = pd.concat([texts_of(table, *names[:2], named=bool(text_col)) for table in tables], ignore_index=True)
-        labeled = np.concatenate([_labeled(table, label_name, bool(label_col), unlabeled_value) for table in tables])
-        keys = text_key(texts)
+        tables = [read_table(table, columns=names, sheet=sheet, encoding=encoding) for table in given]
+        if text_col is not None or learn is None:
+            names = find_columns(tables, names, kind, named)
+        parts = [plain_table(table, names, kind, "optional" if label_col is None else "required") for table in tables]
+        labels = pd.concat([kind.parse(part.label, unlabeled_value) for part in parts], ignore_index=True)
+        texts = pd.concat(parts, ignore_index=True).filter(["text", "pair"])
+        keys, present = text_key(texts), kind.each_label(labels).dropna()
+        labeled = labels.notna().to_numpy() if kind.separator else unknown_labels(labels, classes=[])
         free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))
         if not len(free):
             raise InputError("Every text already has a label. Give a table with unlabeled rows.")
-        picked = free[_pick(learn, TextRows(task, texts.iloc[free], None), n, seed)]
+        if learn is None:
+            picked = free[_pick_first(texts.iloc[free], names, n, seed)]
+        else:
+            picked = free[_pick(learn, TextRows(learn.dls.task, texts.iloc[free], None), n, seed)]
         note(f"Picked {len(picked):,} of {len(free):,} unlabeled texts. Label them, and give train this file too.")
-    found = pd.concat(tables).iloc[picked]
-    found = found.loc[:, [plain_name(name) not in (plain_name(label_name), SUGGESTED) for name in found.columns]]
-    found = found.assign(**{str(label_name): pd.Series(None, found.index, object), SUGGESTED: "fastai_lp"})
+
+    found = for_labeling(pd.concat(tables).iloc[picked], names.label, None, PICKED)
     if out is not None:
-        write_chunks([found], out, for_spreadsheet=True)
+        known = spelt_classes(present) if learn is None else learn.dls.task.classes
+        write_chunks([found], out, for_spreadsheet=True, form=Form(found.columns[-2], _choices(kind, [*known, *named])))
     return found

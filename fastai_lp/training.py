@@ -5,23 +5,25 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../nbs/training.ipynb #1ce8d5bc
+# %% ../nbs/training.ipynb #f72982e2
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from fastai.learner import Learner
 
+from fastai_lp.data.classes import Classes
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.intake import NoLabel, read_corpus
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
 from fastai_lp.flow import run_job
+from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note
-from fastai_lp.recipes import Recipe, as_in_release_0_1, get_recipe
+from fastai_lp.recipes import Recipe, as_in_release_0_1, get_recipe, named_in_release_0_1
 from fastai_lp.report.run import did_it_help, how_good, write_run_report
 from fastai_lp.run.job import Job, settle, tasks_of
 from fastai_lp.run.journal import Journal, stored_format
@@ -35,6 +37,7 @@ def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpu
     student, *teachers = ([task.model, task.model_files()] for task in tasks)
     return {
         "the table": corpus.digest(),
+        "the classes": [corpus.classes, [*corpus.descriptions.values()], corpus.kind.separator],
         "the validation rows": valid.digest(),
         "the model": student,
         "the teachers": [job.model is None, *teachers],
@@ -49,8 +52,10 @@ def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
     *,
-    text_col: str | None = None,  # By default the obvious one
-    label_col: str | None = None,  # Likewise
+    text_col: Names | None = None,  # Or several, which are joined in order; by default the obvious one
+    label_col: Names | None = None,  # Or with `multi_label`, one of 0s and 1s for each class; likewise
+    multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
+    classes: Classes = None,  # Names, {name: description} or a file of them: for classes that have no label yet
     pair_col: str | None = None,  # The second text, to classify pairs
     valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
     unlabeled_df: Table | None = None,  # More unlabeled rows
@@ -59,7 +64,7 @@ def train(
     encoding: str | None = None,  # Of text files; likewise
     model: PathLike | None = None,  # The model to train; by default as below
     teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
-    preset: str | None = None,  # "paper" for the LayerParti paper's settings
+    preset: str | None = None,  # "paper" for the LayerParti paper's settings, or "0.1" for that release's
     lm: LmTexts | None = None,  # Texts for a language-model stage; by default as the method has it
     balanced: bool | None = None,  # Class-balanced batches; by default on for pairs
     minutes: float | None = None,  # About how long `auto`, `quick` or `co-training` may take
@@ -82,9 +87,10 @@ def train(
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
     from_release_0_1 = resume and out is not None and stored_format(out) == 1
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
-    if from_release_0_1 and recipe.adaptive:
-        note("The checkpoint is from release 0.1, whose auto is now called co-training. It goes on as that.")
-        recipe = as_in_release_0_1(recipe)
+    if from_release_0_1:
+        renamed = " Its auto is now called co-training." * recipe.adaptive
+        note(f"The checkpoint is from release 0.1, so it goes on with that release's defaults.{renamed}")
+        recipe = (None if preset else named_in_release_0_1(method)) or as_in_release_0_1(recipe)
     if lm is not None:
         recipe = recipe.replace(lm=None if lm == "off" else lm)
     if epochs is not None:
@@ -93,7 +99,17 @@ def train(
     asked = Job(recipe, model, teachers, *settings, declared=not from_release_0_1)
 
     corpus, valid, findings = read_corpus(
-        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding
+        df,
+        text_col,
+        label_col,
+        pair_col,
+        valid_df,
+        unlabeled_df,
+        unlabeled_value,
+        sheet,
+        encoding,
+        multi_label,
+        classes,
     )
     job = settle(asked, corpus)
     tasks = tasks_of(job, corpus)
@@ -101,11 +117,13 @@ def train(
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
         check = (recipe.adaptive or out is not None) if check is None else check
-        learn, record = run_job(job, tasks, corpus, valid, check)
+        learn, record = run_job(job, tasks, corpus, valid, check, to_keep=True)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()
 
-        if record.check is not None:
+        if not record.labeled_rows and record.check is None:
+            note(how_good(record))
+        elif record.check is not None:
             note(f"{how_good(record)}\n{did_it_help(record)}")
         if out is not None and is_main_process():
             with saving(learn, out) as scratch:

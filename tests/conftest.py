@@ -10,10 +10,11 @@ import hypothesis
 import pytest
 import torch
 import transformers as hf
-from helpers import WORDS, make_table
+from helpers import BROWSER, WORDS, make_table
+from playwright.sync_api import sync_playwright
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from fastai_lp.all import SemiSupervisedDataLoaders, semi_supervised_learner, train
+from fastai_lp.all import SemiSupervisedDataLoaders, sample_tickets, semi_supervised_learner, train
 from fastai_lp.data.words import WordTokenizer
 from fastai_lp.lm.objective import save_language_model
 from fastai_lp.models.awdlstm import LstmLM
@@ -122,3 +123,20 @@ def learner(loaders):
         return semi_supervised_learner(dls, metrics=metrics, cbs=cbs, head=head, mixed_precision=False)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tickets(tmp_path_factory):
+    """The folder of a real model, trained on the sample and on half of its test rows."""
+    folder = tmp_path_factory.mktemp("tickets")
+    tables = [sample_tickets(), sample_tickets("test")[:40]]
+    train(tables, "quick", model="intfloat/e5-small-v2", cache=False, mixed_precision=False, out=folder)
+    return folder
+
+
+@pytest.fixture
+def browser():
+    if not BROWSER:
+        pytest.skip("needs a browser")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER)

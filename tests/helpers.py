@@ -73,3 +73,14 @@ def watch(event, read, order=70):
     cb = Callback(**{event: lambda self: self.seen.append(read(self.learn))})
     cb.seen, cb.order, cb.run_valid = [], order, False
     return cb
+
+
+def make_tagged(n=90, labeled=40, seed=0):
+    """Texts on any number of the three topics, whose labels are joined by a bar."""
+    rng = np.random.default_rng(seed)
+    topics = [[topic for topic in TOPICS if rng.random() < 0.45] for _ in range(n)]
+    words = [
+        [*rng.choice(FILLER, 2), *(word for topic in row for word in rng.choice(TOPICS[topic], 2))] for row in topics
+    ]
+    labels = ["|".join(row) or "none" for row in topics[:labeled]] + [None] * (n - labeled)
+    return pd.DataFrame({"text": [" ".join(rng.permutation(row)) for row in words], "label": labels})

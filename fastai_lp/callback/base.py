@@ -43,6 +43,10 @@ class FitCallback(Callback):
     _undo: ExitStack | None = None
     unset: tuple[str, ...] = ()  # the settings that were not given, which `auto` may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
+    newer: tuple[str, ...] = ()  # the arguments that release 0.1 lacked; at their defaults, records leave them out
+
+    def remembered(self) -> tuple[str, ...]:
+        return self.remembers
 
     def begin(self, undo: ExitStack) -> None:
         "Prepare for a fit."

@@ -40,7 +40,9 @@ class Checkpoint(FitCallback):
         "All that is kept besides the optimiser's state: a key, an owner and an attribute."
         yield "model", self.learn, "model"
         for cb in self.cbs:
-            names = ["count"] if isinstance(cb, GradientAccumulation) else getattr(type(cb), "remembers", ())
+            names = (
+                cb.remembered() if isinstance(cb, FitCallback) else ("count",) * isinstance(cb, GradientAccumulation)
+            )
             yield from ((f"{cb.name}.{name}", cb, name) for name in names)
 
     def begin(self, undo: ExitStack) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Consistency']
 
-# %% ../../nbs/callback/consistency.ipynb #b8666a85
+# %% ../../nbs/callback/consistency.ipynb #beebe3ce
 import math
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import gather
 from fastai_lp.callback.schedule import ConsistencyRamp
+from fastai_lp.data.targets import Kind
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/callback/consistency.ipynb #feb12a18
@@ -49,6 +50,19 @@ class Consistency(FitCallback):
         "Each row's part of the term."
         return (probs - target).square().mean(-1)
 
+    def row_terms(self, probs: Tensor, target: Tensor) -> Tensor:
+        "The `distance` of the first pass."
+        return self.distance(probs[0], target)
+
+    @property
+    def kind(self) -> Kind:
+        return self.mixed_batches.loader.dataset.task.kind
+
+    def probs_of(self, model: nn.Module, inputs: tuple[Any, ...]) -> Tensor:
+        "The probabilities that `model`, ours or blurr's, gives `inputs`."
+        output = model(*inputs)
+        return self.kind.distributions(getattr(output, "logits", output))
+
     def noisy_probs(self) -> Tensor:
         "The `probs` that `targets` gets."
         return self._step
@@ -66,13 +80,16 @@ class Consistency(FitCallback):
             undo.enter_context(self.learn.added_cbs(ConsistencyRamp()))
         self._ramp = next(cb for cb in self.cbs if isinstance(cb, ConsistencyRamp))
         loader = self.mixed_batches.loader
-        self.peak = self.weight_per_class * loader.dataset.c if self.weight is None else self.weight
+        self.peak = self.usual_weight(loader.dataset.c) if self.weight is None else self.weight
         sampler, self._n_labeled = loader.sampler, loader.n_labeled
         self._first = loader.n_labeled if sampler.n_unlabeled else 0  # of the rows that the term covers
         slots = self.n_epoch * len(loader) * (1 - self._ramp.start) * sampler.n_unlabeled
         sampler.set_pool(max(sampler.n_unlabeled, self.pool_size(slots)), draw=loader.epochs_done)
         undo.callback(sampler.set_pool, len(sampler.unlabeled), draw=0)
         undo.callback(setattr, self.learn, "consistency_step", None)
+
+    def usual_weight(self, n_classes: int) -> float:
+        return self.weight_per_class * (2 if self.kind.separator else n_classes)
 
     def pool_size(self, slots: float) -> int:
         "How many unlabeled rows to draw from, if the fit has room for `slots` in all."
@@ -100,7 +117,7 @@ class Consistency(FitCallback):
         if self._w and self.passes:
             logits, n = self.pred, self._n_labeled
             self.learn.xb, self.learn.pred = apply(lambda part: part[:n], self.xb), logits[:n]
-            self._step = logits[self._first :].float().softmax(-1).unflatten(0, (self.passes, -1))
+            self._step = self.kind.distributions(logits[self._first :]).unflatten(0, (self.passes, -1))
 
     def after_loss(self) -> None:
         if not self._w:
@@ -110,9 +127,10 @@ class Consistency(FitCallback):
         del self._step
         # Gradients are averaged over processes, so dividing by the mean count gives the global batch's mean.
         counts = gather(counted.sum()[None])
-        term = (self.distance(probs[0], target) * counted).sum() * len(counts) / counts.sum().clamp(min=1)
+        by_row = self.row_terms(probs, target).reshape(len(rows), -1).sum(1)  # several labels have a term each
+        term = (by_row * counted).sum() * len(counts) / counts.sum().clamp(min=1)
         self.learn.consistency_step = Step(
-            self.loss.detach(), term.detach(), self._w, rows, counted, probs[0].argmax(-1)
+            self.loss.detach(), term.detach(), self._w, rows, counted, probs[0].flatten(1).argmax(1)
         )
         self.learn.loss_grad = self.loss_grad + self._w * term
         self.learn.loss = self.loss_grad.clone()
@@ -127,12 +145,6 @@ class Step(NamedTuple):
     rows: Tensor
     counted: Tensor
     predicted: Tensor
-
-
-def class_probs(model: nn.Module, inputs: tuple[Any, ...]) -> Tensor:
-    "The probabilities that `model`, ours or blurr's, gives `inputs`."
-    output = model(*inputs)
-    return getattr(output, "logits", output).float().softmax(-1)
 
 
 def sharpen(probs: Tensor, temperature: float) -> Tensor:

@@ -40,6 +40,8 @@ class Contrastive(FitCallback):
     def begin(self, undo: ExitStack) -> None:
         if not isinstance(self.model, TextClassifier):
             raise InputError("Contrastive needs a learner from semi_supervised_learner.")
+        if self.model.several_labels:
+            raise InputError("Contrastive needs one label for each row. Leave it out.")
         rows, like = self.mixed_batches.loader.dataset, self.model.class_bias
         labeled = np.flatnonzero(rows.is_labeled)
         self._ids, self._classes = (torch.tensor(values, device=like.device) for values in (labeled, rows.labels))

@@ -7,7 +7,7 @@ __all__ = ['CoTraining']
 
 # %% ../../nbs/callback/cotraining.ipynb #68c52b47
 from fastai_lp.callback.distillation import Distillation
-from fastai_lp.messages import require_positive
+from fastai_lp.messages import InputError, require_positive
 from fastai_lp.teaching.cotraining import CoTrainingTeacher
 from fastai_lp.teaching.teacher import Teacher
 
@@ -31,4 +31,6 @@ class CoTraining(Distillation):
 
     def find_teacher(self) -> Teacher:
         loader = self.mixed_batches.loader
+        if self.model.several_labels:
+            raise InputError("Co-training needs one label for each row. Use auto, quick, te, pi or supervised.")
         return CoTrainingTeacher(self.model, loader.dataset, loader.sampler.pool.rows, loader.sampler.seed)

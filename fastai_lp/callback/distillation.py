@@ -58,6 +58,8 @@ class Distillation(Consistency):
             self.model.start_head(*lesson.head)
             self.guessed = self.guessed.new_tensor(lesson.rows)
             self.guesses = self.guesses.new_tensor(lesson.probs)
+            if self.model.several_labels:
+                self.guesses = torch.stack([1 - self.guesses, self.guesses], dim=-1)
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         places = torch.searchsorted(self.guessed, rows).clamp(max=len(self.guessed) - 1)

@@ -116,7 +116,7 @@ class FitLog(FitCallback):
     def _report_collapse(self) -> None:
         rows = self.mixed_batches.loader.dataset
         predicted = torch.cat(list(self._recent)).cpu().numpy() if self._recent else np.zeros(0, int)
-        if len(predicted) < _FEWEST_PREDICTIONS:
+        if len(predicted) < _FEWEST_PREDICTIONS or rows.task.multi_label:  # there, classes don't compete
             return
         counts = np.bincount(predicted, minlength=rows.c)
         of_labels = np.bincount(rows.labels, minlength=rows.c) / len(rows.labels)

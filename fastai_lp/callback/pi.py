@@ -9,14 +9,30 @@ __all__ = ['PiModel']
 import torch
 from torch import Tensor
 
-from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.guesses import Guessing
 
-# %% ../../nbs/callback/pi.ipynb #ce6caefc
-class PiModel(Consistency):
+# %% ../../nbs/callback/pi.ipynb #00ba4bf3
+class PiModel(Guessing):
     "Make two noisy passes over each unlabeled row agree."
 
     passes = 2
     weight_per_class = 0.025
+    newer = ("temperature", "pseudo_labels")
+
+    def __init__(
+        self,
+        weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
+        temperature: float = 1.0,  # Below 1, targets are sharpened
+        pseudo_labels: bool = False,  # Train both passes on the mean of their guesses
+    ) -> None:
+        super().__init__(weight, temperature, pseudo_labels)
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return probs[1], torch.ones_like(rows, dtype=torch.bool)
+        if self.pseudo_labels:
+            target = self.sharpened(probs.detach().flatten(0, 1)).view_as(probs).mean(0)
+        else:
+            target = probs[1] if self.temperature == 1 else self.sharpened(probs[1].detach())
+        return target, torch.ones_like(rows, dtype=torch.bool)
+
+    def row_terms(self, probs: Tensor, target: Tensor) -> Tensor:
+        return self.distance(probs, target).mean(0) if self.pseudo_labels else super().row_terms(probs, target)

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from fastai_lp.callback.consistency import Consistency, class_probs, sharpen
-from fastai_lp.messages import require_fraction, require_positive
+from fastai_lp.callback.guesses import Guessing
+from fastai_lp.messages import require_fraction
 
-# %% ../../nbs/callback/teacher.ipynb #b5b6c666
-class MeanTeacher(Consistency):
+# %% ../../nbs/callback/teacher.ipynb #b3eefbeb
+class MeanTeacher(Guessing):
     "Pull each unlabeled row's noisy prediction towards that of the averaged model."
 
-    _stateattrs = (*Consistency._stateattrs, "teacher")
+    _stateattrs = (*Guessing._stateattrs, "teacher")
     remembers = ("teacher",)
 
     def __init__(
@@ -28,11 +28,11 @@ class MeanTeacher(Consistency):
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
         decay: float | None = None,  # The share of the teacher that survives a step; by default 1 − 20 / steps
         temperature: float = 1.0,  # Below 1, targets are sharpened
+        pseudo_labels: bool = False,  # Train on the teacher's guesses as on labels
     ) -> None:
-        super().__init__(weight)
+        super().__init__(weight, temperature, pseudo_labels)
         require_fraction(decay=decay)
-        require_positive(temperature=temperature)
-        self.decay, self.temperature = decay, temperature
+        self.decay = decay
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
@@ -42,8 +42,8 @@ class MeanTeacher(Consistency):
 
     @torch.no_grad()
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        clean = class_probs(self.teacher, self.covered_inputs())
-        return sharpen(clean, self.temperature), torch.ones_like(rows, dtype=torch.bool)
+        clean = self.probs_of(self.teacher, self.covered_inputs())
+        return self.sharpened(clean), torch.ones_like(rows, dtype=torch.bool)
 
     def after_step(self) -> None:
         self._follow(list(self.teacher.parameters()), list(self.model.parameters()), None)

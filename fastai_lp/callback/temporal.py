@@ -5,21 +5,24 @@
 # %% auto #0
 __all__ = ['TemporalEnsembling']
 
-# %% ../../nbs/callback/temporal.ipynb #2569dd29
+# %% ../../nbs/callback/temporal.ipynb #97168507
 from contextlib import ExitStack
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fastai_lp.callback.consistency import Consistency, sharpen
 from fastai_lp.callback.distributed import gather
-from fastai_lp.messages import InputError, require_fraction, require_positive
+from fastai_lp.callback.guesses import Guessing
+from fastai_lp.messages import InputError, require_fraction
 
-# %% ../../nbs/callback/temporal.ipynb #09aa0f11
-class TemporalEnsembling(Consistency):
+_LONG_HISTORY = 1000  # visits
+
+# %% ../../nbs/callback/temporal.ipynb #b2ea7d08
+class TemporalEnsembling(Guessing):
     "Pull each unlabeled row's prediction towards the moving average of its earlier ones."
 
-    _stateattrs = (*Consistency._stateattrs, "ensemble", "counts")
+    _stateattrs = (*Guessing._stateattrs, "ensemble", "counts")
     remembers = ("ensemble", "counts")
 
     def __init__(
@@ -28,28 +31,34 @@ class TemporalEnsembling(Consistency):
         alpha: float = 0.6,  # The share of the average that survives a visit
         visits: int = 5,  # How often each row of the pool should come up
         temperature: float = 1.0,  # Below 1, targets are sharpened
+        pseudo_labels: bool = False,  # Start the averages from a clean pass, and train on them as on labels
     ) -> None:
-        super().__init__(weight)
+        super().__init__(weight, temperature, pseudo_labels)
         require_fraction(alpha=alpha)
-        require_positive(temperature=temperature)
         if visits < 2:
             raise InputError(f"visits is {visits}, but a row has no target before its second visit. Give 2 or more.")
-        self.alpha, self.visits, self.temperature = alpha, visits, temperature
+        self.alpha, self.visits = alpha, visits
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
         rows, device = self.mixed_batches.loader.dataset, next(self.model.parameters()).device
-        self.ensemble = torch.zeros(len(rows), rows.c, device=device)
+        self.ensemble = torch.zeros_like(self.kind.distributions(torch.zeros(len(rows), rows.c, device=device)))
         self.counts = torch.zeros(len(rows), device=device)
+
+    def first_guesses(self, pool: np.ndarray, enough: int) -> Tensor:
+        "They count as a long history, so that a row's first visit has a target, and one noisy pass can't undo it."
+        self.ensemble[pool] = guesses = self.clean_pass(pool)
+        self.counts[pool] = _LONG_HISTORY
+        return guesses
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         visits = self.counts[rows]
-        average = self.ensemble[rows] / (1 - self.alpha ** visits.clamp(min=1))[:, None]
+        average = self.ensemble[rows].flatten(1) / (1 - self.alpha ** visits.clamp(min=1))[:, None]
         self._visit(gather(rows), gather(probs[0].detach()))
-        return sharpen(average, self.temperature), visits > 0
+        return self.sharpened(average.view_as(probs[0])), visits > 0
 
     def _visit(self, rows: Tensor, probs: Tensor) -> None:
         same = (rows[:, None] == rows)[..., None]  # a row drawn twice in a batch is one visit, with its mean
-        mean = (same * probs).sum(1) / same.sum(1)
+        mean = ((same * probs.flatten(1)).sum(1) / same.sum(1)).view_as(probs)
         self.ensemble[rows] = self.alpha * self.ensemble[rows] + (1 - self.alpha) * mean
         self.counts[rows] += 1

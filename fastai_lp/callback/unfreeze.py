@@ -7,16 +7,27 @@ __all__ = ['GradualUnfreezing']
 
 # %% ../../nbs/callback/unfreeze.ipynb #716a8fa9
 from fastai_lp.callback.partition import Freezer
-from fastai_lp.messages import require_positive
+from fastai_lp.messages import require_fraction, require_positive
 
 # %% ../../nbs/callback/unfreeze.ipynb #e8df321d
 class GradualUnfreezing(Freezer):
     "Train the head first, then `groups_per_epoch` more layer groups each epoch."
 
-    def __init__(self, groups_per_epoch: int = 1) -> None:
-        require_positive(groups_per_epoch=groups_per_epoch)
-        self.groups_per_epoch = groups_per_epoch
+    newer = ("over",)
+    over = None  # for a learner that release 0.1 exported
 
-    def before_train(self) -> None:
-        released = 0 if self.searching else self.epoch * self.groups_per_epoch
-        self.hold(max(0, len(self.opt.param_lists) - 1 - released))
+    def __init__(
+        self,
+        groups_per_epoch: int = 1,
+        over: float | None = None,  # Instead, release all groups evenly over this share of the fit's steps
+    ) -> None:
+        require_positive(groups_per_epoch=groups_per_epoch, over=over)
+        require_fraction(over=over)
+        self.groups_per_epoch, self.over = groups_per_epoch, over
+
+    def before_batch(self) -> None:
+        below_head = len(self.opt.param_lists) - 1
+        by_epoch = 0 if self.searching else self.epoch * self.groups_per_epoch
+        released = by_epoch if self.over is None else int(below_head * self.fraction_done / self.over)
+        if (frozen := max(0, below_head - released)) != self.claim or not self.iter:
+            self.hold(frozen)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastai_lp.callback.consistency import Consistency, class_probs, cross_entropy
+from fastai_lp.callback.consistency import Consistency, cross_entropy
 from fastai_lp.messages import require_positive
 from fastai_lp.models.backbone import evaluating, token_embedding
 
@@ -66,9 +66,9 @@ class VAT(Consistency):
         # 16 bits would round the probe away, and cuDNN has no LSTM gradients in evaluation.
         with evaluating(self.model), torch.autocast("cuda", enabled=False), torch.backends.cudnn.flags(enabled=False):
             with torch.no_grad():
-                clean = class_probs(self.model, inputs)
+                clean = self.probs_of(self.model, inputs)
             with _shifted(token_embedding(self.model), probe):
-                moved = cross_entropy(class_probs(self.model, inputs), clean).sum()
+                moved = cross_entropy(self.probs_of(self.model, inputs), clean).sum()
             slopes = torch.autograd.grad(moved, probes)
         return clean, [_scaled(slope, self.epsilon * length) for slope, length in zip(slopes, lengths, strict=True)]
 
@@ -76,7 +76,7 @@ class VAT(Consistency):
         inputs = self.covered_inputs()
         self._step, shifts = self._search(inputs)
         with _shifted(token_embedding(self.model), lambda *_: shifts.pop(0)):
-            return class_probs(self.model, inputs)[None]
+            return self.probs_of(self.model, inputs)[None]
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         return self._step, torch.ones_like(rows, dtype=torch.bool)

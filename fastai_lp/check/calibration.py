@@ -5,33 +5,27 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/check/calibration.ipynb #eee570c4
+# %% ../../nbs/check/calibration.ipynb #51bf5fab
 import numpy as np
 
-from fastai_lp.data.labels import UNLABELED
-from fastai_lp.data.rows import TextRows
-from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.reading import for_reading, logits
+from fastai_lp.check.sample import Sample
 from fastai_lp.run.plan import Plan
-from fastai_lp.teaching.confidence import temperature_for
+from fastai_lp.teaching.confidence import fit_temperature, temperature_for
 from fastai_lp.teaching.teacher import PanelTeacher
 from fastai_lp.teaching.vote import expected_accuracy
 
-# %% ../../nbs/check/calibration.ipynb #9e5a0de8
-_SAMPLE_TOKENS, _SAMPLE_ROWS = 12e3, (60, 500)  # that a fine-tuned student reads
+# %% ../../nbs/check/calibration.ipynb #28f96f7c
 _MARGIN = 0.015  # keeps the mean confidence from chance and from certainty
 
 
-def calibrate(model: TextClassifier, rows: TextRows, teacher: PanelTeacher, plan: Plan) -> float:
-    "Set the temperature of `model`, and return the share of the sample on which it differs from the vote."
-    unlabeled = teacher.targets == UNLABELED
-    sample = np.flatnonzero(unlabeled if unlabeled.sum() >= _SAMPLE_ROWS[0] else np.ones_like(unlabeled))
-    if not plan.taught_steps:
-        scores = teacher.frozen_head().logits(teacher.student.whole[sample])
-    else:
-        size = int(np.clip(_SAMPLE_TOKENS / rows.mean_length, *_SAMPLE_ROWS))
-        sample = np.random.default_rng(0).permutation(sample)[:size]
-        scores = logits(for_reading(model), rows.subset(teacher.panel.rows[sample])) * model.temperature
+def calibrate(sample: Sample, teacher: PanelTeacher, plan: Plan) -> float:
+    "The temperature for a student, from a `sample` of its teacher's rows."
+    if sample.rows.task.multi_label:
+        return fit_temperature(teacher.vote.probs[sample.places], sample.scores)
     accuracy = expected_accuracy(teacher.panel.views, teacher.targets, teacher.vote, bool(plan.contrastive_steps))
-    model.temperature = temperature_for(scores, float(np.clip(accuracy, 1 / rows.c + _MARGIN, 1 - _MARGIN)))
-    return float((scores.argmax(1) != teacher.vote.logits[sample].argmax(1)).mean())
+    return temperature_for(sample.scores, float(np.clip(accuracy, 1 / sample.rows.c + _MARGIN, 1 - _MARGIN)))
+
+
+def disagreement(sample: Sample, teacher: PanelTeacher) -> float:
+    "The share of the sample on which the student's likeliest class is not the vote's."
+    return float((sample.scores.argmax(1) != teacher.vote.logits[sample.places].argmax(1)).mean())

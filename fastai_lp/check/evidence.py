@@ -12,17 +12,33 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import softmax
+
+from fastai_lp.check.metrics import band_of, f1_scores
+from fastai_lp.data.targets import kind_of
 
 _Z_95 = 1.96
 _REAL_GAIN = 0.02
 _MOST_CONFUSIONS, _MOST_DOUBTFUL = 8, 10
+_RESAMPLES = 400
+_CURVE_POINTS = 300  # at most
 _SURE, _LIKELIER = 0.6, 4  # a label is in doubt if another class is this likely, and this many times as likely
 
 
 def interval(right: np.ndarray) -> list[float]:
     bounds = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     return [float(bounds.low), float(bounds.high)]
+
+
+def resampling_weights(n_rows: int) -> np.ndarray:
+    "How often each row occurs in each resample."
+    return np.random.default_rng(0).poisson(1, (_RESAMPLES, n_rows)).astype(np.float32)
+
+
+def f1_intervals(actual: np.ndarray, found: np.ndarray) -> list[list[float]]:
+    "Those of micro and macro F1, for the indicators `found`."
+    bounds = np.quantile(f1_scores(actual, found, resampling_weights(len(actual))), [0.025, 0.975], axis=1).T
+    with_no_mistake = interval(np.ones(len(actual)))[0]  # resampling can't show mistakes that the rows lack
+    return np.minimum(bounds, [with_no_mistake, 1]).tolist()
 
 
 def verdict(right: np.ndarray, right_without: np.ndarray) -> dict[str, Any]:
@@ -37,16 +53,40 @@ def verdict(right: np.ndarray, right_without: np.ndarray) -> dict[str, Any]:
     return {"answer": answer, "with": float(right.mean()), "without": float(right_without.mean()), "margin": margin}
 
 
-def confusions(targets: np.ndarray, predicted: np.ndarray) -> list[tuple[int, int, int]]:
+def confusions(
+    targets: np.ndarray, predicted: np.ndarray, most: int | None = _MOST_CONFUSIONS
+) -> list[tuple[int, int, int]]:
     "The commonest mistakes: the class, the one predicted, and how often."
     pairs = Counter((int(a), int(b)) for a, b in zip(targets, predicted, strict=True) if a != b)
-    return [(*pair, count) for pair, count in pairs.most_common(_MOST_CONFUSIONS)]
+    return [(*pair, count) for pair, count in pairs.most_common(most)]
 
 
-def doubtful(targets: np.ndarray, logits: np.ndarray) -> list[tuple[int, int, float]]:
-    "The rows whose label is least believed: the position, the class believed, and its probability."
-    probs = softmax(logits, axis=1)
-    given, best = probs[np.arange(len(targets)), targets], probs.max(1)
-    worst = np.argsort(given - best)[:_MOST_DOUBTFUL]
-    rows = [row for row in worst if best[row] > max(_SURE, _LIKELIER * given[row])]
-    return [(int(row), int(probs[row].argmax()), float(best[row])) for row in rows]
+def doubtful(targets: np.ndarray, probs: np.ndarray, wrong: np.ndarray | None = None) -> list[tuple[int, float]]:
+    """The rows whose label is least believed: each one's position, and the probability of what is believed instead.
+
+    They come from the mask `wrong`, or by default from the rows on which the model is sure.
+    """
+    if kind_of(targets).separator:
+        best = np.abs(targets - probs).max(1)
+        given = 1 - best
+    else:
+        given, best = probs[np.arange(len(targets)), targets], probs.max(1)
+    listed = best > np.maximum(_SURE, _LIKELIER * given) if wrong is None else wrong
+    worst = np.flatnonzero(listed)[np.argsort((given - best)[listed])]
+    return [(int(row), float(best[row])) for row in worst[:_MOST_DOUBTFUL]]
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> list[list[float]]:
+    "For each band of confidence that has answers: their mean confidence, the share that is right, and their number."
+    bands = [band_of(confidence) == band for band in np.unique(band_of(confidence))]
+    return [[float(confidence[band].mean()), float(right[band].mean()), int(band.sum())] for band in bands]
+
+
+def coverage(confidence: np.ndarray, right: np.ndarray) -> list[list[float]]:
+    "For falling thresholds: the threshold, the answers at or above it, and how many of those are right."
+    order = np.argsort(-confidence, kind="stable")
+    confidence, hits = confidence[order], right[order].cumsum()
+    ends = np.flatnonzero(np.append(np.diff(confidence) < 0, True))  # no threshold parts equals
+    if len(ends) > _CURVE_POINTS:
+        ends = ends[np.unique(np.geomspace(1, len(ends), _CURVE_POINTS).round().astype(int) - 1)]
+    return [[float(confidence[end]), int(end + 1), int(hits[end])] for end in ends]

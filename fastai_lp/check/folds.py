@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/check/folds.ipynb #0676bc3b
+# %% ../../nbs/check/folds.ipynb #c912c5ea
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
@@ -18,6 +18,7 @@ from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.splits import cross_validation, text_groups
+from fastai_lp.data.targets import keeping, strata
 from fastai_lp.messages import note, notes_to
 from fastai_lp.models.reading import embeddings, logits
 from fastai_lp.run.fit import fit, planned_recipe, uses_unlabeled
@@ -39,7 +40,7 @@ class HeldOut(NamedTuple):
 
 def _folds(corpus: Corpus, most: int, seed: int) -> list[Fold]:
     "Suggested rows, and classes with one labeled text, are always trained on."
-    groups, targets = text_groups(corpus.texts["text"]), np.where(corpus.suggested, UNLABELED, corpus.targets)
+    groups, targets = text_groups(corpus.texts["text"]), keeping(strata(corpus.targets), ~corpus.suggested)
     texts = pd.Series(groups).groupby(targets).nunique().drop(UNLABELED, errors="ignore")
     targets = np.where(np.isin(targets, texts.index[texts > 1]), targets, UNLABELED)
     if (targets != UNLABELED).sum() < _FEWEST:
@@ -81,10 +82,6 @@ _TOLERATED = 0.08  # the share of the pool on which the student may differ from 
 _STUDENT_EFFORT = 0.5  # of the contrastive steps, for a fold's two thirds of the labels
 
 
-def _hiding(targets: np.ndarray, train: np.ndarray) -> np.ndarray:
-    return np.where(np.isin(np.arange(len(targets)), train), targets, UNLABELED)
-
-
 @on_one_thread
 def _voted(setup: Setup, teacher: PanelTeacher, targets: np.ndarray) -> np.ndarray:
     vote = fit_vote(teacher.panel.views, targets, teacher.vote.logits.shape[1])
@@ -116,14 +113,15 @@ def refit_vote(setup: Setup, teacher: PanelTeacher, corpus: Corpus, disagreement
     "`disagreement` is the share of the pool on which the trained model differs from the frozen vote."
     read, job = corpus.subset(teacher.panel.rows), setup.job
     folds = _folds(read, _VOTE_FOLDS if len(read.labels) <= _MANY else _VOTE_FOLDS_MANY, job.seed)
-    scored, alone = _scored(folds), setup.without_unlabeled().teacher if len(teacher.pool) else None
+    can_do_without = len(teacher.pool) and read.counts.all()  # a class with no label needs the pool
+    scored, alone = _scored(folds), setup.without_unlabeled().teacher if can_do_without else None
     found = np.zeros((1 + (alone is not None), len(scored), len(corpus.classes)))
     for train, held in folds:
-        targets, places = _hiding(read.targets, train), scored.searchsorted(held)
+        targets, places = keeping(read.targets, train), scored.searchsorted(held)
         found[0, places] = _voted(setup, teacher, targets)[held]
         if alone is not None:
             found[1, places] = _voted(setup, alone, targets[read.is_labeled])[read.is_labeled.cumsum()[held] - 1]
-    if not (setup.plan.contrastive_steps and disagreement > _TOLERATED and job.minutes is None):
+    if not (setup.plan.contrastive_steps and disagreement > _TOLERATED and job.minutes is None and read.counts.all()):
         return HeldOut(teacher.panel.rows[scored], found, "vote")
     for number, fold in enumerate(_folds(read, _MODEL_FOLDS, job.seed), 1):
         tuned = job.journal.recall(f"student of fold {number}", partial(_tuned, setup, teacher, read, *fold))

@@ -5,26 +5,51 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/check/metrics.ipynb #a995d2fd
+# %% ../../nbs/check/metrics.ipynb #d871c3f7
 import numpy as np
-from scipy.special import softmax
 from sklearn.metrics import average_precision_score, f1_score
 
 from fastai_lp.data.labels import positive_class
+from fastai_lp.data.targets import is_right, kind_of
 
-# %% ../../nbs/check/metrics.ipynb #704406c2
+# %% ../../nbs/check/metrics.ipynb #e602aa19
+BANDS = 10  # of confidence
+
+
+def answers(targets: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "The confidence of each answer that the model could give, and whether that answer is right."
+    kind = kind_of(targets)
+    probs = kind.probs(logits)
+    return kind.candidates(probs, probs), kind.candidates(kind.indicators(targets, logits.shape[1]) > 0, probs)
+
+
+def band_of(confidence: np.ndarray) -> np.ndarray:
+    return (confidence * BANDS).astype(int).clip(max=BANDS - 1)
+
+
 def calibration_error(targets: np.ndarray, scores: np.ndarray) -> float:
     "The mean gap between confidence and accuracy, over ten equal bands of confidence."
-    confidence = softmax(scores, axis=1).max(1)
-    gaps = np.bincount((confidence * 10).astype(int).clip(max=9), confidence - (scores.argmax(1) == targets))
-    return float(np.abs(gaps).sum() / len(targets))
+    confidence, right = answers(targets, scores)
+    return float(np.abs(np.bincount(band_of(confidence), confidence - right)).sum() / len(right))
 
 
-def metrics(targets: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    "Accuracy and macro F1; for two classes, also the positive one's F1 and average precision."
-    predicted = scores.argmax(1)
-    found = {"accuracy": (predicted == targets).mean(), "macro_f1": f1_score(targets, predicted, average="macro")}
-    if scores.shape[1] == 2 and len(np.unique(targets)) == 2:
+def f1_scores(actual: np.ndarray, found: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "Micro and macro F1 of the indicators `found`, under each row of `weights`. A class that never occurs is left out."
+    hits, sizes = 2 * weights @ (actual * found), weights @ (actual + found)
+    macro = (hits / sizes.clip(min=1e-12)).sum(1) / (sizes > 0).sum(1).clip(min=1)
+    return hits.sum(1) / sizes.sum(1).clip(min=1e-12), macro
+
+
+def metrics(targets: np.ndarray, scores: np.ndarray, threshold: float | None = None) -> dict[str, float]:
+    "Accuracy and macro F1; micro F1 for several labels; for two classes, the positive one's F1 and average precision."
+    kind, n_classes = kind_of(targets), scores.shape[1]
+    predicted = kind.decide(kind.probs(scores), threshold)
+    actual, given = (kind.indicators(values, n_classes) for values in (targets, predicted))
+    [micro], [macro] = f1_scores(actual, given, np.ones((1, len(targets))))
+    found = {"accuracy": is_right(targets, predicted).mean(), "macro_f1": macro}
+    if kind.separator:
+        found["micro_f1"] = micro
+    elif n_classes == 2 and len(np.unique(targets)) == 2:
         positive = positive_class(targets)
         found["f1"] = f1_score(targets, predicted, pos_label=positive)
         margins = scores[:, positive] - scores[:, 1 - positive]

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Baseline']
 
-# %% ../../nbs/compare/baseline.ipynb #aca2bc15
+# %% ../../nbs/compare/baseline.ipynb #a127199f
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.messages import InputError
@@ -24,14 +25,16 @@ class Baseline:
     "A classifier of your own. `fit(labeled, seed)` gives a function from a table to its class probabilities."
 
     name: str  # What results call it; `compare` knows its stored runs by this alone
-    fit: Callable[[pd.DataFrame, int], Scorer]  # Tables have `text`, `pair` and class numbers in `label`
+    fit: Callable[
+        [pd.DataFrame, int], Scorer
+    ]  # Tables have `text`, `pair` and in `label` class numbers, or lists of 0 and 1
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, "baseline": True}
 
     def logits(self, rows: Corpus, texts: pd.DataFrame, seed: int) -> np.ndarray:
-        labeled = rows.texts[rows.is_labeled].assign(label=rows.labels).reset_index(drop=True)
+        labeled = rows.texts[rows.is_labeled].assign(label=rows.labels.tolist()).reset_index(drop=True)
         probs = np.asarray(self.fit(labeled, seed)(texts), dtype=float)
         if probs.shape != (wanted := (len(texts), len(rows.classes))):
             raise InputError(f"{self.name} gave an array of shape {probs.shape}. Give rows × classes: {wanted}.")
-        return np.log(probs.clip(min=1e-12))
+        return special.logit(probs.clip(1e-12, 1 - 1e-12)) if rows.kind.separator else np.log(probs.clip(min=1e-12))

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['compare']
 
-# %% ../../nbs/compare/core.ipynb #159c1998
+# %% ../../nbs/compare/core.ipynb #85d9c69d
 import itertools
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,15 +17,16 @@ import pandas as pd
 
 from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
-from fastai_lp.compare.runs import Experiment, Method, Run
+from fastai_lp.compare.runs import Experiment, Method, Run, stored_recipes
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination, staged
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.models.loading import load_backbone
-from fastai_lp.recipes import Recipe, at_split_level, get_recipe
+from fastai_lp.recipes import Recipe, at_split_level, get_recipe, named_in_release_0_1
 from fastai_lp.report.comparison import comparison_page
 from fastai_lp.run.job import DEFAULT_LM, Job
 
@@ -32,18 +34,30 @@ from fastai_lp.run.job import DEFAULT_LM, Job
 _USUAL = ("supervised", "pi", "te", "auto")
 
 
+def _variants(recipe: Recipe, epochs: int | None, split_levels: Sequence[int]) -> list[Recipe]:
+    recipe = recipe if epochs is None else recipe.replace(epochs=epochs)
+    swept = [] if recipe.name == "supervised" else [at_split_level(recipe, n) for n in split_levels]
+    return [variant for variant in swept if variant] or [recipe]
+
+
 def _recipes(
-    methods: Sequence[str | Method], preset: str | None, epochs: int | None, split_levels: Sequence[int]
+    methods: Sequence[str | Method],
+    preset: str | None,
+    epochs: int | None,
+    split_levels: Sequence[int],
+    stored: list[Any],
 ) -> list[Method]:
+    "A comparison that release 0.1 began, and so has `stored` its recipes, goes on with those."
     recipes: list[Method] = []
     for method in methods:
         if isinstance(method, Baseline):
             recipes.append(method)
             continue
-        recipe = get_recipe(method, preset)
-        recipe = recipe if epochs is None else recipe.replace(epochs=epochs)
-        swept = [] if recipe.name == "supervised" else [at_split_level(recipe, n) for n in split_levels]
-        recipes += [variant for variant in swept if variant] or [recipe]
+        older = None if preset else named_in_release_0_1(method)
+        if older and json.loads(json.dumps(_variants(older, epochs, split_levels)[0].settings())) in stored:
+            note(f"The folder has runs of {method} from release 0.1, so it keeps that recipe. A new one gets today's.")
+            method = older
+        recipes += _variants(get_recipe(method, preset), epochs, split_levels)
     names = [recipe.name for recipe in recipes]
     if not names or len(set(names)) < len(names):
         raise InputError(f"The methods are [{listing(names)}]; give one or more, each with a name of its own.")
@@ -51,18 +65,18 @@ def _recipes(
 
 
 def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
-    available, n_classes = len(corpus.labels), len(corpus.classes)
+    available, n_classes = len(corpus.labels), 2 if corpus.kind.separator else len(corpus.classes)
     counts = [str(available if count == "all" else count) for count in labels]
     if not counts or not all(count.isdecimal() and n_classes <= int(count) <= available for count in counts):
         raise InputError(
-            f"The label counts are [{listing(labels)}], but the table has {available:,} labels of {n_classes} classes. "
+            f"The label counts are [{listing(labels)}], but the table has {available:,} labeled rows. "
             f"Give numbers from {n_classes} to {available}, or 'all'."
         )
     return sorted(set(map(int, counts)))
 
 
 def _test_rows(corpus: Corpus, table: pd.DataFrame, no_label: NoLabel) -> Corpus:
-    rows, unknown = scored_rows(table, corpus.classes, corpus.columns, no_label)
+    rows, unknown = scored_rows(table, corpus, no_label, role="test")
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
     return rows
@@ -97,8 +111,9 @@ def compare(
     folds: int = 3,  # For cross-validation
     draw: str = "per-class",  # Show as many labels of each class as of the next; or "random"
     split_levels: Sequence[int] = (),  # Run each semi-supervised LayerParti method once for each `n_frozen`
-    text_col: str | None = None,
-    label_col: str | None = None,
+    text_col: Names | None = None,
+    label_col: Names | None = None,
+    multi_label: str | None = None,
     pair_col: str | None = None,
     valid_df: Table | None = None,  # Labeled rows that set the threshold after balanced batches
     unlabeled_df: Table | None = None,
@@ -123,7 +138,10 @@ def compare(
     "Train each method on the same rows and seeds, and score them all on the same rows."
     if methods == _USUAL and preset is not None:
         methods = _USUAL[:-1]  # a preset has no auto
-    recipes = _recipes([methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels)
+    stored = [] if out is None else stored_recipes(Path(out) / "runs")
+    recipes = _recipes(
+        [methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels, stored
+    )
     seed_list = list(range(seeds)) if isinstance(seeds, int) else sorted(set(seeds))
     require_positive(seeds=len(seed_list), max_steps=max_steps, minutes=minutes)
     if draw not in ("per-class", "random"):
@@ -132,7 +150,7 @@ def compare(
         check_destination(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
     corpus, valid, _ = read_corpus(
-        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding
+        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding, multi_label
     )
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
     test = None
@@ -143,7 +161,14 @@ def compare(
         Recipe(""), model, teachers, max_len, keep, 0, max_steps, balanced, None, cache, device, mixed_precision
     )
     experiment = Experiment(
-        corpus, test, valid if len(valid) else None, folds, draw == "per-class", shared, check, minutes
+        corpus,
+        test,
+        valid if len(valid) else None,
+        folds,
+        draw == "per-class" and not multi_label,
+        shared,
+        check,
+        minutes,
     )
     prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
     if split_levels:
@@ -162,6 +187,7 @@ def compare(
         if out is not None:
             _write(out, "results.csv", results.to_csv(index=False))
     metric = "f1" if "f1" in results and (pair_col is not None if balanced is None else balanced) else "accuracy"
+    metric = "micro_f1" if multi_label else metric
     summary = summarise(runs, metric)
     note(advice(summary))
     if out is not None:

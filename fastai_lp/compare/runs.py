@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/runs.ipynb #46331be4
+# %% ../../nbs/compare/runs.ipynb #248963c7
 import hashlib
 import json
 import time
@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from fastai_lp.check.metrics import calibration_error, metrics
 from fastai_lp.compare.baseline import Baseline
@@ -26,14 +27,17 @@ from fastai_lp.data.intake import scored_rows
 from fastai_lp.data.labels import draw_labeled
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.splits import cross_validation, text_groups
+from fastai_lp.data.targets import strata
 from fastai_lp.flow import run_job
 from fastai_lp.io.folders import read_versioned, staged
+from fastai_lp.models.losses import threshold_of
 from fastai_lp.models.reading import for_reading, logits
 from fastai_lp.recipes import Recipe, as_in_release_0_1
 from fastai_lp.run.job import Job, settle, tasks_of
 from fastai_lp.run.record import Check, RunRecord
 
 RUN_FORMAT = 1
+_TIE = 1e-9  # keeps a threshold of 1 finite
 Method = Recipe | Baseline
 _COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
@@ -45,6 +49,13 @@ class Run:
     row: dict[str, Any]
     targets: np.ndarray
     predicted: np.ndarray
+
+
+def stored_recipes(folder: Path) -> list[Any]:
+    "The settings of each run in `folder`."
+    return [
+        read_versioned(file, RUN_FORMAT, "a comparison")["recipe"] for file in folder.glob(f"{'[0-9a-f]' * 20}.json")
+    ]
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,8 @@ class Experiment:
         teachers = [job.model is None, *([each.model, each.model_files()] for each in tasks[1:])] * job.recipe.panel
         newest = [task.prefix, pooling, teachers, job.mixed_precision]
         extra = [*newer * (newer != ["start", False, None]), *newest * (newest != ["", None, [], True])]
-        return [self._digests, task.model, task.model_files(), *usual, *extra]
+        several = [task.multi_label] * bool(task.multi_label)
+        return [self._digests, task.model, task.model_files(), *usual, *extra, *several]
 
     def run(self, method: Method, job: Job, tasks: list[Task], n_labels: int, folder: Path | None) -> Run:
         "Make a run of what `prepare` gave, unless `folder` has it."
@@ -127,17 +139,20 @@ class Experiment:
             return method.logits(corpus, texts, job.seed), RunRecord(labeled_rows=len(corpus.labels)), tasks[0]
         valid = corpus.subset(slice(0))
         if self.valid is not None:
-            valid = scored_rows(self.valid.items, corpus.classes, corpus.columns)[0]
+            valid = scored_rows(self.valid.items, corpus)[0]
         corpus = replace(corpus, suggested=np.zeros(len(corpus), dtype=bool))
         learn, record = run_job(job, tasks, corpus, valid, self.check)
-        return logits(for_reading(learn.model), TextRows(learn.dls.task, texts, None)), record, learn.dls.task
+        scores = logits(for_reading(learn.model), TextRows(learn.dls.task, texts, None))
+        if (threshold := threshold_of(learn)) is not None:  # each fold has its own, so all are moved to one half
+            scores -= special.logit(threshold - _TIE)
+        return scores, record, learn.dls.task
 
     def _train(self, method: Method, job: Job, tasks: list[Task], n_labels: int) -> Run:
         classes, targets, started = self.corpus.classes, self.scored.labels, time.perf_counter()
         # A class that was drawn no label can't be predicted.
         scores, records = np.full((len(targets), len(classes)), -1e4), []
         for train, scored, places in self.splits(job.seed):
-            shown = train.showing(draw_labeled(train.targets, n_labels, job.seed, self.per_class))
+            shown = train.showing(draw_labeled(strata(train.targets), n_labels, job.seed, self.per_class))
             known = np.array([classes.index(label) for label in shown.classes])
             scores[np.ix_(places, known)], record, task = self._fit(method, job, tasks, shown, scored.texts)
             records.append(record)
@@ -163,4 +178,4 @@ class Experiment:
             row |= {"estimate": check.accuracy, "verdict": (check.unlabeled or {}).get("answer")}
             row |= {"estimate_low": low, "estimate_high": high}
             row |= {"train_seconds": first.seconds, "check_seconds": check.seconds}
-        return Run(row, targets, scores.argmax(1))
+        return Run(row, targets, self.corpus.kind.decide(self.corpus.kind.probs(scores)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/statistics.ipynb #c761e944
+# %% ../../nbs/compare/statistics.ipynb #9959a337
 import math
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from fastai_lp.check.evidence import resampling_weights
+from fastai_lp.check.metrics import f1_scores
 from fastai_lp.compare.runs import Run
 from fastai_lp.data.labels import positive_class
 
@@ -23,6 +25,8 @@ def _resampled(run: Run, metric: str, weights: np.ndarray) -> np.ndarray:
     "The run's accuracy or F1 under each row of `weights`."
     if metric == "accuracy":
         return weights @ (run.targets == run.predicted) / weights.sum(1)
+    if metric == "micro_f1":
+        return f1_scores(run.targets, run.predicted, weights)[0]
     positive = positive_class(run.targets)
     actual, found = (run.targets == positive).astype(float), (run.predicted == positive).astype(float)
     return 2 * (weights @ (actual * found)) / np.maximum(weights @ (actual + found), 1)
@@ -34,7 +38,7 @@ def paired_difference(runs: Sequence[Run], baseline: Sequence[Run], metric: str)
     differences = np.array([a.row[metric] - b.row[metric] for a, b in pairs])
     if len(pairs) < 2:
         return float(differences.mean()), math.nan
-    weights = np.random.default_rng(0).poisson(1, (400, len(runs[0].targets))).astype(np.float32) + 1e-9
+    weights = resampling_weights(len(runs[0].targets)) + 1e-9
     over_rows = np.mean([_resampled(a, metric, weights) - _resampled(b, metric, weights) for a, b in pairs], axis=0)
     over_seeds = stats.t.ppf(0.975, len(pairs) - 1) * stats.sem(differences)
     return float(differences.mean()), math.hypot(over_seeds, 1.96 * over_rows.std())

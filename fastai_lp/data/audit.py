@@ -9,14 +9,17 @@ __all__ = []
 import difflib
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.labels import Label, label_key
-from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import listing
+
+if TYPE_CHECKING:  # tables are read without torch
+    from fastai_lp.data.rows import TextRows
 
 _MAYBE_NO_LABEL = {"-1", "?", "??", "???", "-", "n/a", "#n/a", "na", "nan", "none", "null", "unlabeled", "unlabelled"}
 _LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
@@ -33,7 +36,7 @@ def text_key(texts: pd.DataFrame | pd.Series) -> pd.Series:
 
 def _which(corpus: Corpus, places: np.ndarray) -> str:
     by_file: dict[str, list[int]] = {}
-    for file, number in map(corpus.origin, places):
+    for file, number, _ in map(corpus.origin, places):
         by_file.setdefault(file, []).append(number)
     named = (
         f"row{'s' * (len(rows) > 1)} {listing(rows, 6)}" + f" of {file}" * bool(file) for file, rows in by_file.items()
@@ -45,7 +48,7 @@ def _misspelt(classes: list[Label], counts: np.ndarray) -> Iterator[tuple[Label,
     "Rare classes whose names are nearly those of much commoner ones, but for no digit."
     names = [label_key(label) for label in classes]
     for rare in counts.argsort(kind="stable")[:_MOST_SUSPECTS]:
-        common = [names[i] for i in np.flatnonzero(counts >= _COMMONER * counts[rare])]
+        common = [names[i] for i in np.flatnonzero(counts >= _COMMONER * max(1, counts[rare]))]
         common = [name for name in common if re.findall(r"\d", name) == re.findall(r"\d", names[rare])]
         for near in difflib.get_close_matches(names[rare], common, 1, _LIKENESS):
             one_holds_other = near in names[rare] or names[rare] in near  # as in "urgent" and "not urgent"
@@ -70,11 +73,17 @@ def _classes(rows: Corpus) -> Iterator[str]:
         for label, own in parts.items()
         if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^\[", str(label)))
     ]:
-        yield f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}."
+        separator = next((mark for mark in "|;," if any(mark in str(label) for label in several)), "|")
+        yield (
+            f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}. "
+            f"To split them, give --multi-label '{separator}', or multi_label= in Python."
+        )
     bare = pd.Series(map(_bare, classes))
     if alike := [label for label, twin in zip(classes, bare.duplicated(keep=False), strict=True) if twin]:
         yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
-    counts = np.bincount(rows.labels, minlength=len(classes))
+    counts = rows.counts
+    if len(rows.labels) and (unused := [label for label, count in zip(classes, counts, strict=True) if not count]):
+        yield f"These classes have no labeled row, so only their names teach them: {listing(unused)}."
     for rare, common in _misspelt(classes, counts):
         yield f"{rare!r} is taken for a class of its own. Did you mean {common!r}? If so, correct those labels."
     if lonely := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
@@ -87,9 +96,11 @@ def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
         yield f"Empty texts: {len(empty):,} ({_which(rows, empty)})."
     labeled = np.flatnonzero(rows.is_labeled)
     keys = text_key(rows.texts.iloc[labeled])
-    if len(rows) > 1 and keys.nunique() == 1:
+    if len(labeled) > 1 and keys.nunique() == 1:
         yield "The labeled texts are all alike, so no model can tell their classes apart. Check --text-col."
-    elif len(clash := labeled[pd.Series(rows.labels).groupby(keys).transform("nunique") > 1]):
+    elif len(
+        clash := labeled[pd.Series(rows.kind.cells(rows.labels, rows.classes)).groupby(keys).transform("nunique") > 1]
+    ):
         yield f"The same text has different labels in {_which(rows, clash)}. All are kept."
     if len(valid) and len(seen := np.flatnonzero(text_key(valid.texts).isin(text_key(rows.texts)))):
         known = int(text_key(valid.texts).isin(keys).sum())
@@ -99,7 +110,7 @@ def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
         )
 
 
-def cut_texts(rows: TextRows) -> Iterator[str]:
+def cut_texts(rows: "TextRows") -> Iterator[str]:
     "A finding, if texts are longer than the model reads."
     sample = np.random.default_rng(0).permutation(len(rows))[:500]
     max_len, tokens = rows.task.max_len, rows.tokens(sample.tolist())

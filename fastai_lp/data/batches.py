@@ -18,7 +18,6 @@ from fastai.text.data import TensorText
 from fastai.torch_core import TensorCategory, TitledStr, display_df, rank_distrib, to_detach
 from fastcore.foundation import L
 
-from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.sampling import MixedSampler
 from fastai_lp.messages import InputError
@@ -58,7 +57,9 @@ class TextDL(TfmdDL):
         return TitledStr(" | ".join(self.dataset.task.tokenizer.decode(part) for part in parts if part))
 
     def _label(self, target: torch.Tensor) -> Any:
-        return "" if target == UNLABELED else self.dataset.task.classes[int(target)]
+        task = self.dataset.task
+        [cell] = task.kind.cells(target[None].long().cpu().numpy(), task.classes)
+        return "" if cell is None else cell
 
     def decode_batch(self, batch: Sequence[Any], max_n: int = 9, full: bool = True) -> L:
         "Rows of three inputs (the text comes first) and a label, as `Learner.predict` unpacks them."

@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/corpus.ipynb #994646f0
+# %% ../../nbs/data/corpus.ipynb #6a986f19
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fastai_lp.data.labels import UNLABELED, Label, encode_labels, find_classes
+from fastai_lp.data.labels import Label
+from fastai_lp.data.targets import Kind, OneLabel, has_label, keeping
+from fastai_lp.messages import InputError
 
 # %% ../../nbs/data/corpus.ipynb #47f84d3f
 class Columns(NamedTuple):
@@ -29,6 +31,12 @@ class Origin(NamedTuple):
 
     file: str  # empty if it is the only one
     rows: np.ndarray  # the number that the user finds each row under, from 1 below the header
+    ids: pd.Series | None = None  # the user's own column of identifiers
+
+
+def in_fair_order(texts: pd.DataFrame) -> np.ndarray:
+    "The places of the rows, ordered by a hash of their texts: as good as random, and the same in any run."
+    return pd.util.hash_pandas_object(texts, index=False).to_numpy().argsort(kind="stable")
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,13 @@ class Corpus:
     "The rows of a user's tables."
 
     texts: pd.DataFrame  # the columns `text` and perhaps `pair`
-    targets: np.ndarray  # each row's position in `classes`, or `UNLABELED`
+    targets: np.ndarray  # as `kind` encodes them
     suggested: np.ndarray  # a mask of the rows that `suggest` picked, which are no fair sample
     classes: list[Label]
     columns: Columns
     origins: tuple[Origin, ...] = ()
+    kind: Kind = field(default_factory=OneLabel)
+    descriptions: dict[Label, str] = field(default_factory=dict)  # of the classes that have one
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -48,7 +58,7 @@ class Corpus:
     @property
     def is_labeled(self) -> np.ndarray:
         "A mask of the rows that have a label."
-        return self.targets != UNLABELED
+        return has_label(self.targets)
 
     @property
     def labels(self) -> np.ndarray:
@@ -56,21 +66,25 @@ class Corpus:
         return self.targets[self.is_labeled]
 
     @property
+    def counts(self) -> np.ndarray:
+        "The labeled rows of each class."
+        return self.kind.counts(self.labels, len(self.classes))
+
+    @property
     def items(self) -> pd.DataFrame:
         "The rows under the user's column names."
-        names = [None if target == UNLABELED else self.classes[target] for target in self.targets]
         items = self.texts.reset_index(drop=True).rename(columns={"text": self.columns.text, "pair": self.columns.pair})
-        items[self.columns.label] = pd.Series(names, dtype=object)
+        items[self.columns.label] = pd.Series(self.kind.cells(self.targets, self.classes), dtype=object)
         return items
 
-    def origin(self, place: int) -> tuple[str, int]:
-        "The file of the row at `place`, and its number there."
+    def origin(self, place: int) -> tuple[str, int, str | None]:
+        "The file of the row at `place`, its number there, and the user's own identifier for it."
         position = int(self.texts.index[place])
-        for file, rows in self.origins:
+        for file, rows, ids in self.origins:
             if position < len(rows):
-                return file, int(rows[position])
+                return file, int(rows[position]), None if ids is None else f"{ids.name} {ids.iloc[position]}"
             position -= len(rows)
-        return "", position + 1
+        return "", position + 1, None
 
     def digest(self) -> str:
         "A fingerprint of the texts, the labels and the columns' order."
@@ -82,7 +96,12 @@ class Corpus:
 
     def showing(self, labeled: np.ndarray) -> "Corpus":
         "The same rows, with only the labels in a mask, and only the classes that those have."
-        names = pd.Series(self.classes, dtype=object).reindex(np.where(labeled, self.targets, UNLABELED))
-        present = set(find_classes(names))
-        classes = [label for label in self.classes if label in present]
-        return replace(self, classes=classes, targets=encode_labels(names, classes))
+        shown = replace(self, targets=keeping(self.targets, labeled))
+        return shown.with_classes(np.flatnonzero(shown.counts))
+
+    def with_classes(self, present: np.ndarray) -> "Corpus":
+        "The same rows, with only the classes at the sorted positions `present`."
+        if len(present) < 2:
+            raise InputError("The labels that are left have fewer than two classes. Label or draw more rows.")
+        targets = self.kind.narrowed(self.targets, present)
+        return replace(self, classes=[self.classes[i] for i in present], targets=targets)

@@ -5,26 +5,40 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/intake.ipynb #39ab01d8
+# %% ../../nbs/data/intake.ipynb #5756253d
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_scalar
 
 from fastai_lp.data.audit import audit, text_key
+from fastai_lp.data.classes import Classes, all_classes, read_classes
 from fastai_lp.data.corpus import Columns, Corpus, Origin
-from fastai_lp.data.labels import UNLABELED, Label, blank_out, encode_labels, find_classes, spellings, unknown_labels
+from fastai_lp.data.labels import Label, label_key, spellings, unknown_labels
+from fastai_lp.data.onehot import find_one_hot, label_cells
+from fastai_lp.data.targets import NO_CLASS, Kind, has_label, has_unknown, kind_for
 from fastai_lp.io.columns import (
+    LABEL_NAMES,
+    MARKS,
+    PICKED,
     SUGGESTED,
+    Names,
     column,
+    columns_called,
     decoded,
     find_label_column,
     find_text_column,
     has_column,
+    names_in,
+    one_name,
+    other_text_columns,
+    plain_name,
+    row_ids,
     text_column_for,
     text_columns,
 )
@@ -32,6 +46,7 @@ from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.io.writing import unescape
 from fastai_lp.messages import InputError, listing, note
 
+Labels = Literal["required", "optional", "ignored"]  # of a table
 NoLabel = Label | Sequence[Label] | None
 
 
@@ -41,115 +56,201 @@ class Intake(NamedTuple):
     findings: list[str]
 
 
-def _suggested(df: pd.DataFrame) -> np.ndarray:
+def _marked(df: pd.DataFrame, marks: Sequence[str] = MARKS) -> np.ndarray:
+    "A mask of the rows that `suggest` or `label` wrote."
     if not has_column(df, SUGGESTED):
         return np.zeros(len(df), dtype=bool)
-    return column(df, SUGGESTED, "marker").isin(["fastai_lp"]).to_numpy()
+    return column(df, SUGGESTED, "marker").isin(marks).to_numpy()
+
+
+def _before_marker(df: pd.DataFrame) -> str:
+    "The column in which we write the labels."
+    return df.columns[[plain_name(name) for name in df.columns].index(SUGGESTED) - 1]
+
+
+def unescaped(cell: Any) -> Any:
+    "Each column that a text was joined from had its own escape."
+    return "\n\n".join(map(unescape, cell.split("\n\n"))) if isinstance(cell, str) else cell
 
 
 def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool = False) -> pd.DataFrame:
     "The inputs in `df`, less the escapes that `suggest` wrote. Unless it was `named`, `text_col` may be missing."
     text_col = text_col if named else text_column_for(df, text_col, pair_col)
-    texts, suggested = text_columns(df, text_col, pair_col), _suggested(df)
+    texts, suggested = text_columns(df, text_col, pair_col), _marked(df)
     for name in texts if suggested.any() else ():
-        texts.loc[suggested, name] = texts.loc[suggested, name].map(unescape)
+        texts.loc[suggested, name] = texts.loc[suggested, name].map(unescaped)
     return texts
 
 
-def _plain(df: pd.DataFrame, names: Columns, labeled: bool = True) -> pd.DataFrame:
-    "`df` as the columns `text`, perhaps `pair`, `label` and `suggested`."
-    text_col, label_col, pair_col = names
-    labels = column(df, label_col, "label").astype(object) if labeled else None
-    if labels is not None and (suggested := _suggested(df)).any():
-        labels = labels.mask(suggested, labels.map(lambda label: unescape(label) if isinstance(label, str) else label))
-    return texts_of(df, text_col, pair_col).assign(label=labels, suggested=_suggested(df))
+def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "required") -> pd.DataFrame:
+    "`df` as the columns `text`, perhaps `pair`, `label`, and whether a row is `ours`, and was `suggested`."
+    label_col, ours = None if labels == "ignored" else names.label, _marked(df)
+    if label_col is not None and not has_column(df, label_col):
+        if ours.any():
+            label_col = _before_marker(df)
+        elif labels == "optional":
+            label_col = None
+    cells = None if label_col is None else label_cells(df, label_col, kind.separator)
+    if cells is not None and ours.any():
+        cells = cells.mask(ours, cells.map(unescaped))
+    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=_marked(df, [PICKED]))
 
 
-def _undoubled(texts: pd.DataFrame, targets: np.ndarray, suggested: np.ndarray) -> np.ndarray:
-    "A mask that keeps one copy of each suggested row: the labeled one, if there is one."
-    if not suggested.any():
-        return np.ones(len(texts), dtype=bool)
-    keys, blank = text_key(texts), targets == UNLABELED
-    labeled_twice = pd.DataFrame({"key": keys, "target": targets}).duplicated().to_numpy() & suggested
-    answered = keys.isin(keys[suggested & ~blank]).to_numpy()
-    return ~(labeled_twice | (blank & answered) | (blank & suggested & keys.isin(keys[~suggested]).to_numpy()))
+def _undoubled(corpus: Corpus, ours: np.ndarray) -> np.ndarray:
+    "A mask that keeps one copy of each of `ours`, the rows that we wrote: the last that has a label, if any has."
+    if not ours.any():
+        return np.ones(len(corpus), dtype=bool)
+    keys, answers = text_key(corpus.texts), ours & corpus.is_labeled
+    is_answer = answers & ~keys.where(answers).duplicated(keep="last").to_numpy()
+    is_spare = keys.isin(keys[answers]) | (ours & keys.isin(keys[~ours]))
+    return is_answer | ~is_spare.to_numpy()
 
 
 def scored_rows(
-    df: pd.DataFrame, classes: list[Label], columns: Columns, no_label: NoLabel = None, numbered: bool = False
+    df: pd.DataFrame,
+    like: Any,
+    no_label: NoLabel = None,
+    numbered: bool = False,
+    columns: Columns | None = None,
+    role: str = "validation",
 ) -> tuple[Corpus, list[Label]]:
-    "The rows of `df` that have one of `classes`, and each other row's label. If `numbered`, its index is the file's."
-    table = _plain(df, columns)
-    labels = blank_out(table.pop("label"), no_label)
-    unknown = unknown_labels(labels, classes)
-    targets = encode_labels(labels.mask(unknown), classes)
-    origin = Origin("", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1)
-    rows = Corpus(table.drop(columns="suggested"), targets, table.suggested.to_numpy(), classes, columns, (origin,))
+    """The rows of `df` that have only the `classes` of `like`, and each other row's label.
+
+    `like` also gives the `kind`, and by default the `columns`. If `numbered`, the index of `df` is its file's.
+    """
+    classes, columns, kind = like.classes, columns or like.columns, like.kind
+    if not has_column(df, columns.label) and (kind.separator or role == "test"):  # it may be written another way
+        columns = columns._replace(label=_label_column(df, columns, kind))
+    table = plain_table(df, columns, kind)
+    labels = kind.parse(table.pop("label"), no_label)
+    unknown = has_unknown(kind, labels, classes)
+    targets = kind.encode(labels.mask(unknown), classes)
+    origin = Origin("", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1, row_ids(df))
+    texts = table.drop(columns=["ours", "suggested"])
+    rows = Corpus(texts, targets, table.suggested.to_numpy(), classes, like.columns, (origin,), kind)
     if not rows.is_labeled.any():
         raise InputError(
-            f"No validation row has one of the labels {listing(classes)}. Label some, or give no validation rows."
+            f"No {role} row has one of the labels {listing(classes)}. Label some, or give other {role} rows."
         )
     if blank := int((~rows.is_labeled & ~unknown).sum()):
-        note(f"Leaving out {blank:,} validation rows that have no label.")
-    return rows.subset(rows.is_labeled), [
-        decoded(label) if is_scalar(label) else str(label) for label in labels[unknown]
-    ]
+        note(f"Leaving out {blank:,} {role} rows that have no label.")
+    others = kind.each_label(labels[unknown])
+    others = others[unknown_labels(others, classes)].groupby(level=0).first()
+    return rows.subset(rows.is_labeled), [decoded(label) if is_scalar(label) else str(label) for label in others]
 
 
 def _origins(given: list[Table], tables: list[pd.DataFrame]) -> tuple[Origin, ...]:
     names = [Path(t).name if isinstance(t, str | os.PathLike) else f"table {i}" for i, t in enumerate(given, 1)]
     if len(set(names)) < len(names):
         names = [f"{name} (table {i})" for i, name in enumerate(names, 1)]
-    return tuple(Origin(n * (len(given) > 1), t.index.to_numpy() + 1) for n, t in zip(names, tables, strict=True))
+    return tuple(
+        Origin(name * (len(given) > 1), table.index.to_numpy() + 1, row_ids(table))
+        for name, table in zip(names, tables, strict=True)
+    )
+
+
+def _label_column(df: pd.DataFrame, names: Columns, kind: Kind) -> str:
+    is_named = any(plain_name(name) in LABEL_NAMES[:2] for name in df.columns)
+    one_hot = find_one_hot(df) if kind.separator and not is_named else None
+    return one_hot or find_label_column(df, (*names_in(names.text), names.pair))
+
+
+def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Iterable[Any]) -> str:
+    "As a table may have no labels, a column counts only if it is called so, or holds one of `classes`."
+    with suppress(InputError):
+        found = _label_column(df, names, kind)
+        if len(columns_called(df, found)) > 1:
+            return found
+        labels = kind.each_label(kind.parse(label_cells(df, found, kind.separator))).dropna()
+        if plain_name(found) in LABEL_NAMES[:2] or set(map(label_key, labels)) & set(map(label_key, classes)):
+            return found
+    return "label"
+
+
+def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Iterable[Any] | None) -> Columns:
+    "The `given` names, with the obvious one for each that is `None`. With `classes`, labels are optional."
+    first, ours = tables[0], [table for table in tables if _marked(table).any()]
+    taken = (*names_in(given.label), given.pair)
+    names = given._replace(text=find_text_column(first, taken) if given.text is None else given.text)
+    text_columns(first[:0], names.text, None)  # a name that was given must be there
+    if given.label is not None:
+        return names
+    for table in ours:
+        if table is not first and has_column(first, written := _before_marker(table)):
+            return names._replace(label=written)
+    if classes is not None or any(table is not first for table in ours):
+        return names._replace(label=label_column_if_any(first, names, kind, classes or ()))
+    return names._replace(label=_label_column(first, names, kind))
+
+
+def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, labels: pd.Series, kind: Kind) -> list[str]:
+    "Findings on the `first` table's columns, and on the spelling of `labels`."
+    alike = spellings(kind.each_label(labels))
+    findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in alike.items()]
+    if not is_text_named and (others := other_text_columns(first, names)):
+        both = one_name([name for name in first.columns if name in (names.text, *others)])
+        findings.append(f"Texts in {listing(others)} are not read. To read them too, give --text-col {both!r}.")
+    return findings
 
 
 def read_corpus(
     df: Table | Sequence[Table],
-    text_col: str | None = None,
-    label_col: str | None = None,
+    text_col: Names | None = None,
+    label_col: Names | None = None,
     pair_col: str | None = None,
     valid_df: Table | None = None,
     unlabeled_df: Table | None = None,
     unlabeled_value: NoLabel = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    multi_label: str | None = None,
+    classes: Classes = None,
 ) -> Intake:
     "The rows of a user's tables. The arguments are those of `train`."
-    wanted = (text_col, label_col, pair_col)
+    wanted, kind = Columns(one_name(text_col), one_name(label_col), pair_col), kind_for(multi_label)
+    named = read_classes(classes)
     given = list(df) if isinstance(df, list | tuple) and df else [df]
     tables = [read_numbered(table, wanted, sheet, encoding) for table in given]
     if all(table.empty for table in tables):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
-    text_col = find_text_column(tables[0], (label_col, pair_col)) if text_col is None else text_col
-    label_col = find_label_column(tables[0], (text_col, pair_col)) if label_col is None else label_col
-    column(tables[0], text_col, "text")  # a name that was given must be there
-    names = Columns(text_col, label_col, pair_col)
-    parts = [_plain(table, names) for table in tables]
+    names = find_columns(tables, wanted, kind, named or None)
+    # A table needs no labels if the classes are named, or if a file that we wrote has them.
+    is_optional = any(_marked(table).any() for table in tables[1:]) or (bool(named) and label_col is None)
+    parts = [plain_table(table, names, kind, "optional" if is_optional else "required") for table in tables]
     if unlabeled_df is not None:
         given.append(unlabeled_df)
         tables.append(read_numbered(unlabeled_df, names, sheet, encoding))
-        parts.append(_plain(tables[-1], names, labeled=False))
-    texts = pd.concat(parts, ignore_index=True)
-    labels, suggested = blank_out(texts.pop("label"), unlabeled_value), texts.pop("suggested").to_numpy()
-    classes = find_classes(labels)
-    targets = encode_labels(labels, classes)
-    if (texts[targets != UNLABELED] == "").all(axis=None):
-        raise InputError(f"No labeled row has a text in the column {text_col!r}. Name another with --text-col.")
-    corpus = Corpus(texts, targets, suggested, classes, names, _origins(given, tables))
-    corpus = corpus.subset(_undoubled(texts, targets, suggested))
-    findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in spellings(labels).items()]
+        parts.append(plain_table(tables[-1], names, kind, labels="ignored"))
+
+    texts = pd.concat(parts, ignore_index=True).drop(columns="label")
+    ours, suggested = texts.pop("ours").to_numpy(), texts.pop("suggested").to_numpy()
+    labels = pd.concat([kind.parse(part.label, unlabeled_value) for part in parts], ignore_index=True)
+    found, descriptions = all_classes(kind.each_label(labels), named)
+    targets = kind.encode(labels, found)
+    if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
+        raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
+    corpus = Corpus(texts, targets, suggested, found, names, _origins(given, tables), kind, descriptions)
+    if not (kept := _undoubled(corpus, ours)).all():
+        corpus = corpus.subset(kept)
+        counts, named_keys = corpus.counts, set(map(label_key, named))  # corrections may leave a class no row
+        in_use = [i for i, label in enumerate(found) if counts[i] or label_key(label) in named_keys]
+        corpus = corpus.with_classes(np.array(in_use, int))
+    findings = _about_table(tables[0], names, text_col is not None, labels, kind)
+    if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
+        findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
+
     valid, unknown = corpus.subset(slice(0)), list[Label]()
     if valid_df is not None:
-        valid, unknown = scored_rows(
-            read_numbered(valid_df, names, sheet, encoding), classes, names, unlabeled_value, numbered=True
-        )
+        table = read_numbered(valid_df, names, sheet, encoding)
+        valid, unknown = scored_rows(table, corpus, unlabeled_value, numbered=True)
     if unknown:
         findings.append(
             f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "
             f"{listing(dict.fromkeys(unknown))}."
         )
     findings += audit(corpus, valid)
-    note(f"The texts are in the column {text_col!r}, and the labels in {label_col!r}.")
+    where = f"the labels in {names.label!r}" if len(corpus.labels) else "no row has a label"
+    note(f"The texts are in the column {names.text!r}, and {where}.")
     for finding in findings:
         note(f"Note: {finding}")
     return Intake(corpus, valid, findings)

@@ -39,13 +39,13 @@ def label_key(label: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", "" if cleaned is None else str(cleaned)).casefold().split())
 
 
-def _only_label(cell: Any) -> Any:
+def only_label(cell: Any) -> Any:
     "The label in a list of one, as labeling tools write it. An empty list is no label."
     labels = cell.get("choices", [cell]) if isinstance(cell, dict) else cell
     if not pd.api.types.is_list_like(labels):
         return cell
     if len(labels) > 1 or any(map(pd.api.types.is_list_like, labels)):
-        raise InputError(f"The label column holds {listing([cell])}. Give each row one label at most.")
+        raise InputError(f"The label column holds {listing([cell])}. For several labels a row, add --multi-label '|'.")
     return next(iter(labels), None)
 
 
@@ -54,7 +54,7 @@ def _distinct(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:
     try:
         codes, values = pd.factorize(labels)
     except TypeError:  # it holds lists
-        codes, values = pd.factorize(pd.Series(map(_only_label, labels), dtype=object))
+        codes, values = pd.factorize(pd.Series(map(only_label, labels), dtype=object))
     return codes, list(values)
 
 
@@ -82,12 +82,17 @@ def spellings(labels: pd.Series) -> dict[Any, list[Any]]:
     return {_clean(group[0]): group for group in _groups(labels) if len(group) > 1}
 
 
+def spelt_classes(labels: pd.Series) -> list[Any]:
+    "The classes in `labels`, each in its commonest spelling; the commonest first."
+    return [_clean(group[0]) for group in _groups(labels)]
+
+
 def find_classes(labels: pd.Series) -> list[Label]:
     "The sorted classes in `labels`, of which there must be two or more."
-    classes: list[Any] = [_clean(group[0]) for group in _groups(labels)]
+    classes = spelt_classes(labels)
     if len(classes) < 2:
         found = f"Every label is {classes[0]!r}" if classes else "No row has a label"
-        raise InputError(f"{found}. Label some rows of at least two classes.")
+        raise InputError(f"{found}. Label some rows of at least two classes, or name the classes with --classes.")
     return sorted(map(str, classes)) if len({type(label) for label in classes}) > 1 else sorted(classes)
 
 

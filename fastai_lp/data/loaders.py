@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SemiSupervisedDataLoaders']
 
-# %% ../../nbs/data/loaders.ipynb #3e40ca33
+# %% ../../nbs/data/loaders.ipynb #985fa9e9
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +20,9 @@ from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.data.labels import hold_out
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.sampling import MixedSampler
+from fastai_lp.data.targets import strata
 from fastai_lp.data.tasks import make_task, report_on
-from fastai_lp.io.columns import input_table
+from fastai_lp.io.columns import Names, input_table
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.records import read_class_folders, read_folder
 from fastai_lp.io.tables import Table
@@ -54,10 +55,12 @@ def mixed_loader(
         raise InputError(f"labeled_frac is {labeled_frac}; give a number above 0 and at most 1.")
     if seed < 0:
         raise InputError(f"seed is {seed}; give 0 or more.")
+    if balanced and rows.task.multi_label:
+        raise InputError("Batches can't be balanced with several labels a row. Leave out one or the other.")
     assert rows.targets is not None
     usual_bs, fewest_steps = (16, 32) if rows.is_long else (32, 50)
     n_processes = max(1, num_distrib())
-    sampler = MixedSampler(rows.targets, bs or usual_bs, labeled_frac, balanced, seed, n_processes)
+    sampler = MixedSampler(strata(rows.targets), bs or usual_bs, labeled_frac, balanced, seed, n_processes)
     return dl_type(rows, sampler, epoch_steps or max(fewest_steps, sampler.covering_steps()), n_processes)
 
 # %% ../../nbs/data/loaders.ipynb #d751094b
@@ -69,10 +72,11 @@ class SemiSupervisedDataLoaders(DataLoaders):
         cls,
         df: Table
         | Sequence[Table],  # One row per text, in a table or several; a missing or blank label marks an unlabeled row
-        text_col: str | None = None,  # The column of texts; by default the obvious one
-        label_col: str | None = None,  # The column of labels; likewise
+        text_col: Names | None = None,  # The column of texts, or several to join; by default the obvious one
+        label_col: Names | None = None,  # The column of labels, or with `multi_label` one for each class; likewise
         *,
         pair_col: str | None = None,  # The second text, to classify pairs
+        multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
         valid_df: Table | None = None,  # Labeled rows to validate on
         valid_pct: float | None = None,  # Or the share of each class's labels to hold out
         unlabeled_df: Table | None = None,  # More unlabeled rows; any labels in it are ignored
@@ -92,14 +96,16 @@ class SemiSupervisedDataLoaders(DataLoaders):
         if valid_df is not None and valid_pct:
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
-        corpus, held_out, _ = read_corpus(df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value)
+        corpus, held_out, _ = read_corpus(
+            df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, multi_label=multi_label
+        )
         task = make_task(corpus, model, max_len, keep)
         rows, valid = task.encode(corpus), task.encode(held_out)
         report_on(rows)
         seed = secrets.randbelow(2**31) if seed is None else seed
         if valid_pct:
             assert rows.targets is not None
-            held = hold_out(rows.targets, valid_pct, abs(seed))
+            held = hold_out(strata(rows.targets), valid_pct, abs(seed))
             if not held.any():
                 raise InputError(f"valid_pct={valid_pct} of so few labels is no row. Raise it, or leave it out.")
             rows, valid = rows.subset(~held), rows.subset(held)
@@ -141,5 +147,5 @@ class SemiSupervisedDataLoaders(DataLoaders):
         test_items = input_table(test_items, task.text_col, task.pair_col)
         rows = task.rows(test_items, labeled=with_labels)
         if with_labels:
-            rows = task.encode(scored_rows(test_items, task.classes, task.columns)[0])
+            rows = task.encode(scored_rows(test_items, task)[0])
         return self.valid.new(rows, **kwargs)

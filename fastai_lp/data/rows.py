@@ -19,11 +19,13 @@ from torch import Tensor
 
 from fastai_lp.data.corpus import Columns, Corpus
 from fastai_lp.data.declared import Pooling
-from fastai_lp.data.labels import UNLABELED, Label, encode_labels
+from fastai_lp.data.labels import Label
 from fastai_lp.data.lengths import both_ends, tokenizer_input
+from fastai_lp.data.onehot import label_cells
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
+from fastai_lp.data.targets import Kind, has_label, kind_for
 from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
-from fastai_lp.io.columns import column, text_columns
+from fastai_lp.io.columns import text_columns
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -56,6 +58,11 @@ class Task:
     prefix: str = ""  # put before every text, as the model declares
     pooling: Pooling | None = None  # as the model declares; by default the mean, or a causal model's last token
     depth: int | None = None  # the model's layers that are used; by default all
+    multi_label: str | None = None  # what joins a row's labels, if it may have several
+
+    @property
+    def kind(self) -> Kind:
+        return kind_for(self.multi_label)
 
     @property
     def columns(self) -> Columns:
@@ -76,7 +83,8 @@ class Task:
 
     def rows(self, df: pd.DataFrame, labeled: bool = True) -> "TextRows":
         "The rows of `df`, with or without its labels."
-        targets = encode_labels(column(df, self.label_col, "label"), self.classes) if labeled else None
+        cells = self.kind.parse(label_cells(df, self.label_col, self.multi_label)) if labeled else None
+        targets = None if cells is None else self.kind.encode(cells, self.classes)
         return TextRows(self, text_columns(df, self.text_col, self.pair_col), targets)
 
 # %% ../../nbs/data/rows.ipynb #890a7a3e
@@ -104,7 +112,7 @@ class TextRows:
     @property
     def is_labeled(self) -> np.ndarray:
         "A mask of the rows that have a label."
-        return np.zeros(len(self), dtype=bool) if self.targets is None else self.targets != UNLABELED
+        return np.zeros(len(self), dtype=bool) if self.targets is None else has_label(self.targets)
 
     @property
     def labels(self) -> np.ndarray:
@@ -124,9 +132,12 @@ class TextRows:
     @property
     def items(self) -> pd.DataFrame:
         "The rows under the user's column names, as fastai's `Interpretation` wants them."
-        targets = np.full(len(self), UNLABELED) if self.targets is None else self.targets
-        items = Corpus(self.texts, targets, np.zeros(len(self), bool), self.task.classes, self.task.columns).items
-        return items.drop(columns=self.task.label_col) if self.targets is None else items
+        task = self.task
+        targets = (
+            task.kind.encode(pd.Series([None] * len(self)), task.classes) if self.targets is None else self.targets
+        )
+        items = Corpus(self.texts, targets, np.zeros(len(self), bool), task.classes, task.columns, kind=task.kind).items
+        return items.drop(columns=task.label_col) if self.targets is None else items
 
     def subset(self, which: np.ndarray) -> "TextRows":
         "The rows that a mask or an array of positions picks."
@@ -134,7 +145,8 @@ class TextRows:
 
     def new_empty(self) -> "TextRows":
         "The same task with no rows, for `Learner.export`."
-        return TextRows(self.task, pd.DataFrame(columns=list(self.texts), dtype=str), np.zeros(0, np.int64))
+        no_targets = self.task.kind.encode(pd.Series(dtype=object), self.task.classes)
+        return TextRows(self.task, pd.DataFrame(columns=list(self.texts), dtype=str), no_targets)
 
     def tokens(self, rows: Sequence[int]) -> list[np.ndarray]:
         "For each row, its token ids above their segments."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/splits.ipynb #47d734d5
+# %% ../../nbs/data/splits.ipynb #2521788d
 import warnings
 from collections.abc import Iterator
 
@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 from fastai_lp.data.labels import UNLABELED
+from fastai_lp.data.targets import strata
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/data/splits.ipynb #bd6b70f9
@@ -26,6 +27,7 @@ def cross_validation(
     targets: np.ndarray, groups: np.ndarray, folds: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     "For each fold, the positions of the rows to train on and of the labeled rows to score."
+    targets = strata(targets)
     labeled = np.flatnonzero(targets != UNLABELED)
     distinct = pd.Series(groups[labeled]).groupby(targets[labeled]).nunique()
     if folds < 2 or distinct.min() < 2 or distinct.max() < folds:

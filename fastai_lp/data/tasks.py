@@ -43,6 +43,7 @@ def make_task(
         note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
     length = min(max_len or min(USUAL_LENGTH, own.max_len or USUAL_LENGTH), tokenizer.limit)
     task = Task(name, tokenizer, corpus.classes, length, text_col, label_col, pair_col, keep, own.prefix, own.pooling)
+    task = replace(task, multi_label=corpus.kind.separator)
     if own.pooling and own.prefix and not own.pools_prefix:
         return replace(task, pooling=replace(own.pooling, skip=task.prefix_length))
     return task

@@ -5,9 +5,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/columns.ipynb #f77562bd
+# %% ../../nbs/io/columns.ipynb #0845ef7c
+import csv
+import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -16,7 +19,9 @@ from fastai_lp.messages import InputError, listing, note
 
 TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "review", "comment", "tweet", "question")
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent", "sentiment", "topic", "tag")
-SUGGESTED = "suggested_by"  # marks the rows that `suggest` wrote
+SUGGESTED = "suggested_by"  # marks the rows that `suggest` and `label` wrote, with one of these:
+PICKED, AT_RANDOM, CORRECTED = MARKS = "fastai_lp", "fastai_lp, at random", "fastai_lp, corrected"
+Names = str | Sequence[str]  # of one column, or of several
 
 
 def plain_name(name: object) -> str:
@@ -29,8 +34,31 @@ def _positions(df: pd.DataFrame, name: str) -> list[int]:
     return exact or [i for i, own in enumerate(df.columns) if plain_name(own) == plain_name(name)]
 
 
+def one_name(names: Names | None) -> Any:
+    "Several columns' `names` as one, as on the command line: `title,body`."
+    if not isinstance(names, list | tuple):
+        return names
+    if len(names) < 2:
+        return next(iter(names), None)
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
+    return line.getvalue()
+
+
+def names_in(name: str) -> list[str]:
+    "The names that `one_name` joined."
+    with suppress(csv.Error):
+        if "," in str(name):
+            return next(csv.reader([name], skipinitialspace=True))
+    return [name]
+
+
+def columns_called(df: pd.DataFrame, name: str) -> list[str]:
+    "`name`, or unless `df` has such a column, the several that it joins."
+    return [name] if _positions(df, name) else names_in(name)
+
+
 def has_column(df: pd.DataFrame, name: str) -> bool:
-    return bool(_positions(df, name))
+    return all(_positions(df, part) for part in columns_called(df, name))
 
 
 def _name_it(role: str) -> str:
@@ -75,10 +103,11 @@ def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame
     if isinstance(items, pd.DataFrame):
         return items
     names = [text_col] if pair_col is None else [text_col, pair_col]
-    if isinstance(items, pd.Series) and text_col not in items.index and pair_col is None:
+    is_named = isinstance(items, pd.Series) and (text_col in items.index or names_in(text_col)[0] in items.index)
+    if isinstance(items, pd.Series) and not is_named and pair_col is None:
         return items.to_frame(text_col)
     is_pair = pair_col is not None and isinstance(items, tuple) and all(isinstance(part, str) for part in items)
-    is_row = isinstance(items, Mapping) or (isinstance(items, pd.Series) and text_col in items.index)
+    is_row = isinstance(items, Mapping) or is_named
     items = (
         [items]
         if is_pair or is_row or isinstance(items, str | bytes) or not isinstance(items, Iterable)
@@ -87,16 +116,26 @@ def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame
     if items and all(isinstance(item, Mapping | pd.Series) for item in items):
         return pd.DataFrame([dict(item) for item in items])
     records = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    if pair_col is None and records and len(records[0]) == len(names_in(text_col)):
+        names = names_in(text_col)
     if any(len(record) != len(names) for record in records):
         wanted = "one text" if pair_col is None else "a (text, pair) tuple"
         raise InputError(f"This model classifies {wanted}; give that for each item.")
     return pd.DataFrame(records, columns=names)
 
 
+def _joined(df: pd.DataFrame, name: str, role: str) -> pd.Series:
+    "The texts of one column, or those of several as paragraphs."
+    parts = [_texts_in(column(df, part, role)) for part in columns_called(df, name)]
+    if len(parts) == 1:
+        return parts[0]
+    return pd.Series(["\n\n".join(filter(str.strip, row)) for row in zip(*parts, strict=True)], dtype=str)
+
+
 def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.DataFrame:
     "The model's inputs, as columns `text` and (for pairs) `pair`."
     names = {"text": text_col} if pair_col is None else {"text": text_col, "pair": pair_col}
-    return pd.DataFrame({role: _texts_in(column(df, name, role)) for role, name in names.items()})
+    return pd.DataFrame({role: _joined(df, name, role) for role, name in names.items()})
 
 # %% ../../nbs/io/columns.ipynb #9f8ee7ca
 def _filled(cells: pd.Series) -> pd.Series:
@@ -134,7 +173,8 @@ def _find(
         options = (
             f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
         )
-        pairs = " To classify pairs, name the second with --pair-col." * (role == "text" and len(candidates) > 1)
+        pairs = " Give several as title,body to join them. To classify pairs, name the second with --pair-col."
+        pairs *= role == "text" and len(candidates) > 1
         raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}{pairs}")
     return candidates[0]
 
@@ -150,9 +190,33 @@ def find_label_column(df: pd.DataFrame, taken: Sequence[str | None] = ()) -> str
     return _find(df, "label", LABEL_NAMES, _like_labels, taken)
 
 
+def other_text_columns(df: pd.DataFrame, taken: Sequence[str | None]) -> list[str]:
+    "The columns that look like texts, and are not among `taken`."
+    used = {plain_name(part) for name in (*taken, SUGGESTED) if name is not None for part in columns_called(df, name)}
+    return [name for name, cells in df.items() if plain_name(name) not in used and _like_texts(cells, alone=False)]
+
+
+def row_ids(df: pd.DataFrame) -> pd.Series | None:
+    "The column that identifies the rows of `df`, if there is one."
+    for name, cells in df.items():
+        is_id = re.search(r"(^|_)(uu)?id$|^(key|ticket|number)$", plain_name(name)) or str(name).endswith(("Id", "ID"))
+        if is_id and (ids := as_text(cells.map(str, na_action="ignore"))).is_unique:
+            return ids
+    return None
+
+
+def for_labeling(rows: pd.DataFrame, label_col: str, labels: Sequence[Any] | None, marks: Any) -> pd.DataFrame:
+    "`rows`, ending in a label column and our marker. Where each class had a column, those make way for one."
+    replaced = {plain_name(name) for name in (*columns_called(rows, label_col), SUGGESTED)}
+    rows = rows.loc[:, [plain_name(name) not in replaced for name in rows.columns]]
+    name = str(label_col) if len(replaced) == 2 else "label"
+    return rows.assign(**{name: pd.Series(labels, rows.index, object), SUGGESTED: marks})
+
+
 def text_column_for(df: pd.DataFrame, text_col: str, pair_col: str | None) -> str:
     "`text_col`; but if `df` has none, and texts are single, its obvious text column."
-    if pair_col is not None or has_column(df, text_col):
+    has_some = any(has_column(df, part) for part in names_in(text_col))  # the missing one is then named in an error
+    if pair_col is not None or has_column(df, text_col) or has_some:
         return text_col
     found = find_text_column(df)
     note(f"There is no column {text_col!r}, so the texts come from {found!r}.")

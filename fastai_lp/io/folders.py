@@ -20,6 +20,7 @@ from fastai_lp.messages import InputError
 
 PathLike = str | os.PathLike[str]
 ONNX_FILE, ONNX_PARTS = "onnx.json", ("model.onnx", "tokenizer.json")  # of an exported model
+TRANSFORMERS_FILE = "fastai_lp.json"  # marks an export for plain transformers
 PARTIAL, INCOMING = ".partial-", ".incoming"  # hidden folders: of files being written, and of a finished set
 
 # %% ../../nbs/io/folders.ipynb #c93bf52f

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #153ab4bd
+# %% ../../nbs/io/tables.ipynb #42186833
 import itertools
 import json
 import os
@@ -18,6 +18,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fastai_lp.io import exports, grids, records, workbooks
+from fastai_lp.io.columns import names_in
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.grids import Row, is_blank
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
@@ -141,7 +142,10 @@ def read_chunks(
             yield records.read_folder(Path(table), encoding=encoding)
     else:
         with opened(table, encoding) as source:
-            found = _rows(source, [str(name) for name in wanted if name is not None], sheet)
+            names = [
+                str(part) for name in wanted if name is not None for part in dict.fromkeys([name, *names_in(name)])
+            ]
+            found = _rows(source, names, sheet)
             header, body = next(found), _numbered(found, keep_empty)
             yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
             while chunk := dict(itertools.islice(body, rows)):

@@ -14,10 +14,10 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
@@ -30,10 +30,11 @@ _FORMULA = re.compile(r"\s*(=|[-+@](?![\d.,\s%]*$))")  # what a spreadsheet woul
 _UNWRITABLE = re.compile(
     r"\.(xls[mb]?|xlt[xm]?|f?ods|numbers|feather|arrow|orc|avro|pkl|zip|bz2|xz|zst|(xlsx|parquet)\.gz)$", re.IGNORECASE
 )
+CHOICES_SHEET = "fastai_lp choices"
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     "A text that looks escaped already is escaped again, so that `unescape` gives it back."
     return f"'{text}" if _FORMULA.match(text.lstrip("'")) else text
 
@@ -57,7 +58,7 @@ def _write_delimited(rows: Iterator[list[Any]], sink: IO[str], separator: str, e
     for row in rows:
         risky = [isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in row]
         formulas += sum(risky)
-        cells = [_escaped(cell) if escape and isinstance(cell, str) else cell for cell in row]
+        cells = [escaped(cell) if escape and isinstance(cell, str) else cell for cell in row]
         has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)  # which csv would leave bare
         (quoting_writer if has_return else writer).writerow(cells)
     if formulas and not escape:
@@ -95,7 +96,36 @@ def _as_os_error(wrapper: type[Exception]) -> Iterator[None]:
         raise error.args[0] from None
 
 
-def _write_workbook(rows: Iterator[list[Any]], file: Path) -> None:
+class Form(NamedTuple):
+    "Makes a sheet that is meant to be filled in."
+
+    column: str  # to fill in
+    choices: Sequence[Any] = ()  # for its drop-down list
+
+
+_NARROWEST, _WIDEST = 14, 80  # characters in a column
+
+
+def _lay_out(book: Any, sheet: Any, df: pd.DataFrame, form: Form) -> None:
+    "Readable widths, wrapped texts, a header that stays in view, and a list to choose from."
+    wrapped, choices = book.add_format({"text_wrap": True, "valign": "top"}), form.choices
+    for i, (name, cells) in enumerate(df.items()):
+        longest = max(len(str(cell)) for cell in [name, *(choices if name == form.column else ()), *cells])
+        is_text = name == form.column and all(isinstance(choice, str) for choice in choices)  # or Excel makes 007 a 7
+        style = book.add_format({"valign": "top", "num_format": "@"}) if is_text else wrapped
+        sheet.set_column(i, i, min(max(longest + 2, _NARROWEST), _WIDEST), style)
+    sheet.set_row(0, None, book.add_format({"bold": True}))
+    sheet.freeze_panes(1, 0)
+    if choices:  # on a sheet of their own, as a list in the rule itself may have no comma and only 255 characters
+        hidden, place = book.add_worksheet(CHOICES_SHEET), list(df.columns).index(form.column)
+        hidden.hide()
+        for i, choice in enumerate(choices):
+            hidden.write_string(i, 0, str(choice))
+        rule = {"validate": "list", "source": f"='{CHOICES_SHEET}'!$A$1:$A${len(choices)}", "show_error": False}
+        sheet.data_validation(1, place, len(df), place, rule)
+
+
+def _write_workbook(chunks: Iterable[pd.DataFrame], file: Path, form: Form | None) -> None:
     import xlsxwriter  # slow to import
 
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "remove_timezone": True}
@@ -105,7 +135,10 @@ def _write_workbook(rows: Iterator[list[Any]], file: Path) -> None:
         xlsxwriter.Workbook(content, {**options, "nan_inf_to_errors": True, "tmpdir": file.parent}) as book,
     ):
         sheet = book.add_worksheet()
-        for number, row in enumerate(rows):
+        if form is not None:
+            chunks = [whole := pd.concat(chunks)]
+            _lay_out(book, sheet, whole, form)
+        for number, row in enumerate(_rows(chunks)):
             for i, cell in enumerate(row):
                 exact = isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15)
                 if exact or isinstance(cell, datetime.date | datetime.time):
@@ -145,7 +178,7 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
 # %% ../../nbs/io/writing.ipynb #3ae2a8ea
 def _sheets_in(file: Path) -> list[str]:
     with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
-        return list(open_sheets(Source(file, str(file)), stack))
+        return [name for name in open_sheets(Source(file, str(file)), stack) if name != CHOICES_SHEET]
     return []
 
 
@@ -163,7 +196,9 @@ def check_output(out: PathLike | None, source: object, overwrite: bool) -> None:
         raise InputError(f"{out} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
 
 
-def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet: bool = False) -> None:
+def write_chunks(
+    chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet: bool = False, form: Form | None = None
+) -> None:
     "Write `chunks` as one table. CSV `for_spreadsheet` has its formulas escaped, and in a file a byte-order mark."
     if out == "-":
         return _write_delimited(_rows(chunks), sys.stdout, ",", for_spreadsheet)
@@ -172,7 +207,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet:
     with staged(Path(out).parent, out) as scratch:
         file = scratch / Path(out).name
         if name.endswith(".xlsx"):
-            return _write_workbook(_rows(chunks), file)
+            return _write_workbook(chunks, file, form)
         if name.endswith(".parquet"):
             return _write_parquet(chunks, file)
         is_json = suffix in (".json", ".jsonl", ".ndjson")

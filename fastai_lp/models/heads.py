@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/heads.ipynb #ccffb36e
+# %% ../../nbs/models/heads.ipynb #9f660195
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, Group
+from fastai_lp.models.familiarity import Familiarity
 from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
 from fastai_lp.models.pooling import Pooler, largest, last, mean
 
@@ -49,6 +50,7 @@ class TextClassifier(nn.Module):
 
     class_bias: Tensor  # added to the logits in evaluation, to undo balanced batches
     mixed_precision = False  # whether prediction may use a narrower type; never for the models of release 0.1
+    several_labels = False  # whether each class has a sigmoid of its own
 
     def __init__(
         self,
@@ -77,11 +79,15 @@ class TextClassifier(nn.Module):
         "Forget what was added after training, which more training would outdate."
         self.snapshots = nn.ModuleList()  # earlier versions of this model, which vote with it
         self.temperature = 1.0  # divides the logits in evaluation, to calibrate them
+        self.familiarity: Familiarity | None = None
+        self.familiar_from: float | None = None  # a row that is less familiar belongs to no class
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "temperature" not in state:  # a learner exported by release 0.1
             self.forget_calibration()
+        if "familiar_from" not in state:
+            self.familiarity = self.familiar_from = None
 
     @property
     def pooled_width(self) -> int:
@@ -92,16 +98,26 @@ class TextClassifier(nn.Module):
         if self.head_name == "linear":
             self.head[0].load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+    def _pooled(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         with cpu_bf16(self.bf16 and self.training and ids.is_cpu and self.backbone.takes_bfloat16):
             hidden = self.backbone(ids, mask, segments)
-        logits = self.head(self.pool(hidden.float(), mask))
-        if self.training:
-            return logits
+        return self.pool(hidden.float(), mask)
+
+    def _calibrated(self, logits: Tensor, *inputs: Tensor) -> Tensor:
         if self.snapshots:
-            votes = torch.stack([logits, *(snapshot(ids, mask, segments) for snapshot in self.snapshots)])
-            logits = votes.log_softmax(-1).logsumexp(0)
+            votes = torch.stack([logits, *(snapshot(*inputs) for snapshot in self.snapshots)])
+            logits = votes.mean(0) if self.several_labels else votes.log_softmax(-1).logsumexp(0)
         return (logits + self.class_bias) / self.temperature
+
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+        logits = self.head(self._pooled(ids, mask, segments))
+        return logits if self.training else self._calibrated(logits, ids, mask, segments)
+
+    def read(self, ids: Tensor, mask: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
+        "In evaluation: the logits, and how familiar each row is."
+        pooled = self._pooled(ids, mask, segments)
+        logits = self._calibrated(self.head(pooled), ids, mask, segments)
+        return logits, 0 * logits[:, 0] if self.familiarity is None else self.familiarity(pooled)
 
     def layer_groups(self) -> list[Group]:
         *lower, top = self.backbone.layer_groups()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/reading.ipynb #fa31aa15
+# %% ../../nbs/models/reading.ipynb #27140074
 import copy
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from fastai_lp.data.lengths import token_batches
 from fastai_lp.data.rows import TextRows
+from fastai_lp.data.targets import Reading
 from fastai_lp.models.backbone import Backbone, evaluating
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
@@ -91,13 +92,18 @@ def for_reading(model: TextClassifier) -> TextClassifier:
 
 
 @torch.no_grad()
-def logits(model: TextClassifier, rows: TextRows) -> np.ndarray:
-    "The noise-free class scores of `rows`, in their order."
-    scores = np.zeros((len(rows), rows.c), dtype=np.float32)
+def read(model: TextClassifier, rows: TextRows) -> Reading:
+    "The noise-free outputs for `rows`, in their order."
+    reading = Reading(np.zeros((len(rows), rows.c), np.float32), np.zeros(len(rows), np.float32))
     with evaluating(model):
         for places, inputs in batches(model, rows, np.arange(len(rows))):
-            scores[places] = model(*inputs).cpu().numpy()
-    return scores
+            for whole, part in zip(reading, model.read(*inputs), strict=True):
+                whole[places] = part.cpu().numpy()
+    return reading
+
+
+def logits(model: TextClassifier, rows: TextRows) -> np.ndarray:
+    return read(model, rows).logits
 
 
 @torch.no_grad()

@@ -21,10 +21,10 @@ import torch
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
 from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, check_destination
-from fastai_lp.io.replacing import has_marker, replacing, sole_writer
+from fastai_lp.io.replacing import replacing
 from fastai_lp.messages import InputError, first_line, note
-from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FORMAT, optional_module
-from fastai_lp.store import CLASSIFIER_FILE, EXPORT_FOLDERS, describe, load_classifier
+from fastai_lp.onnx.runtime import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES, optional_module
+from fastai_lp.store import describe, exporting
 
 # %% ../../nbs/onnx/export.ipynb #c2eac748
 @contextmanager
@@ -43,12 +43,13 @@ def _write_graph(model: Any, example: tuple[torch.Tensor, ...], file: Path) -> N
     model = copy.deepcopy(model).cpu().eval()
     for member in (model, *model.snapshots):
         member.backbone.model.set_attn_implementation("eager")  # the plainest graph, without SDPA's guards
+    model.forward = model.read
     try:
         program = torch.onnx.export(
             model,
             example,
             input_names=INPUT_NAMES,
-            output_names=["logits"],
+            output_names=OUTPUT_NAMES,
             dynamic_shapes=[{0: "rows", 1: "tokens"}] * len(example),
             verbose=False,
         )
@@ -60,11 +61,14 @@ def _write_graph(model: Any, example: tuple[torch.Tensor, ...], file: Path) -> N
     program.save(file, external_data=False)
 
 
+_HEAD_PRODUCTS = 4  # for the logits and the familiarity
+
+
 def _quantise(file: Path) -> None:
     onnx, tools = optional_module("onnx"), optional_module("onnxruntime.quantization")
     graph = onnx.load(file)
     del graph.graph.value_info[:]  # the quantiser transposes weights, and trips over their recorded shapes
-    head = [node.name for node in graph.graph.node if node.op_type == "Gemm"][-1:]
+    head = [node.name for node in graph.graph.node if node.op_type == "Gemm"][-_HEAD_PRODUCTS:]
     tools.quantize_dynamic(
         graph,
         file,
@@ -97,11 +101,7 @@ def export_onnx(
 ) -> Path:
     "Write `model.onnx`, `tokenizer.json` and `onnx.json`, for `OnnxClassifier` or any ONNX runtime."
     optional_module("onnxscript")
-    is_saved = isinstance(model, str | Path)
-    if out is None and not is_saved:
-        raise InputError("A learner has no folder to export into. Give out=.")
-    folder = Path(model) / EXPORT_FOLDERS[int8] if out is None else Path(out)
-    with sole_writer(model if is_saved and out is None and has_marker(model, CLASSIFIER_FILE) else None):
-        _export(load_classifier(model) if is_saved else model, folder, int8)  # no retrain comes between
+    with exporting(model, out, "onnx-int8" if int8 else "onnx") as (learn, folder):
+        _export(learn, folder, int8)
     note(f"Exported the model to {folder}.")
     return folder

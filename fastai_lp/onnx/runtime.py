@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OnnxClassifier']
 
-# %% ../../nbs/onnx/runtime.ipynb #7aa490ab
+# %% ../../nbs/onnx/runtime.ipynb #9d36fdab
 import importlib
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ import tokenizers
 
 from fastai_lp.data.corpus import Columns
 from fastai_lp.data.lengths import both_ends, token_batches, tokenizer_input
+from fastai_lp.data.targets import Reading
 from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, read_versioned
 from fastai_lp.io.replacing import check_digests, read_whole
 from fastai_lp.messages import InputError, first_line
 
 ONNX_FORMAT = 3
+DECISION = ("multi_label", "threshold", "familiar_from")
+OUTPUT_NAMES = ("logits", "familiarity")
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 
 # %% ../../nbs/onnx/runtime.ipynb #efc47663
@@ -40,9 +43,10 @@ class OnnxClassifier:
     def _load(self, folder: Path) -> None:
         record = read_versioned(folder / ONNX_FILE, ONNX_FORMAT, "an exported classifier")
         self.classes, self.text_col, self.pair_col = record["classes"], record["text_col"], record["pair_col"]
-        self._max_len, self._keep = record["max_len"], record.get("keep", "start")
+        self.max_len, self.keep = record["max_len"], record.get("keep", "start")
         self.columns = Columns(self.text_col, record["label_col"], self.pair_col)
         self.provenance, self._prefix = record["provenance"], record.get("prefix", "")
+        self.multi_label, self.threshold, self.familiar_from = map(record.get, DECISION)
         check_digests(folder, record, ONNX_PARTS)
         runtime = optional_module("onnxruntime")
         try:
@@ -54,13 +58,17 @@ class OnnxClassifier:
 
     def logits(self, texts: list[str], pairs: list[str] | None = None) -> np.ndarray:
         "A score for each text (or pair) and each of `classes`."
+        return self.read(texts, pairs).logits
+
+    def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
+        "Those scores, and how familiar each text is."
         parts = [
-            [tokenizer_input(text, self._max_len, self._keep, prefix) for text in part]
+            [tokenizer_input(text, self.max_len, self.keep, prefix) for text in part]
             for part, prefix in ((texts, self._prefix), (pairs or [], ""))
         ]
         encoded = self._tokenizer.encode_batch_fast(parts[0] if pairs is None else list(zip(*parts, strict=True)))
-        rows = [both_ends(np.array([row.ids, row.attention_mask, row.type_ids]), self._max_len) for row in encoded]
-        scores = np.zeros((len(texts), len(self.classes)), dtype=np.float32)
+        rows = [both_ends(np.array([row.ids, row.attention_mask, row.type_ids]), self.max_len) for row in encoded]
+        reading = Reading(np.zeros((len(texts), len(self.classes)), np.float32), np.zeros(len(texts), np.float32))
         wanted = [given.name for given in self._session.get_inputs()]
         for batch in token_batches([row.shape[1] for row in rows]):
             padded = np.zeros((len(batch), *rows[batch[0]].shape), dtype=np.int64)
@@ -68,5 +76,6 @@ class OnnxClassifier:
             for place, row in zip(padded, (rows[i] for i in batch), strict=True):
                 place[:, : row.shape[1]] = row
             feed = {name: np.ascontiguousarray(padded[:, INPUT_NAMES.index(name)]) for name in wanted}
-            scores[batch] = self._session.run(None, feed)[0]
-        return scores
+            for whole, part in zip(reading, self._session.run(None, feed), strict=False):  # older files have one output
+                whole[batch] = part
+        return reading

@@ -5,14 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/comparison.ipynb #55fd9a3e
-import base64
-import io
-
+# %% ../../nbs/report/comparison.ipynb #fbc13237
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fastai_lp.report.page import element, page, table
+from fastai_lp.report.page import element, page, picture, table
 
 # %% ../../nbs/report/comparison.ipynb #b1419bcf
 def _curves(summary: pd.DataFrame, metric: str) -> str:
@@ -38,10 +35,7 @@ def _curves(summary: pd.DataFrame, metric: str) -> str:
         ax.margins(y=0.2)
         ax.invert_yaxis()
     ax.grid(alpha=0.25)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<img alt="Each method\'s {measure}; the table below has the figures" src="{source}">'
+    return picture(figure, f"Each method's {measure}; the table below has the figures")
 
 
 def _difference(difference: float, margin: float) -> str:
@@ -56,7 +50,7 @@ def _table(summary: pd.DataFrame, metric: str) -> str:
         {
             "labels": f"{row['labels']:,}",
             "method": row["method"],
-            f"{'F1' if metric == 'f1' else metric}, %": f"{100 * row['mean']:.1f}"
+            f"{metric.replace('f1', 'F1').replace('_', '-')}, %": f"{100 * row['mean']:.1f}"
             + ("" if pd.isna(row["spread"]) else f" ± {100 * row['spread']:.1f}"),
             "against supervised": _difference(row["difference"], row["margin"]),
             "seconds a run": f"{row['seconds']:,.0f}",
@@ -79,8 +73,8 @@ def comparison_page(summary: pd.DataFrame, metric: str, advice: str, setting: st
             "p",
             "Scores are the mean over seeds ± their standard deviation. A difference pairs runs that had the same "
             "labels; its 95% interval allows for the seed and for which rows were scored, and needs two seeds. "
-            "No run chose anything on the scored rows, but the best of several methods is flattered a little by "
-            "being picked on them. This report quotes none of your texts.",
+            "No run chose anything on the scored rows, but the best of several methods scores a little high for "
+            "having been picked on them. This report quotes none of your texts.",
         ),
     ]
     return page("Comparison of methods", parts)

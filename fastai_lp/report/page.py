@@ -5,8 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/page.ipynb #66d9405e
+# %% ../../nbs/report/page.ipynb #10eda364
+import base64
+import io
 from html import escape
+from typing import Any
 
 import pandas as pd
 
@@ -17,7 +20,10 @@ h2 { margin-top: 2rem; font-size: 1.2rem }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #d8dee6 }
+td { white-space: pre-line; overflow-wrap: break-word; max-width: 32rem }
 img { max-width: 100% }
+.matrix th, .matrix td { text-align: right; padding: .2rem .45rem; border: 1px solid #edf0f4 }
+.matrix thead th { writing-mode: vertical-rl; text-align: right }
 """
 
 # %% ../../nbs/report/page.ipynb #765e435e
@@ -28,8 +34,17 @@ def element(tag: str, text: str, css_class: str = "") -> str:
 
 def table(df: pd.DataFrame, header: bool = True) -> str:
     "`df` as a table, its cells escaped."
-    with pd.option_context("display.max_colwidth", None):
-        return f'<div class="scroll">{df.to_html(index=False, header=header, border=0, escape=True)}</div>'
+    head = "".join(element("th", str(name)) for name in df.columns)
+    rows = ("".join(element("td", str(cell)) for cell in row) for row in df.astype(object).itertuples(index=False))
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<div class="scroll"><table>{f"<thead><tr>{head}</tr></thead>" * header}<tbody>{body}</tbody></table></div>'
+
+
+def picture(figure: Any, alt: str) -> str:
+    "A matplotlib `figure`, inside the page."
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return f'<img alt="{escape(alt)}" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
 
 
 def page(title: str, parts: list[str]) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/run.ipynb #c6880a58
+# %% ../../nbs/report/run.ipynb #d4519246
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from fastai_lp.data.corpus import Corpus
 from fastai_lp.io.folders import write_json
 from fastai_lp.messages import listing
 from fastai_lp.report.page import element, page, table
+from fastai_lp.report.scores import details, headline, quoted_rows, summary
 from fastai_lp.run.plan import MANY_LABELS
 from fastai_lp.run.record import Check, RunRecord
 from fastai_lp.store import describe
@@ -28,30 +29,18 @@ _ANSWERS = {
 }
 
 
-_UNEVEN = 2  # the commonest class has more than this many times the rows of the rarest
-
-
-def _beside_guessing(check: Check) -> str:
-    if not (check.commonest and check.rarest):
-        return ""
-    (common, rare), share = (check.commonest, check.rarest), check.commonest["rows"] / check.rows
-    guessing = f" Always answering {common['label']!r} would be right on {share:.{1 if share > 0.95 else 0}%}."
-    recall = f" Of the {rare['rows']:,} rows of the rarest class, {rare['label']!r}, the model finds {rare['found']:,}."
-    return guessing + recall * (common["rows"] > _UNEVEN * rare["rows"])
-
-
 def how_good(run: RunRecord) -> str:
     "A sentence on the model's accuracy."
+    if not run.labeled_rows and not (run.check and run.check.rows):
+        return (
+            "The model learnt from the class names alone, so its accuracy is unknown until some rows are labeled, "
+            "and its confidence is only a guess. Label some with fastai-lp label, and train again."
+        )
     if (check := run.check) is None:
         return "The model was not scored, as the check was skipped. Run the check, or give labeled rows with --valid."
     if check.interval is None:
         return "There are too few labels to score the model. Label three or more rows of each class."
-    low, high = check.interval
-    rows = "validation rows" if check.source == "validation" else "labeled rows in cross-validation"
-    return (
-        f"The model is right on {check.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%} of {check.rows:,} {rows}. "
-        f"On more rows like those, expect {low:.0%} to {high:.0%}.{_beside_guessing(check)}"
-    )
+    return headline(check)
 
 
 def did_it_help(run: RunRecord) -> str:
@@ -88,33 +77,19 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
         f"The {check.suggested_rows:,} suggested rows were trained on but not scored, as they are the hard cases.": (
             folds and check.suggested_rows
         ),
+        "The threshold for giving a label was chosen on these rows, which adds a little.": check.micro_f1 is not None,
         "The confidence of predictions is calibrated on these rows.": check.refitted == "model",
     }
     return [text for text, applies in caveats.items() if applies]
 
 
-def _mistakes(check: Check, scored: Corpus) -> list[str]:
-    confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in check.confusions]
-    texts = [" | ".join(scored.texts.loc[row["id"]]) for row in check.doubtful]
-    doubted = [
-        (
-            f"{row['row']} of {row['file']}" if row["file"] else row["row"],
-            text[:300] + "…" * (len(text) > 300),
-            row["label"],
-            f"{row['predicted']} ({row['confidence']:.0%})",
-        )
-        for row, text in zip(check.doubtful, texts, strict=True)
-    ]
+def _doubtful(check: Check, scored: Corpus) -> list[str]:
     kind = "validation" if check.source == "validation" else "training"
-    return [
-        element("h2", "Which classes get confused?"),
-        table(pd.DataFrame(confused, columns=["class", "taken for", "rows"])) if confused else element("p", "None."),
-        element("h2", "Which labels look wrong?"),
-        element("p", f"A model that had not seen these {kind} rows disagrees with them. Read them again.")
-        + table(pd.DataFrame(doubted, columns=["row", "text", "label", "the model says"]))
-        if doubted
-        else element("p", f"None of the {kind} labels that were scored."),
-    ]
+    title = element("h2", "Which labels look wrong?")
+    if not check.doubtful:
+        return [title, element("p", f"None of the {kind} labels that were scored.")]
+    advice = f"A model that had not seen these {kind} rows disagrees with them. Read them again."
+    return [title, element("p", advice), quoted_rows(check, scored)]
 
 
 def _views(run: RunRecord) -> list[str]:
@@ -146,9 +121,9 @@ def write_run_report(learn: Learner, run: RunRecord, scored: Corpus, folder: Pat
     record = describe(learn)
     check = run.check
     parts = [element("h2", "How good is the model?"), element("p", how_good(run), "lead")]
-    parts += [element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
+    parts += [table(summary(check)), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
     parts += [element("h2", "Did the unlabeled rows help?"), element("p", did_it_help(run), "lead")]
-    parts += _mistakes(check, scored) if check and check.rows else []
+    parts += [*_doubtful(check, scored), *details(check)] if check and check.rows else []
     parts += _views(run)
     if run.findings:
         parts += [element("h2", "What to know about the table"), *(element("p", text) for text in run.findings)]

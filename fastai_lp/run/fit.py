@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/fit.ipynb #bdd297da
+# %% ../../nbs/run/fit.ipynb #12dd3c31
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from fastai.callback.training import GradientAccumulation
 from fastai.learner import Learner
-from fastai.losses import CrossEntropyLossFlat
-from fastai.metrics import accuracy
+from fastai.metrics import accuracy, accuracy_multi
 
 from fastai_lp.callback.checkpoint import Checkpoint, RefuseNaN
 from fastai_lp.callback.consistency import Consistency
@@ -29,10 +28,11 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
 from fastai_lp.data.rows import TextRows
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.messages import InputError, note
+from fastai_lp.models.losses import loss_for
 from fastai_lp.recipes import Recipe
 from fastai_lp.run.job import Job
 from fastai_lp.run.lmstage import language_model_stage
-from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, RATE_SHARE, adapt, adapt_to_plan, fit_length
+from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, RATE_SHARE, adapt, adapt_to_plan, fit_length, suit
 from fastai_lp.run.record import RunRecord
 from fastai_lp.run.stages import Setup
 from fastai_lp.run.threshold import undo_balancing
@@ -42,7 +42,11 @@ def planned_recipe(setup: Setup, rows: TextRows) -> Recipe:
     "The recipe with nothing left to adapt."
     recipe = setup.job.recipe
     if setup.teacher is None:
-        return adapt(recipe, rows, setup.effort, strict=setup.job.minutes is not None) if recipe.adaptive else recipe
+        return (
+            adapt(recipe, rows, setup.effort, strict=setup.job.minutes is not None)
+            if recipe.adaptive
+            else suit(recipe, rows)
+        )
     if not setup.plan.taught_steps:
         return recipe.replace(callbacks=(), fine_tune=False, head="linear", lm=None)
     return adapt_to_plan(recipe, rows, setup.plan, setup.teacher.student.depth)
@@ -103,7 +107,8 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
         recipe, len(dls.train), setup.effort, job.max_steps, bool(job.recipe.epochs)
     )
     share = 1.0 if setup.teacher is None else RATE_SHARE[dls.train_ds.is_long]
-    lr = recipe.lr or share * learn.model.backbone.rate
+    usual = max(learn.model.backbone.rate, recipe.least_head_lr / DISCRIMINATIVE_HEAD * recipe.discriminative)
+    lr = recipe.lr or share * usual * (recipe.long_rate if dls.train_ds.is_long else 1)
     with progress(learn, recipe.name):
         fit_on_schedule(
             learn, epochs, _rates(learn, recipe, lr, share), recipe.schedule, _callbacks(learn, recipe, setup) + more
@@ -120,10 +125,10 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
 
 def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) -> Trained:
     "Train the student on `corpus`. The journal keeps a checkpoint of a named `part`."
-    job, teacher, rows = setup.job, setup.teacher, setup.task.encode(corpus)
+    job, teacher, rows = setup.job, setup.teacher, setup.task.encode(setup.with_stand_ins(corpus))
     recipe = planned_recipe(setup, rows)
     dls = _loaders(job, recipe, rows, setup.task.encode(valid))
-    n_labeled, n_unlabeled = len(dls.sampler.labeled), len(dls.sampler.unlabeled)
+    n_labeled, n_unlabeled = len(corpus.labels), (len(corpus) - len(corpus.labels)) * bool(len(dls.sampler.unlabeled))
     note(f"Training {recipe.name} on {n_labeled:,} labeled and {n_unlabeled:,} unlabeled rows, from {dls.task.model}.")
     file = job.journal.checkpoint(part) if part and recipe.fine_tune else None
     resumes = bool(file and job.journal.is_resumed and file.exists())
@@ -134,9 +139,9 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
         head=recipe.head,
         pretrained=recipe.pretrained,
         mixed_precision=job.mixed_precision,
-        metrics=accuracy,
+        metrics=accuracy_multi if corpus.kind.separator else accuracy,
         wd=recipe.wd,
-        loss_func=CrossEntropyLossFlat(label_smoothing=recipe.label_smoothing),
+        loss_func=loss_for(corpus.kind, recipe.label_smoothing),
     )
     done: dict[str, Any] = {
         "stages": learn.model.provenance["stages"],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/job.ipynb #1fb46d7d
+# %% ../../nbs/run/job.ipynb #7d21f8ba
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, listing, note, require_positive, warn
 from fastai_lp.recipes import Recipe, describe_callback, get_recipe
 from fastai_lp.run.journal import Journal
+from fastai_lp.views.names import unclear_names
 
 # %% ../../nbs/run/job.ipynb #22d7e819
 DEFAULT_LM = "distilbert/distilbert-base-uncased"  # the default model has no language-model head
@@ -63,20 +64,20 @@ class Job:
     def without_unlabeled(self) -> "Job":
         return replace(self, recipe=self.recipe.replace(name=f"{self.recipe.name}, labels only", unlabeled=False))
 
-# %% ../../nbs/run/job.ipynb #bec130d7
-def _for_balanced_batches(recipe: Recipe) -> Recipe:
+# %% ../../nbs/run/job.ipynb #fbb0a608
+def _for_balanced_batches(recipe: Recipe, preset: str | None) -> Recipe:
     "The teachers know nothing of pairs, or of balanced batches. So `te` runs, with whatever the user added."
     built_in = {describe_callback(cb) for name in ("auto", "co-training") for cb in get_recipe(name).callbacks}
     added = [cb for cb in recipe.callbacks if describe_callback(cb) not in built_in]
     if unusable := [cb for cb in added if type(cb) is Distillation]:
         warn(f"With pairs or balanced batches there is no vote, so {describe_callback(unusable[0])} is left out.")
     added = [cb for cb in added if cb not in unusable]
-    plain = recipe.replace(callbacks=get_recipe("te").callbacks, adaptive=False, panel=False)
+    plain = recipe.replace(callbacks=get_recipe("te", preset).callbacks, adaptive=False, panel=False)
     note(f"With pairs or balanced batches, {recipe.name} trains by temporal ensembling.")
     return plain.replace(*added, without=[Consistency] if any(isinstance(cb, Consistency) for cb in added) else [])
 
 
-def _recipe(recipe: Recipe, balanced: bool) -> Recipe:
+def _recipe(recipe: Recipe, balanced: bool, preset: str | None) -> Recipe:
     if not recipe.fine_tune:
         if recipe.callbacks or recipe.lm or recipe.epochs or recipe.head != "linear" or not recipe.pretrained:
             raise InputError(
@@ -85,7 +86,7 @@ def _recipe(recipe: Recipe, balanced: bool) -> Recipe:
             )
         return recipe
     if recipe.adaptive and balanced:
-        return _for_balanced_batches(recipe)
+        return _for_balanced_batches(recipe, preset)
     if recipe.panel and not any(type(cb) is Distillation for cb in recipe.callbacks):
         note(f"{recipe.name} has no Distillation to teach a vote, so it trains one model with the callbacks given.")
         return recipe.replace(panel=False)
@@ -102,11 +103,28 @@ def _default_panel(corpus: Corpus) -> Sequence[str]:
     return MULTILINGUAL_PANEL
 
 
+def _require_enough_labels(recipe: Recipe, corpus: Corpus) -> None:
+    unlabeled = [label for label, count in zip(corpus.classes, corpus.counts, strict=True) if not count]
+    if corpus.kind.separator and not len(corpus.labels):
+        raise InputError("With several labels a row, class names are not enough. Label a few dozen rows too.")
+    if unlabeled and not (recipe.panel and recipe.unlabeled and corpus.columns.pair is None):
+        raise InputError(
+            f"No row has the label {listing(unlabeled)}. Only auto and quick can learn a class from its name, and "
+            "only for single texts: use one of those, or label some rows."
+        )
+    if unclear := [label for label in unclear_names(corpus) if label in unlabeled]:
+        raise InputError(
+            f"The names {listing(unclear)} don't say what their classes hold. Describe each in a few words: give "
+            "--classes a file with lines such as 'LOC: a place or location', or classes={name: description}."
+        )
+
+
 def settle(job: Job, corpus: Corpus) -> Job:
     "`job` with nothing left to a default. Its `teachers` are then all the models that are read, and only those."
     pairs = corpus.columns.pair is not None
-    balanced = pairs if job.balanced is None else job.balanced
-    recipe = _recipe(job.recipe, balanced)
+    balanced = pairs and not corpus.kind.separator if job.balanced is None else job.balanced
+    recipe = _recipe(job.recipe, balanced or (pairs and bool(corpus.kind.separator)), None if job.declared else "0.1")
+    _require_enough_labels(recipe, corpus)
     if job.teachers and not recipe.panel:
         warn(f"The teachers are not used: {recipe.name} reads no panel here.")
     model = DEFAULT_LM if job.model is None and recipe.lm else job.model

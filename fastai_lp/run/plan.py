@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/plan.ipynb #2539c03f
+# %% ../../nbs/run/plan.ipynb #83d957ab
 import copy
 import math
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.cotraining import CoTraining
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.schedule import ConsistencyRamp
+from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import warn
@@ -33,6 +34,11 @@ def _labeled_in_batch(recipe: Recipe, rows: TextRows, bs: int) -> int:
     n_labeled = int(rows.is_labeled.sum())
     share = n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
     return max(1, round(bs * (recipe.labeled_frac or (1 if share == 1 else np.clip(share, *_LABELED_FRACS)))))
+
+
+def _contrastive_pays(rows: TextRows) -> bool:
+    is_plain = not (rows.task.multi_label or rows.is_long)
+    return is_plain and int(rows.is_labeled.sum()) <= FEW_LABELS
 
 
 def _in_two_phases(recipe: Recipe, start: float, contrastive: bool, up: float, **planned: int) -> Recipe:
@@ -71,6 +77,7 @@ _POOL_PER_CLASS, _MOST_POOL = 100, 10_000  # rows; many classes get up to twice 
 _CONTRASTIVE_PASSES, _CONTRASTIVE_STEPS = 6, (32, 64)  # over the labels, within these steps; short texts only
 _TAUGHT_TOKENS = {False: 24e3, True: 48e3}  # of fine-tuning on the vote
 _MOST_TAUGHT = 4  # passes over a small table
+_SEVERAL_LABELS_EFFORT = 4  # times as much, as a row then has an answer for each class
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
 RATE_SHARE = {False: 1.0, True: 0.12}  # of the usual learning rates; a few long texts make a noisy batch
@@ -98,8 +105,9 @@ def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
     bs = recipe.bs or _BATCH[rows.is_long]
     one_pass = n_labeled / _labeled_in_batch(recipe, rows, bs)
     taught = min(_TAUGHT_TOKENS[rows.is_long] / rows.mean_length, _MOST_TAUGHT * len(rows)) / bs
+    taught *= _SEVERAL_LABELS_EFFORT if rows.task.multi_label else 1
     taught = max(taught, _LEAST_TAUGHT, _LABEL_PASSES * one_pass * (n_labeled >= MANY_LABELS))
-    pays = n_labeled <= FEW_LABELS and not rows.is_long and any(isinstance(cb, Contrastive) for cb in recipe.callbacks)
+    pays = _contrastive_pays(rows) and any(isinstance(cb, Contrastive) for cb in recipe.callbacks)
     contrastive = np.clip(_CONTRASTIVE_PASSES * one_pass, *_CONTRASTIVE_STEPS) * pays
     return replace(plan, contrastive_steps=math.ceil(contrastive), taught_steps=math.ceil(taught))
 
@@ -174,6 +182,21 @@ def adapt(recipe: Recipe, rows: TextRows, effort: float = 1.0, strict: bool = Fa
 _USUAL_STEPS, _EPOCH_RANGE = 800, (3, 6)
 _FEWEST_STEPS = 100  # of a fit that is shortened for a fold
 HEAD_RATE, DISCRIMINATIVE_HEAD = 3e-3, 10  # the head's learning rate; or that many times the layers'
+
+
+_SPANS_BATCH = 4, 24  # labeled rows, which are whole, and unlabeled ones, for long texts
+
+
+def suit(recipe: Recipe, rows: TextRows) -> Recipe:
+    "A recipe that is not adaptive, with the few choices that depend on the table."
+    if recipe.contrastive and _contrastive_pays(rows) and rows.task.pair_col is None:
+        starts = [cb.start for cb in recipe.callbacks if isinstance(cb, ConsistencyRamp)]
+        recipe = recipe.replace(Contrastive(min([recipe.contrastive, *starts])))
+    has_spans = any(isinstance(cb, RandomSpans) for cb in recipe.callbacks) and rows.task.pair_col is None
+    is_open = recipe.bs is None and recipe.labeled_frac is None and rows.is_labeled.mean() <= _LABELED_FRACS[0]
+    if has_spans and is_open and rows.is_long:
+        recipe = recipe.replace(bs=sum(_SPANS_BATCH), labeled_frac=_SPANS_BATCH[0] / sum(_SPANS_BATCH))
+    return recipe
 
 
 def fit_length(recipe: Recipe, steps: int, effort: float, max_steps: int | None, fixed: bool) -> tuple[int, int]:

@@ -15,22 +15,36 @@ def _known(kind: Any, saved: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Check:
-    "What rows that a model had not seen say of it."
+class Evaluation:
+    "What labeled rows that a model had not seen say of it. Intervals are at 95%."
 
-    source: Literal["validation", "cross-validation"]
-    rows: int = 0  # that were scored; with none, there are no scores
-    suggested_rows: int = 0  # labeled rows that `suggest` picked
-    accuracy: float | None = None
-    interval: list[float] | None = None  # of the accuracy, at 95%
+    source: Literal["test", "validation", "cross-validation"]
+    rows: int = 0  # That were scored; with none, there are no scores
+    accuracy: float | None = None  # With several labels a row: the share of rows with exactly the right ones
+    interval: list[float] | None = None  # Of the accuracy
     macro_f1: float | None = None
-    f1: float | None = None  # of the rarer of two classes
-    average_precision: float | None = None  # likewise
-    commonest: dict[str, Any] | None = None  # the scored class with most rows: label, rows
-    rarest: dict[str, Any] | None = None  # and with fewest: label, rows, and how many of those were found
-    unscored_classes: list[Any] = field(default_factory=list)
-    confusions: list[dict[str, Any]] = field(default_factory=list)  # label, predicted, rows, of
-    doubtful: list[dict[str, Any]] = field(default_factory=list)  # id, file, row, label, predicted, confidence
+    macro_f1_interval: list[float] | None = None
+    micro_f1: float | None = None  # With several labels a row
+    micro_f1_interval: list[float] | None = None
+    f1: float | None = None  # Of the rarer of two classes
+    average_precision: float | None = None  # Likewise
+    calibration_error: float | None = None
+    commonest: dict[str, Any] | None = None  # The class with most rows: label, rows, and the scores of always giving it
+    rarest: dict[str, Any] | None = None  # And with fewest: label, rows, and how many of those were found
+    per_class: list[dict[str, Any]] = field(default_factory=list)  # label, rows, given, found, precision, recall
+    unscored_classes: list[Any] = field(default_factory=list)  # That have no row
+    confusions: list[dict[str, Any]] = field(default_factory=list)  # The commonest: label, predicted, rows, of
+    mistakes: list[list[int]] = field(default_factory=list)  # All of them: two positions in `per_class`, and rows
+    doubtful: list[dict[str, Any]] = field(default_factory=list)  # id, file, row, own_id, label, predicted, confidence
+    reliability: list[list[float]] = field(default_factory=list)  # Each band's confidence, share right, and answers
+    coverage: list[list[float]] = field(default_factory=list)  # A threshold, the answers from it up, and those right
+
+
+@dataclass(frozen=True)
+class Check(Evaluation):
+    "The evaluation that `train` makes."
+
+    suggested_rows: int = 0  # labeled rows that `suggest` picked
     unlabeled: dict[str, Any] | None = None  # whether they helped: answer, with, without, margin
     switched: bool = False  # whether the model trained without them was kept instead
     refitted: Literal["model", "vote", "vote and student"] = "model"  # in each fold

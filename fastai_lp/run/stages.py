@@ -13,8 +13,8 @@ import numpy as np
 from fastai_lp.callback.distributed import once
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import Task, TextRows
+from fastai_lp.data.targets import has_label
 from fastai_lp.messages import note
 from fastai_lp.run.job import Job
 from fastai_lp.run.pace import effort_within, readable_within
@@ -39,9 +39,17 @@ class Setup:
         job = self.job.without_unlabeled()
         if self.teacher is None:
             return replace(self, job=job)
-        labeled, n_classes = self.teacher.targets != UNLABELED, len(self.task.classes)
+        labeled, n_classes = has_label(self.teacher.targets), len(self.task.classes)
         teacher = PanelTeacher.fit(self.teacher.panel.without_pool(labeled), self.teacher.targets[labeled], n_classes)
         return replace(self, job=job, task=teacher.student.task, teacher=teacher)
+
+    def with_stand_ins(self, corpus: Corpus) -> Corpus:
+        "`corpus`, with the labels that the vote gave to classes that have none."
+        if self.teacher is None:
+            return corpus
+        targets = corpus.targets.copy()
+        targets[self.teacher.panel.rows] = self.teacher.vote.targets
+        return replace(corpus, targets=targets)
 
 # %% ../../nbs/run/stages.ipynb #51f43404
 def _plan(job: Job, rows: TextRows, encoders: list[Encoder]) -> Plan:

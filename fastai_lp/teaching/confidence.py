@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 from scipy import optimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_expit, log_softmax, softmax
 
 # %% ../../nbs/teaching/confidence.ipynb #c214ca2c
 _LOG_RANGE = 3  # how far the search goes each way
@@ -20,8 +20,12 @@ def fit_temperature(targets: np.ndarray, logits: np.ndarray, usual: float = 1.0,
     "What to divide held-out `logits` by, to fit their `targets`."
 
     def loss(log_t: float) -> float:
-        log_probs = log_softmax(logits / (usual * math.exp(log_t)), axis=1)
-        return (log_t / log_spread) ** 2 / 2 - log_probs[np.arange(len(targets)), targets].sum()
+        scaled = logits / (usual * math.exp(log_t))
+        if targets.ndim == 1:
+            fit = log_softmax(scaled, axis=1)[np.arange(len(targets)), targets]
+        else:  # several labels a row
+            fit = targets * scaled + log_expit(-scaled)
+        return (log_t / log_spread) ** 2 / 2 - fit.sum()
 
     return usual * math.exp(optimize.minimize_scalar(loss, bounds=(-_LOG_RANGE, _LOG_RANGE), method="bounded").x)
 

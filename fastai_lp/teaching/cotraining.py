@@ -18,7 +18,7 @@ from fastai_lp.models.heads import TextClassifier, default_pooling
 from fastai_lp.models.kernels import cpu_bf16
 from fastai_lp.models.reading import batches
 from fastai_lp.teaching.probes import Probe, fit_probe, view_weights
-from fastai_lp.teaching.student import Head, smoothed
+from fastai_lp.teaching.student import Head
 from fastai_lp.teaching.teacher import Lesson
 from fastai_lp.views.clusters import centred
 from fastai_lp.views.names import name_texts
@@ -99,4 +99,6 @@ class CoTrainingTeacher:
         scale = np.linalg.norm(top - mean, axis=1).mean() + 1e-6
         weights = fit_probe((top - mean) / scale, probs, n_known, _TOP_C) / scale
         of_rows = np.delete(probs, np.s_[n_rows:n_known], axis=0)
-        return Lesson(np.sort(which), smoothed(of_rows[which.argsort()], smoothing), Head(weights, -mean @ weights))
+        return Lesson(
+            np.sort(which), rows.task.kind.smoothed(of_rows[which.argsort()], smoothing), Head(weights, -mean @ weights)
+        )

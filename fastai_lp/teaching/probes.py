@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import optimize
 from scipy.special import log_softmax, softmax
 from sklearn.preprocessing import normalize
@@ -31,8 +32,9 @@ def fit_probe(
     C: float,
     start: np.ndarray | None = None,
     steps: int = _SEARCH_STEPS,
+    several: bool = False,
 ) -> np.ndarray:
-    "Weights of a softmax regression on soft `targets`, which scikit-learn's can't take."
+    "Weights of a softmax regression on soft `targets`, which scikit-learn's can't take; or of `several` logistic ones."
     x, y = (torch.tensor(values, dtype=torch.float32) for values in (features, targets))
     y[n_labeled:] *= min(1, _POOL_WEIGHT * n_labeled / max(1, len(y) - n_labeled))
     weights = (torch.zeros(x.shape[1], y.shape[1]) if start is None else torch.tensor(start)).requires_grad_()
@@ -40,7 +42,9 @@ def fit_probe(
 
     def loss() -> torch.Tensor:
         search.zero_grad()
-        value = (weights.square().sum() / (2 * C) - (y * (x @ weights).log_softmax(1)).sum()) / y.sum()
+        scores = x @ weights
+        fit = y * scores + F.logsigmoid(-scores) if several else y * scores.log_softmax(1)
+        value = (weights.square().sum() / (2 * C) - fit.sum()) / y.sum().clamp(min=1)
         value.backward()
         return value.detach()
 

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/student.ipynb #031c9185
+# %% ../../nbs/teaching/student.ipynb #4a526b64
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.linear_model import RidgeCV
 
+from fastai_lp.data.targets import has_label, kind_of
 from fastai_lp.teaching.probes import fit_probe
 from fastai_lp.teaching.threads import on_one_thread
 from fastai_lp.views.clusters import centred
@@ -38,7 +39,7 @@ def choose_student(layers: Sequence[Layer], probs: np.ndarray) -> Layer:
 
 # %% ../../nbs/teaching/student.ipynb #7081a784
 _HEAD_C = 100  # as in scikit-learn: the inverse of the penalty
-_HEAD_STEPS = 40  # of L-BFGS; with dozens of classes, fewer cost a point
+_HEAD_STEPS = {False: 40, True: 120}  # of L-BFGS; with dozens of classes, fewer cost a point
 
 
 class Head(NamedTuple):
@@ -61,21 +62,15 @@ class Head(NamedTuple):
 
 def soft_targets(logits: np.ndarray, targets: np.ndarray, temperature: float) -> np.ndarray:
     "The probabilities of `logits` at `temperature`, but for the rows that have a label in `targets`."
-    probs, labeled = softmax(logits / temperature, axis=1), np.flatnonzero(targets >= 0)
-    probs[labeled] = 0
-    probs[labeled, targets[labeled]] = 1
-    return probs
+    kind = kind_of(targets)
+    labels = kind.indicators(targets, logits.shape[1])
+    return np.where(has_label(targets)[:, None], labels, kind.probs(logits / temperature))
 
 
-def smoothed(probs: np.ndarray, smoothing: float) -> np.ndarray:
-    "`probs`, with the share `smoothing` of each row spread over all classes."
-    return probs * (1 - smoothing) + smoothing / probs.shape[1]
-
-
-def fit_head(features: np.ndarray, probs: np.ndarray) -> Head:
-    "A linear head that gives `probs` from the student's `features`."
+def fit_head(features: np.ndarray, probs: np.ndarray, several: bool = False) -> Head:
+    "A linear head that gives `probs` from the student's `features`; with `several` labels a row, by sigmoids."
     mean = features.mean(0)
     scale = np.linalg.norm(features - mean, axis=1).mean() + 1e-6
     with_intercept = np.column_stack([(features - mean) / scale, np.ones(len(features))])
-    weights = fit_probe(with_intercept, probs, len(probs), _HEAD_C, steps=_HEAD_STEPS)
+    weights = fit_probe(with_intercept, probs, len(probs), _HEAD_C, steps=_HEAD_STEPS[several], several=several)
     return Head(weights[:-1] / scale, weights[-1] - mean @ weights[:-1] / scale)

@@ -11,11 +11,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.rows import TextRows
+from fastai_lp.data.targets import has_label
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.reading import embeddings
-from fastai_lp.teaching.student import Head, choose_student, fit_head, smoothed, soft_targets
+from fastai_lp.teaching.student import Head, choose_student, fit_head, soft_targets
 from fastai_lp.teaching.vote import Vote, fit_vote, tuned_vote
 from fastai_lp.views.encoder import Layer
 from fastai_lp.views.panel import Panel
@@ -56,10 +56,11 @@ class PanelTeacher:
 
     @property
     def pool(self) -> np.ndarray:
-        return self.panel.rows[self.targets == UNLABELED]
+        return self.panel.rows[~has_label(self.targets)]
 
     def frozen_head(self) -> Head:
-        return fit_head(self.student.whole, soft_targets(self.vote.logits, self.targets, SHARPENING))
+        probs = soft_targets(self.vote.logits, self.targets, SHARPENING)
+        return fit_head(self.student.whole, probs, several=self.targets.ndim > 1)
 
     def lesson(
         self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool
@@ -67,7 +68,8 @@ class PanelTeacher:
         features, logits = self.student.whole, self.vote.logits
         if is_trained or model.head_name != "linear":
             features = embeddings(model, rows, self.panel.rows)
-            logits = (logits + tuned_vote(features, self.targets, self.vote)) / 2
+            if not model.several_labels:
+                logits = (logits + tuned_vote(features, self.vote.targets, self.vote)) / 2
         probs = soft_targets(logits, self.targets, temperature)
-        targets = smoothed(probs, smoothing)
-        return Lesson(self.panel.rows, targets, fit_head(features, probs).scaled_to(features, targets))
+        targets, head = rows.task.kind.smoothed(probs, smoothing), fit_head(features, probs, model.several_labels)
+        return Lesson(self.panel.rows, targets, head if model.several_labels else head.scaled_to(features, targets))

@@ -5,15 +5,18 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/teaching/vote.ipynb #5610d04d
+# %% ../../nbs/teaching/vote.ipynb #44032635
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from fastai_lp.data.labels import UNLABELED, draw_labeled
+from fastai_lp.data.targets import kind_of, strata
 from fastai_lp.teaching.confidence import fit_temperature, temperature_for
+from fastai_lp.teaching.naming import SHARES, agreement_of_names, with_stand_ins
 from fastai_lp.teaching.selftraining import self_train, self_train_over_neighbours
+from fastai_lp.teaching.stacking import best_threshold, stack
 from fastai_lp.teaching.threads import on_one_thread
 from fastai_lp.teaching.weighing import regress, weigh
 from fastai_lp.views.clusters import centred
@@ -25,10 +28,13 @@ class Vote:
     logits: np.ndarray  # rows × classes
     weights: dict[str, float]  # each view's share
     left_out_accuracy: float  # of the first guesses; a little high, as the same labels chose the weights
+    targets: np.ndarray  # that it was fitted to: the labels, and stand-ins for the classes that have none
+    doubts: dict[int, float]  # for each labeled row, how unlikely its label was when it was left out
+    threshold: float | None = None  # with several labels a row, the best on the left-out ones
 
     @property
     def probs(self) -> np.ndarray:
-        return softmax(self.logits, axis=1)
+        return kind_of(self.targets).probs(self.logits)
 
     @property
     def confidence(self) -> float:
@@ -43,7 +49,7 @@ _CLUSTERED = 0.75  # the cluster view's share of the weight, above which the cla
 
 
 def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
-    return np.flatnonzero(draw_labeled(targets, count, seed=0))
+    return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
 
 
 def _has_pool(targets: np.ndarray, n_classes: int) -> bool:
@@ -66,14 +72,13 @@ def _self_trained(views: Views, shares: dict[str, float], start: np.ndarray, tar
     return self_train(joined * scale, covariance * np.outer(scale, scale), start, labeled, labels)
 
 
-@on_one_thread
-def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
-    "The vote on every row of `views`, given `targets` for some."
-    one_hot, features = np.eye(n_classes, dtype=np.float32), list(views.features.values())
+def _fit(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
+    kind, features = kind_of(targets), list(views.features.values())
     names = np.array(list(views.names.values()), np.float32).reshape(-1, len(targets), n_classes)
 
     some = _some_labeled(targets, _WEIGHING_LABELS)
-    weights = weigh(np.stack([view[some] @ view[some].T for view in features]), names[:, some], one_hot[targets[some]])
+    kernels = np.stack([view[some] @ view[some].T for view in features])
+    weights = weigh(kernels, names[:, some], kind.indicators(targets[some], n_classes))
     shares = dict(zip(views.features, (weights.views / weights.views.sum()).tolist(), strict=True))
 
     some = _some_labeled(targets, max(_REGRESSION_LABELS, n_classes))
@@ -81,13 +86,34 @@ def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     for weight, view in zip(weights.views, features, strict=True):
         kernel += float(weight) * view @ view[some].T
     prior = np.tensordot(weights.names.astype(np.float32), names, 1)
-    scores, left_out = regress(kernel, prior, some, one_hot[targets[some]], weights.noise)
-    logits = scores / fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD)
+    labels = kind.indicators(targets[some], n_classes)
+    scores, left_out = regress(kernel, prior, some, labels, weights.noise)
 
-    if _has_pool(targets, n_classes):
-        logits = _self_trained(views, shares, logits, targets)
-    accuracy = float((left_out.argmax(1) == targets[some]).mean())
-    return Vote(logits, shares, accuracy)
+    if kind.separator:
+        logits, left_out = stack(scores, left_out, names, some, labels)
+        probs = expit(left_out)
+        threshold, doubts = best_threshold(labels, probs), np.abs(labels - probs).max(1)
+        accuracy = ((probs >= threshold) == labels).mean()
+    else:
+        temperature = fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD)
+        logits, threshold, doubts = scores / temperature, None, 1 - (labels * softmax(left_out / temperature, 1)).sum(1)
+        accuracy = (left_out.argmax(1) == targets[some]).mean()
+        if _has_pool(targets, n_classes):
+            logits = _self_trained(views, shares, logits, targets)
+    return Vote(
+        logits, shares, float(accuracy), targets, dict(zip(some.tolist(), doubts.tolist(), strict=True)), threshold
+    )
+
+# %% ../../nbs/teaching/vote.ipynb #7cc3a682
+@on_one_thread
+def fit_vote(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
+    "The vote on every row of `views`, given `targets` for some."
+    if targets.ndim > 1 or not views.names or np.isin(range(n_classes), targets).all():
+        return _fit(views, targets, n_classes)
+    scores = np.sum(list(views.names.values()), axis=0)
+    for share in SHARES:
+        scores = (vote := _fit(views, with_stand_ins(targets, scores, share), n_classes)).logits
+    return vote
 
 # %% ../../nbs/teaching/vote.ipynb #f7260d7c
 _TUNED_NOISE = 0.3
@@ -113,6 +139,8 @@ _UNSEEN_ERRORS = 1.2  # the true error against the one that shows
 def _apparent_accuracy(views: Views, targets: np.ndarray, vote: Vote) -> float:
     n_classes, labeled = vote.logits.shape[1], np.flatnonzero(targets != UNLABELED)
     by_labels = (vote.left_out_accuracy + vote.confidence) / 2
+    if not len(labeled):  # stand-ins are the easiest rows, and say nothing of the rest
+        return agreement_of_names(views, vote.logits.argmax(1))
     if len(labeled) > _WEIGHING_LABELS or len(labeled) < 2 * n_classes or not _has_pool(targets, n_classes):
         return by_labels
     by_class = labeled[targets[labeled].argsort(kind="stable")]

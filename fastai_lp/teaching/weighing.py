@@ -31,11 +31,16 @@ def _inverse(kernel: np.ndarray) -> tuple[np.ndarray, float]:
     return linalg.cho_solve(factor, np.eye(len(kernel))), 2 * np.log(factor[0].diagonal()).sum()
 
 
+def _departures(labels: np.ndarray) -> np.ndarray:
+    "`labels`, less what is usual: an even share if a row has one, else each class's own."
+    return labels - (1 / labels.shape[1] if (labels.sum(1) == 1).all() else labels.mean(0))
+
+
 def weigh(kernels: np.ndarray, names: np.ndarray, labels: np.ndarray) -> Weights:
-    "Weights for `kernels` (views × rows × rows) and `names` (encoders × rows × classes), from one-hot `labels`."
+    "Weights for `kernels` (views × rows × rows) and `names` (encoders × rows × classes), from 0 or 1 `labels`."
     (n, n_classes), n_parts = labels.shape, len(kernels) + 1
-    spread = labels.std()
-    targets = (labels - 1 / n_classes) / spread
+    spread = _departures(labels).std() or 1.0
+    targets = _departures(labels) / spread
     parts = np.concatenate([kernels, np.eye(n)[None]]).reshape(n_parts, -1)  # the last is the noise
     usual = np.log([*[1 / len(kernels)] * len(kernels), _USUAL_NOISE])
     free = (n_classes - 1) / n_classes  # the last class follows from the others
@@ -63,7 +68,7 @@ def regress(
     noise: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     "Class scores for every row; and for each labeled row, its scores had it been left out."
-    kernel, targets = kernel + _INTERCEPT, labels - 1 / labels.shape[1]
+    kernel, targets = kernel + _INTERCEPT, _departures(labels)
     inverse, _ = _inverse(kernel[labeled] + noise * np.eye(len(labeled)))
     duals = inverse @ (targets - prior[labeled])
     return prior + kernel @ duals.astype(kernel.dtype), targets - duals / inverse.diagonal()[:, None]

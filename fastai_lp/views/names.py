@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/names.ipynb #4c96fcda
+# %% ../../nbs/views/names.ipynb #3dcf3c06
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
+from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.labels import Label
 
 # %% ../../nbs/views/names.ipynb #ea4aecee
@@ -22,10 +24,31 @@ _WORD = r"[^\W\d]{3}|[\u3040-\u9fff]"
 _SHARPNESS = 2  # multiplies the standardised similarities
 
 
-def name_texts(classes: Sequence[Label]) -> pd.DataFrame:
-    "A text for each class whose name holds a word, indexed by the class's position."
+def name_texts(classes: Sequence[Label], descriptions: Mapping[Label, str] | None = None) -> pd.DataFrame:
+    "Each class's description, or else its name if that holds a word, indexed by the class's position."
     names = {i: re.sub(_SEPARATOR, " ", str(label)) for i, label in enumerate(classes)}
+    names |= {i: descriptions[label] for i, label in enumerate(classes) if descriptions and label in descriptions}
     return pd.DataFrame({"text": pd.Series({i: n for i, n in names.items() if re.search(_WORD, n)}, dtype=str)})
+
+
+_CODE = r"[A-Z]{1,4}\d*"  # such as ENTY or C1
+_SEARCHED_ROWS = 20_000
+
+
+def unclear_names(corpus: Corpus) -> list[Label]:
+    "The classes that have no description, and whose names are numbers, codes or one word with a number."
+    names = pd.Series(map(str, corpus.classes), dtype=str)
+    is_numbered = pd.Series([re.sub(r"[\d\W_]+", "", name).casefold() for name in names]).duplicated(keep=False)
+
+    def is_code(name: str) -> bool:
+        texts = corpus.texts["text"][:_SEARCHED_ROWS]
+        return bool(re.fullmatch(_CODE, name)) and not texts.str.contains(rf"\b{name}\b", case=False).any()
+
+    return [
+        label
+        for label, name, numbered in zip(corpus.classes, names, is_numbered, strict=True)
+        if label not in corpus.descriptions and (numbered or not re.search(_WORD, name) or is_code(name))
+    ]
 
 
 def _standardised(scores: np.ndarray) -> np.ndarray:
@@ -39,3 +62,18 @@ def name_similarity(texts: np.ndarray, names: np.ndarray, named: Sequence[int], 
     similarity = np.zeros((len(texts), n_classes), dtype=np.float32)
     similarity[:, named] = normalize(texts) @ normalize(names).T
     return _standardised(softmax(_SHARPNESS * _standardised(similarity), axis=1))
+
+# %% ../../nbs/views/names.ipynb #9e307cca
+_STEM = 5  # characters; a word's ending is ignored
+
+
+def _stems(text: str) -> list[str]:
+    return [word[:_STEM] for word in re.findall(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]", text.casefold())]
+
+
+def name_matches(texts: pd.Series, names: pd.Series, n_classes: int) -> dict[str, np.ndarray]:
+    "Whether each text has any word of each class's name, and what share of them; both less their means."
+    counter = CountVectorizer(analyzer=_stems, binary=True, dtype=np.float32).fit(names)
+    words = counter.transform(names.reindex(range(n_classes), fill_value=""))
+    share = (counter.transform(texts) @ words.T).toarray() / words.getnnz(axis=1).clip(min=1).astype(np.float32)
+    return {name: found - found.mean(0) for name, found in {"any word": np.sign(share), "words": share}.items()}

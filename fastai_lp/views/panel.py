@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/panel.ipynb #fc8e5e58
+# %% ../../nbs/views/panel.ipynb #91f4406a
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from fastai_lp.data.corpus import Corpus
+from fastai_lp.data.corpus import Corpus, in_fair_order
 from fastai_lp.data.labels import draw_labeled
+from fastai_lp.data.targets import strata
 from fastai_lp.views.clusters import centred, cluster_view, joint_embedding, principal_components
 from fastai_lp.views.encoder import Encoder, Layer
-from fastai_lp.views.names import name_similarity, name_texts
+from fastai_lp.views.names import name_matches, name_similarity, name_texts
 from fastai_lp.views.ngrams import character_view, word_view
 
 # %% ../../nbs/views/panel.ipynb #89f6af30
@@ -39,6 +40,12 @@ class Views:
         parts = [principal_components(view - view.mean(0), _COMPACT_DIMENSIONS) for view in self.features.values()]
         joined = np.hstack(parts)
         return joined, joined.T @ joined / len(joined), np.repeat(range(len(parts)), [p.shape[1] for p in parts])
+
+    def for_classes(self, which: np.ndarray) -> "Views":
+        "The same views, with the names of only the classes at the positions `which`."
+        if all(similarity.shape[1] == len(which) for similarity in self.names.values()):
+            return self
+        return replace(self, names={name: similarity[:, which] for name, similarity in self.names.items()})
 
     def without_pool(self, labeled: np.ndarray) -> "Views":
         "The views of the rows `labeled` alone, less the one that is made of their neighbours."
@@ -64,14 +71,17 @@ _WORD_ROWS = 2  # the word view learns from this many times the rows that are re
 
 def rows_to_read(corpus: Corpus, pool: int, most_labeled: int) -> np.ndarray:
     "The places of the labeled rows, and of the unlabeled ones among the `pool` whose texts hash lowest."
-    lowest = pd.util.hash_pandas_object(corpus.texts, index=False).to_numpy().argsort(kind="stable")[:pool]
-    labeled = draw_labeled(corpus.targets, most_labeled, seed=0)
+    lowest = in_fair_order(corpus.texts)[:pool]
+    labeled = draw_labeled(strata(corpus.targets), most_labeled, seed=0)
     return np.union1d(lowest[~corpus.is_labeled[lowest]], np.flatnonzero(labeled))
 
 
 def read_panel(corpus: Corpus, rows: np.ndarray, encoders: Sequence[Encoder], students: Sequence[str]) -> Panel:
     "Read the `rows` of `corpus`, and its class names, with `encoders`. Those named in `students` may be the student."
-    texts, names = corpus.texts.iloc[rows], name_texts(corpus.classes if corpus.columns.pair is None else [])
+    texts, names = (
+        corpus.texts.iloc[rows],
+        name_texts(corpus.classes if corpus.columns.pair is None else [], corpus.descriptions),
+    )
     features, similarities, layers, embeddings = {}, {}, [], []
     for encoder in encoders:
         read, openings = encoder.read(pd.concat([texts, names]) if len(names) else texts)
@@ -85,6 +95,8 @@ def read_panel(corpus: Corpus, rows: np.ndarray, encoders: Sequence[Encoder], st
             if model in students and (encoder.can_shorten or layer is read[-1]):
                 layers.append(layer._replace(whole=whole))
         embeddings.append(centred(of_texts))
+    if corpus.kind.separator and len(names):
+        similarities |= name_matches(texts["text"], names["text"], len(corpus.classes))
     features["words"] = word_view(corpus.texts, rows, _NGRAM_DIMENSIONS, 0, _WORD_ROWS * len(rows))
     features["characters"] = character_view(texts, _NGRAM_DIMENSIONS)
     embedding = joint_embedding(embeddings)
