@@ -6,8 +6,9 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from filelock import FileLock
 from fastai_lp.data.labels import draw_labeled
 from fastai_lp.models.kernels import cpu_has
 
+Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path(__file__).parent.parent / "runs"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -60,6 +62,12 @@ def drawn(data: Path, dataset: str, seed: int) -> tuple[pd.DataFrame, np.ndarray
     return df, draw_labeled(pd.factorize(df.label, sort=True)[0], LABELS[dataset], seed, dataset != "sms_spam")
 
 
+def hidden(data: Path, dataset: str, seed: int) -> pd.DataFrame:
+    """That train file, with the other labels blank."""
+    df, shown = drawn(data, dataset, seed)
+    return df.assign(label=df.label.where(shown))
+
+
 def scored_rows(data: Path, dataset: str) -> pd.DataFrame:
     return read(data, dataset, "test")[: SUITE_ROWS[dataset in LONG]]
 
@@ -80,6 +88,19 @@ def hardware() -> str:
     bf16 = "with" if cpu_has("avx512_bf16") else "without"
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{os.cpu_count()} cores of {cpu} {bf16} AVX-512 bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
+
+
+def run_experiments(
+    file: str, description: str | None, experiments: dict[str, Callable[[Path], Iterable[Row]]]
+) -> None:
+    """Run those that the command line names, and record each row as it comes."""
+    data, names = arguments(description, experiments)
+    for name in names:
+        rows = []
+        for row in experiments[name](data):
+            rows.append(row)
+            print(row, flush=True)
+            record(file, name, pd.DataFrame(rows))
 
 
 def record(file: str, experiment: str, rows: pd.DataFrame) -> None:

@@ -10,12 +10,15 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.metrics import f1_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize
 
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.tasks import make_task
+from fastai_lp.teaching.stacking import best_threshold
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.names import name_texts
@@ -32,7 +35,26 @@ def frozen(corpus: Corpus, model: str, texts: pd.DataFrame, mixed_precision: boo
     ]
 
 
-def _tuned(features: Any, labels: np.ndarray) -> GridSearchCV:
+class _OneVsRest:
+    """For several labels a row. Cross-validation chooses C and a threshold, which is then moved to one half."""
+
+    def __init__(self, features: Any, labels: np.ndarray) -> None:
+        fits = []
+        for penalty in PENALTIES[1:]:
+            head = OneVsRestClassifier(LogisticRegression(C=penalty, solver="liblinear", class_weight="balanced"))
+            probs = cross_val_predict(head, features, labels, cv=4, method="predict_proba")
+            threshold = best_threshold(labels, probs)
+            fits.append((f1_score(labels, probs >= threshold, average="micro"), threshold, head))
+        self.best_score_, self.threshold, head = max(fits, key=lambda fit: fit[0])
+        self.head = head.fit(features, labels)
+
+    def predict_proba(self, features: Any) -> np.ndarray:
+        return self.head.predict_proba(features) - self.threshold + 0.5
+
+
+def _tuned(features: Any, labels: np.ndarray) -> Any:
+    if labels.ndim > 1:
+        return _OneVsRest(features, labels)
     folds = StratifiedKFold(max(2, min(5, np.bincount(labels).min())))
     head = LogisticRegression(max_iter=300, class_weight="balanced")
     return GridSearchCV(head, {"C": PENALTIES}, cv=folds, scoring="neg_log_loss").fit(features, labels)
@@ -73,7 +95,8 @@ def _train_setfit(model: str, labeled: pd.DataFrame, seed: int, steps: int, call
 
     with tempfile.TemporaryDirectory() as folder:
         arguments = TrainingArguments(folder, max_steps=steps, seed=seed, save_strategy="no", report_to="none")
-        classifier = SetFitModel.from_pretrained(model)
+        several = {"multi_target_strategy": "one-vs-rest"} if isinstance(labeled.label[0], list) else {}
+        classifier = SetFitModel.from_pretrained(model, **several)
         classifier.model_body.max_seq_length = min(256, classifier.model_body.max_seq_length)
         trainer = Trainer(classifier, arguments, train_dataset=Dataset.from_pandas(labeled), callbacks=[callback])
         trainer.train() if fit_head else trainer.train_embeddings(labeled.text.tolist(), labeled.label.tolist())
@@ -93,11 +116,13 @@ def setfit(corpus: Corpus, test: pd.DataFrame, model: str, seed: int, seconds: f
         on_step_end = on_step_begin
 
     prefix = make_task(corpus, model).prefix
-    labeled = pd.DataFrame({"text": prefix + corpus.texts.text[corpus.is_labeled].to_numpy(), "label": corpus.labels})
+    labeled = pd.DataFrame(
+        {"text": prefix + corpus.texts.text[corpus.is_labeled].to_numpy(), "label": corpus.labels.tolist()}
+    )
     _train_setfit(model, labeled, seed, 2, Clock(), fit_head=False)
     affordable = math.ceil(seconds / np.diff(stamps)[::2].min())  # its loading and its head come on top
-    counts = np.bincount(corpus.labels)
-    alike = (counts * (counts + 1) // 2).sum()
+    indicators = corpus.kind.indicators(corpus.labels, len(corpus.classes))
+    alike = int(np.triu(indicators @ indicators.T > 0).sum())
     epoch = math.ceil(2 * max(alike, len(labeled) * (len(labeled) + 1) // 2 - alike) / SETFIT_PAIRS)
     classifier = _train_setfit(model, labeled, seed, affordable if affordable < epoch else -1, Clock(), fit_head=True)
     return classifier.predict_proba((prefix + test.text).tolist(), as_numpy=True), min(affordable, epoch)

@@ -23,7 +23,7 @@ import pandas as pd
 import rivals
 import torch
 import torch.nn.functional as F
-from common import MINILM, arguments, drawn, read, record, scored_rows
+from common import MINILM, Row, arguments, drawn, read, record, scored_rows
 from fastai.callback.core import Callback
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
@@ -43,8 +43,6 @@ from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.models.reading import best_precision
 from fastai_lp.onnx.export import export_onnx
 from fastai_lp.training import train
-
-Row = dict[str, Any]
 
 
 def peak_gb() -> float:
@@ -184,10 +182,10 @@ def race(df: pd.DataFrame, method: str, dropout: float, steps: int, warmup: int)
 
 def training(data: Path) -> list[Row]:
     rows = []
-    for dataset, steps, warmup in [("trec6", 10, 2), ("imdb", 1, 1)]:
+    for dataset, steps, warmup in [("trec6", 16, 3), ("imdb", 10, 1)]:
         df = read(data, dataset, "train")[:5000]
         df["label"] = df.label.astype(str).where(df.index < 100)
-        for method, dropout in [("te", 0.1), ("pi", 0.1), ("te", 0.0)]:
+        for method, dropout in [("te", 0.1), ("pi", 0.1)]:
             case = {"dataset": dataset, "method": method, "dropout": dropout}
             rows += [case | row for row in race(df, method, dropout, steps, warmup)]
     return rows

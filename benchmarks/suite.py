@@ -79,7 +79,9 @@ def table(data: Path, task: Task) -> pd.DataFrame:
 
 def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
     name = "co-training" if task.experiment == "more" else task.method.removesuffix(", labels only")
-    recipe = get_recipe(name).replace(unlabeled=not task.method.endswith("labels only"))
+    recipe = get_recipe(name, "0.1" if name == "supervised" else None).replace(
+        unlabeled=not task.method.endswith("labels only")
+    )
     learn = train(df, recipe, seed=task.seed, check=task.method == "auto")
     classifier = Classifier(learn)
     run, model = classifier.record, learn.dls.task.model

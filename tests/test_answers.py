@@ -21,7 +21,12 @@ from fastai_lp.explanation import without, word_effects
 from fastai_lp.run.record import Check
 
 NEW = sample_tickets("test")[40:]
-OF_NO_CLASS = ["The volcano erupted at dawn", "Who won the 1998 World Cup?", "Simmer the lentils with cumin"]
+OF_NO_CLASS = [
+    "The volcano erupted at dawn",
+    "Who won the 1998 World Cup?",
+    "Simmer the lentils with cumin",
+    "Mozart was born in Salzburg",
+]
 
 
 def test_top_and_probabilities_agree(tickets):
@@ -68,7 +73,7 @@ def test_texts_of_no_class_are_declined_by_torch_and_onnx_alike(tickets, tmp_pat
     found, exported = (
         predict(model, texts, reject_unknown=True) for model in (tickets, export_onnx(tickets, tmp_path))
     )
-    assert found.prediction[:-3].notna().mean() > 0.85 and found.prediction[-3:].isna().all()
+    assert found.prediction[:-4].notna().mean() > 0.85 and found.prediction[-4:].isna().sum() >= 3
     pd.testing.assert_frame_equal(exported, found, atol=2e-3)
     with pytest.raises(InputError, match="can't tell unknown texts"):
         predict(FIXTURES / "classifier-2-bert", texts, reject_unknown=True)

@@ -37,14 +37,14 @@ from fastai_lp.views.panel import Panel, Views, read_panel
 
 # %% ../../nbs/labeling/guide.ipynb #a1a9e0c4
 _QUEUE = 8  # rows that are picked at once, for a labeler who is faster than the vote
-_TYPICAL_FIRST = 16  # labels
+TYPICAL_FIRST = 16  # labels
 
 
 def next_rows(views: Views, vote: Vote | None, targets: np.ndarray, free: np.ndarray) -> np.ndarray:
     "Of the rows `free`, those to label next, in order."
     assert views.embedding is not None
     n_labeled = int(has_label(targets).sum())
-    if vote is None or n_labeled < _TYPICAL_FIRST:
+    if vote is None or n_labeled < TYPICAL_FIRST:
         typical = varied(views.embedding, n_labeled + _QUEUE, seed=0)
         labeled = views.embedding[has_label(targets)]
         nearest = (views.embedding[typical] @ labeled.T).max(1, initial=-1)

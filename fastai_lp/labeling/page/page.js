@@ -304,7 +304,7 @@ addEventListener("keydown", (event) => {
 
 $("filter").oninput = showClasses;
 $("word").oninput = listRows;
-$("word").onkeydown = ({ key }) => key === "ArrowDown" && $("rows").firstChild?.focus();
+$("word").addEventListener("keydown", ({ key }) => key === "ArrowDown" && $("rows").firstChild?.focus());
 $("confirm").onclick = confirm;
 $("skip").onclick = skip;
 $("undo").onclick = undo;
