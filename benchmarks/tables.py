@@ -17,15 +17,17 @@ NAMES = {
     "nlbse_issues": "NLBSE issues",
     "sms_spam": "SMS spam",
     "waimai_zh": "Waimai (Chinese)",
+    "wikiqa": "WikiQA",
+    "nlupp_banking": "NLU++ banking",
+    "goemotions": "GoEmotions",
 }
-PAPER = {  # Table 2 of Li and Sethy: supervised, Π-model, temporal ensembling
-    ("trec6", 60): (44.6, 65.4, 67.8),
-    ("trec6", 400): (81.8, 85.8, 86.0),
-    ("trec6", 5452): (95.8, 97.2, 96.4),
-    ("imdb", 100): (64.7, 69.3, 75.9),
-    ("imdb", 500): (81.5, 83.2, 85.1),
+PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stand beside it
+    ("paper", "supervised, 12 steps"): 44.6,
+    ("paper", "pi"): 65.4,
+    ("paper", "te"): 67.8,
+    ("many_labels", "pi"): 97.2,
+    ("many_labels", "te"): 85.1,
 }
-THREE = ("supervised", "pi", "te")
 
 
 def read(file: str, *experiments: str) -> pd.DataFrame:
@@ -38,7 +40,7 @@ def markdown(table: pd.DataFrame) -> Markdown:
     return Markdown("\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines))
 
 
-def _columns(rows: pd.DataFrame, formats: dict[str, str]) -> Markdown:
+def columns(rows: pd.DataFrame, formats: dict[str, str]) -> Markdown:
     """A column for each heading, filled in by its format string. A cell with a missing value is empty."""
     cells = [[text.format(**row) for text in formats.values()] for row in rows.to_dict("records")]
     return markdown(pd.DataFrame(cells, columns=list(formats)).replace(r".*\bnan\b.*", "", regex=True))
@@ -49,41 +51,53 @@ def _over_seeds(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
     groups = rows.groupby([*keys, "method"], sort=False)
     each = groups.accuracy.agg(lambda values: ", ".join(f"{100 * value:.1f}" for value in values))
     summary = groups.first().assign(mean=100 * groups.accuracy.mean(), each=each, seeds=groups.size())
-    return summary.assign(**groups[list(rows.filter(regex="seconds|peak_gb"))].max()).reset_index()
-
-
-def _commands(dataset: str) -> pd.DataFrame:
-    return read("commands", dataset).assign(dataset=dataset)
+    return summary.reset_index()
 
 
 def hardware_note(file: str, *experiments: str) -> Markdown:
     return Markdown(f"Measured on {'; and on '.join(read(file, *experiments).hardware.unique())}.")
 
 
-def main_job() -> Markdown:
-    rows = pd.concat([_commands("trec6"), read("accuracy", "controls"), _commands("imdb")])
-    formats = {
-        "data": "{dataset}",
-        "method": "`{method}`",
-        "accuracy, %": "**{mean:.1f}**",
-        "each seed": "{each}",
-        "unlabeled rows used": "{unlabeled_used:,.0f}",
-        "`train`, s": "{train_seconds:.0f}",
-        "`predict`, s": "{predict_seconds:.0f}",
-        "peak GB": "{peak_gb:.1f}",
-    }
-    return _columns(_over_seeds(rows, "dataset"), formats)
+def _signed(points: float) -> str:
+    return f"{points:+.1f}".replace("-", "−")
 
 
-def table2() -> Markdown:
-    rows = pd.concat([_commands("trec6"), read("accuracy", "trec6", "imdb")])
-    found = _over_seeds(rows, "dataset", "labels").set_index(["dataset", "labels", "method"])
-    table = []
-    for (dataset, labels), published in PAPER.items():
-        ours = [found.loc[dataset, labels, method] for method in THREE]
-        cells = [f"**{run['mean']:.1f}** ({figure})" for run, figure in zip(ours, published, strict=True)]
-        table.append([dataset, f"{labels:,}", *cells, ours[0].seeds])
-    return markdown(pd.DataFrame(table, columns=["data", "labels", *(f"`{method}`" for method in THREE), "seeds"]))
+def papers() -> Markdown:
+    """A row for each model, data set and method. A gain pairs its runs with those of `supervised` on the same seeds."""
+    rows = read("accuracy").query("experiment != 'lstm'")
+    rows = rows.assign(score=100 * rows.f1.where(rows.dataset == "wikiqa", rows.accuracy))
+    order = ["paper", "methods", "others", "ulmfit", "many_labels", "wikiqa"]
+    rows = rows.assign(part=rows.experiment.str.partition("-")[0].map(order.index).replace(2, 1))
+    rows = rows.assign(place=rows.dataset.map(list(NAMES).index), is_other=rows.experiment.str.startswith("others"))
+    lines = []
+    for _, block in rows.sort_values(["part", "place", "is_other"], kind="stable").groupby(["part", "place"]):
+        baseline = block.query("method == 'supervised'").set_index("seed").score
+        for i, (method, runs) in enumerate(block.groupby("method", sort=False)):
+            first, gains = runs.iloc[0], (runs.set_index("seed").score - baseline).dropna()
+            error = f" ± {gains.sem():.1f}" if len(gains) > 1 else ""
+            line = {
+                "model": first.model * (not i),
+                "data, labels": f"{NAMES[first.dataset]}, {first.labels:,.0f}" * (not i),
+                "method": f"`{method}`",
+                "seeds": len(runs),
+                "score": f"**{runs.score.mean():.1f}**",
+                "gain": _signed(gains.mean()) + error if len(gains) and method != "supervised" else "",
+                "the paper": PAPER.get((first.experiment, method), ""),
+                "unlabeled rows": f"{first.unlabeled_used + first.unlabeled_read_by_lm:,.0f}",
+                "seconds": f"{runs.seconds.median():.0f}",
+            }
+            lines.append(line)
+    return markdown(pd.DataFrame(lines))
+
+
+def mean_gains() -> Markdown:
+    """Over the three sets, with the standard error that their paired ones give."""
+    rows = read("accuracy").query("experiment.str.startswith('methods')")
+    scores = 100 * rows.pivot_table("accuracy", ["dataset", "seed"], "method")
+    gains = scores[["te", "pi"]].sub(scores.supervised, axis=0).groupby("dataset")
+    means, errors = gains.mean().mean(), (gains.sem() ** 2).sum() ** 0.5 / gains.ngroups
+    found = " and ".join(f"`{method}` gains {means[method]:.1f} ± {errors[method]:.1f}" for method in means.index)
+    return Markdown(f"On all-MiniLM-L6-v2, over the three sets, {found} points.")
 
 
 def stages(experiment: str) -> Markdown:
@@ -96,46 +110,26 @@ def stages(experiment: str) -> Markdown:
         "perplexity in the second stage": "{lm_perplexity_before:,.1f} → {lm_perplexity_after:,.1f}",
     }
     rows = _over_seeds(read("accuracy", experiment), "dataset", "labels")
-    return _columns(rows.assign(stages=rows.stages.str.replace("+", ", ")), formats)
-
-
-def partition() -> Markdown:
-    default = _commands("trec6").query("method == 'te'").assign(method="1 frozen, late unfreezing (the default)")
-    rows = _over_seeds(pd.concat([default, read("accuracy", "partition")]))
-    return _columns(rows, {"`te` with": "{method}", "accuracy, %": "**{mean:.1f}**", "each seed": "{each}"})
+    return columns(rows.assign(stages=rows.stages.str.replace("+", ", ")), formats)
 
 
 def pretraining() -> Markdown:
     perplexity = "{perplexity_before:,.0f} → {perplexity_after:,.0f}"
     formats = {"model": "`{experiment}`", "tokens read": "{tokens:,}", "perplexity": perplexity}
-    return _columns(read("pretraining"), formats)
-
-
-def wikiqa() -> Markdown:
-    formats = {
-        "model": "{model}",
-        "labels": "{labels:,.0f}",
-        "method": "`{method}`",
-        "F1": "**{f1:.3f}**",
-        "average precision": "{average_precision:.3f}",
-        "steps": "{steps:,.0f}",
-        "tokens at most": "{max_len:.0f}",
-    }
-    return _columns(read("accuracy", "wikiqa"), formats)
+    return columns(read("pretraining"), formats)
 
 
 def training_speed() -> Markdown:
     formats = {
         "data": "{dataset}",
         "method": "`{method}`",
-        "dropout in U": "{dropout:g}",
         "version": "{version}",
         "rows/s": "{rows_per_s:.1f}",
         "against plain": "{ratio:.2f}×",
         "share of the multiply rate": "{matmul_share:.0%} of {matmul_gflops:.0f} GFLOPS",
         "peak GB": "{peak_gb:.1f}",
     }
-    return _columns(read("speed", "training"), formats)
+    return columns(read("speed", "training"), formats)
 
 
 def prediction_speed() -> Markdown:
@@ -148,7 +142,7 @@ def prediction_speed() -> Markdown:
         "against sentence-transformers": "{ratio:.2f}×",
         "accuracy": "{accuracy:.1%}",
     }
-    return _columns(read("speed", "prediction"), formats)
+    return columns(read("speed", "prediction"), formats)
 
 
 def timing() -> Markdown:
@@ -162,7 +156,7 @@ def timing() -> Markdown:
         "of which the check, s": "{check_seconds:.0f}",
         "peak GB": "{peak_gb:.1f}",
     }
-    return _columns(rows.assign(share=rows.seconds / rows.experiment.map(released)), formats)
+    return columns(rows.assign(share=rows.seconds / rows.experiment.map(released)), formats)
 
 
 def scale() -> Markdown:
@@ -173,8 +167,8 @@ def scale() -> Markdown:
         "a step, ms": "{step_ms:.0f}",
         "peak GB": "{peak_gb:.1f}",
     }
-    return _columns(read("speed", "scale"), formats)
+    return columns(read("speed", "scale"), formats)
 
 
 def startup() -> Markdown:
-    return _columns(read("speed", "startup"), {"command": "`fastai-lp {command}`", "seconds": "{seconds:.2f}"})
+    return columns(read("speed", "startup"), {"command": "`fastai-lp {command}`", "seconds": "{seconds:.2f}"})

@@ -1,7 +1,7 @@
 project:
   type: website
   output-dir: _docs
-  resources: [layerparti.svg]
+  resources: [layerparti.svg, labeling.png]
 
 filters: [site.lua]
 

@@ -2,56 +2,80 @@ website:
   sidebar:
     contents:
       - index.ipynb
+      - section: Guides
+        contents:
+          - no_labels.ipynb
+          - input.ipynb
+          - choosing.ipynb
+          - report.ipynb
+          - using.ipynb
+          - command_line.ipynb
+          - troubleshooting.ipynb
       - section: Tutorials
         contents:
           - tutorials/layerparti.ipynb
           - tutorials/ulmfit.ipynb
           - tutorials/pairs.ipynb
           - tutorials/blurr.ipynb
-      - choosing.ipynb
-      - input.ipynb
-      - report.ipynb
-      - command_line.ipynb
-      - troubleshooting.ipynb
-      - layerparti.ipynb
-      - benchmarks.ipynb
-      - speed.ipynb
-      - section: API
+      - section: Background
+        contents:
+          - layerparti.ipynb
+          - benchmarks.ipynb
+          - speed.ipynb
+      - section: API reference
         contents:
           - all.ipynb
-          - training.ipynb
-          - classifier.ipynb
-          - inference.ipynb
-          - suggestions.ipynb
-          - io/tables.ipynb
-          - compare/core.ipynb
-          - compare/baseline.ipynb
-          - recipes.ipynb
-          - store.ipynb
-          - run/record.ipynb
-          - data/loaders.ipynb
-          - learner.ipynb
-          - callback/partition.ipynb
-          - callback/contrastive.ipynb
-          - callback/distillation.ipynb
-          - callback/cotraining.ipynb
-          - callback/pi.ipynb
-          - callback/temporal.ipynb
-          - callback/teacher.ipynb
-          - callback/vat.ipynb
-          - callback/averaging.ipynb
-          - callback/consistency.ipynb
-          - callback/schedule.ipynb
-          - callback/unfreeze.ipynb
-          - callback/monitor.ipynb
-          - lm/finetune.ipynb
-          - lm/pretrain.ipynb
-          - onnx/export.ipynb
-          - onnx/runtime.ipynb
-          - blurr.ipynb
-          - messages.ipynb
-          - sample.ipynb
-      - section: Internals
+          - section: Train and predict
+            contents:
+              - training.ipynb
+              - classifier.ipynb
+              - inference.ipynb
+              - evaluation.ipynb
+              - estimator.ipynb
+              - recipes.ipynb
+              - run/record.ipynb
+              - store.ipynb
+          - section: Tables and labels
+            contents:
+              - io/tables.ipynb
+              - labeling/server.ipynb
+              - suggestions.ipynb
+              - sample.ipynb
+          - section: Compare
+            contents:
+              - compare/core.ipynb
+              - compare/baseline.ipynb
+          - section: Export
+            contents:
+              - onnx/export.ipynb
+              - onnx/runtime.ipynb
+              - hub/export.ipynb
+          - section: Your own loop
+            contents:
+              - data/loaders.ipynb
+              - learner.ipynb
+              - lm/finetune.ipynb
+              - lm/pretrain.ipynb
+              - blurr.ipynb
+              - messages.ipynb
+          - section: Callbacks
+            contents:
+              - callback/partition.ipynb
+              - callback/pi.ipynb
+              - callback/temporal.ipynb
+              - callback/teacher.ipynb
+              - callback/vat.ipynb
+              - callback/guesses.ipynb
+              - callback/spans.ipynb
+              - callback/contrastive.ipynb
+              - callback/distillation.ipynb
+              - callback/cotraining.ipynb
+              - callback/averaging.ipynb
+              - callback/consistency.ipynb
+              - callback/schedule.ipynb
+              - callback/unfreeze.ipynb
+              - callback/monitor.ipynb
+      - section: For contributors
         contents:
           - flow.ipynb
           - section: Files
@@ -70,6 +94,9 @@ website:
               - data/intake.ipynb
               - data/corpus.ipynb
               - data/labels.ipynb
+              - data/targets.ipynb
+              - data/onehot.ipynb
+              - data/classes.ipynb
               - data/audit.ipynb
               - data/splits.ipynb
               - data/language.ipynb
@@ -114,7 +141,21 @@ website:
               - compare/runs.ipynb
               - compare/statistics.ipynb
               - report/page.ipynb
+              - report/scores.ipynb
               - report/run.ipynb
               - report/comparison.ipynb
+          - section: Answers and exports
+            contents:
+              - answers.ipynb
+              - explanation.ipynb
+              - hub/stock.ipynb
+              - hub/tokenizer.ipynb
+              - hub/card.ipynb
+          - section: The labeling page
+            contents:
+              - labeling/book.ipynb
+              - labeling/session.ipynb
+              - labeling/guide.ipynb
+              - labeling/child.ipynb
           - cli.ipynb
           - main.ipynb

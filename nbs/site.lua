@@ -1,7 +1,19 @@
--- With no repository URL in pyproject.toml, nbdev's "source" links lead nowhere. Drop them.
+-- The names that users import. nbdev also links any word in backticks that happens to name an internal function.
+local public = { FewLabelClassifier = true, add_unlabeled = true, LabelingPage = true }
+for line in io.lines(quarto.project.directory .. "/../fastai_lp/all.py") do
+  for name in (line:match("^from fastai_lp%S+ import (.*)") or ""):gmatch("[%w_]+") do
+    public[name] = name ~= "label" -- which is nearly always the column
+  end
+end
+
 function Link(link)
-  if link.target:match("^/blob/") then
+  if link.target:match("^/blob/") then -- with no repository URL in pyproject.toml, "source" links lead nowhere
     return {}
+  end
+  local name = #link.content == 1 and link.content[1].t == "Code" and link.content[1].text
+  local is_automatic = name and not link.target:match("^http") and link.target:match("#(.*)") == name:lower()
+  if is_automatic and not public[name] then
+    return link.content
   end
 end
 

@@ -24,8 +24,8 @@ from fastai_lp.models.reading import logits
 each = pytest.mark.parametrize("method", [PiModel, TemporalEnsembling, MeanTeacher])
 
 
-def callbacks_of(learn):
-    return str(learn.model.provenance["recipe"]["callbacks"])
+def contrastive_share(learn):
+    return learn.model.provenance["contrastive_share"]
 
 
 @given(st.integers(2, 8), st.integers(0, 99))
@@ -84,12 +84,12 @@ def test_supervised_is_each_methods_control(short_run, method):
 
 def test_the_contrastive_start_runs_only_where_it_pays_unless_the_user_decides(short_run):
     long, te = make_table().assign(text=lambda df: (df.text + " ") * 20), get_recipe("te")
-    assert "Contrastive" in callbacks_of(short_run(None, te))
-    assert "Contrastive" not in callbacks_of(learn := short_run(long, te))
+    assert contrastive_share(short_run(None, te)) == 0.5
+    assert not contrastive_share(learn := short_run(long, te))
     assert learn.model.provenance["batch"] == {"labeled": 4, "unlabeled": 24}
-    assert "Contrastive" not in callbacks_of(short_run(make_pairs(), te, pair_col="answer"))
-    assert "Contrastive" not in callbacks_of(short_run(None, te.replace(without=[Contrastive])))
-    assert "until=0.2" in callbacks_of(short_run(long, te.replace(Contrastive(0.2))))
+    assert not contrastive_share(short_run(make_pairs(), te, pair_col="answer"))
+    assert not contrastive_share(short_run(None, te.replace(without=[Contrastive])))
+    assert contrastive_share(short_run(long, te.replace(Contrastive(0.2)))) == 0.2
 
 
 def test_unfreezing_can_be_paced_in_steps(learner):

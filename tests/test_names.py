@@ -21,6 +21,7 @@ NAMES = sorted(set(TEST.label))
         ("c.txt", "\ufeffbug: it crashes: often\r\n\r\nLOC:city\r\n"),
         ("c.txt", "bug\tit crashes: often\nLOC:city"),
         ("c.csv", "Class;Description\nbug;it crashes: often\nLOC:city;\n"),
+        ("c.csv", "```csv\nname,description\nbug,it crashes: often\nLOC:city,\n```\n"),
         ("c.json", '{"bug": "it crashes: often", "LOC:city": null}'),
         ("c.json", '[{"name": "bug", "description": "it crashes: often"}, {"name": "LOC:city"}]'),
     ],
@@ -31,7 +32,8 @@ def test_a_file_of_classes(tmp_path, name, content):
 
 
 @pytest.mark.parametrize(
-    ("classes", "cause"), [("a,A", "twice"), ("missing.txt", "does not exist"), ("alone", "at least two")]
+    ("classes", "cause"),
+    [("a,A", "twice"), (" , ", "names no class"), ("missing.txt", "does not exist"), ("alone", "at least two")],
 )
 def test_classes_that_cannot_be_used(classes, cause):
     with pytest.raises(InputError, match=cause):

@@ -21,9 +21,8 @@ jobs:
           path: ~/.cache/huggingface
           key: models
       - run: scripts/lint
-      - run: scripts/test
       - run: scripts/docs
-      - run: scripts/test tests/test_site.py
+      - run: scripts/test
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _docs

@@ -70,6 +70,8 @@ def read_classes(classes: Classes) -> dict[Any, str]:
     if odd := [part for entry in entries for part in entry if not pd.api.types.is_scalar(part)]:
         raise InputError(f"The classes hold {listing(odd, 1)}. Give each a name, and perhaps one description.")
     entries = [(name, description) for name, description in entries if not pd.isna(name) and label_key(name)]
+    if isinstance(classes, str | os.PathLike) and not entries:
+        raise InputError(f"{str(classes)!r} names no class. Give a name on each line, or names joined by commas.")
     keys = pd.Series([label_key(name) for name, _ in entries], dtype=object)
     if keys.duplicated().any():
         raise InputError(f"The classes list {listing(keys[keys.duplicated()])} twice. Give each once.")

@@ -75,6 +75,8 @@ def _numbered(rows: Iterable[Row], keep_empty: bool) -> Iterator[tuple[int, Row]
     "The rows with their places below the header. Empty ones count, but are left out, unless kept between others."
     waiting: list[tuple[int, Row]] = []
     for place, row in enumerate(rows):
+        if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
+            continue  # it closes a table that was copied from Markdown
         if all(map(is_blank, row)):
             waiting += [(place, row)] * (keep_empty and bool(row))
         else:

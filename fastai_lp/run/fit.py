@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/fit.ipynb #12dd3c31
+# %% ../../nbs/run/fit.ipynb #da3b01ac
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ from fastai.metrics import accuracy, accuracy_multi
 
 from fastai_lp.callback.checkpoint import Checkpoint, RefuseNaN
 from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.callback.progress import progress
@@ -32,7 +33,16 @@ from fastai_lp.models.losses import loss_for
 from fastai_lp.recipes import Recipe
 from fastai_lp.run.job import Job
 from fastai_lp.run.lmstage import language_model_stage
-from fastai_lp.run.plan import DISCRIMINATIVE_HEAD, HEAD_RATE, RATE_SHARE, adapt, adapt_to_plan, fit_length, suit
+from fastai_lp.run.plan import (
+    DISCRIMINATIVE_HEAD,
+    HEAD_RATE,
+    RATE_SHARE,
+    SEVERAL_LABELS_RATE,
+    adapt,
+    adapt_to_plan,
+    fit_length,
+    suit,
+)
 from fastai_lp.run.record import RunRecord
 from fastai_lp.run.stages import Setup
 from fastai_lp.run.threshold import undo_balancing
@@ -108,6 +118,7 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
     )
     share = 1.0 if setup.teacher is None else RATE_SHARE[dls.train_ds.is_long]
     usual = max(learn.model.backbone.rate, recipe.least_head_lr / DISCRIMINATIVE_HEAD * recipe.discriminative)
+    usual *= SEVERAL_LABELS_RATE if dls.task.multi_label and setup.teacher is not None else 1
     lr = recipe.lr or share * usual * (recipe.long_rate if dls.train_ds.is_long else 1)
     with progress(learn, recipe.name):
         fit_on_schedule(
@@ -116,6 +127,7 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
     learn.model.temperature = recipe.temperature or 1.0
     return {
         "layer_rate": lr,
+        "contrastive_share": next((cb.until for cb in recipe.callbacks if isinstance(cb, Contrastive)), 0.0),
         "steps": epochs * len(dls.train),
         "batch": {"labeled": dls.sampler.n_labeled, "unlabeled": dls.sampler.n_unlabeled},
         "unlabeled_used": learn.fit_log.unlabeled_used,
@@ -159,7 +171,10 @@ def fit(setup: Setup, corpus: Corpus, valid: Corpus, part: str | None = None) ->
     else:
         done |= _fine_tune(learn, recipe, setup, [Checkpoint(file, resumes)] if file else [])
     done |= {"labeled_rows": n_labeled, "unlabeled_rows": n_unlabeled}
-    return Trained(learn, RunRecord(recipe=recipe.settings(), seed=dls.sampler.seed, **done))
+    return Trained(
+        learn,
+        RunRecord(recipe=(recipe if job.recipe.adaptive else job.recipe).settings(), seed=dls.sampler.seed, **done),
+    )
 
 
 def uses_unlabeled(recipe: Recipe, corpus: Corpus) -> bool:

@@ -32,6 +32,7 @@ from fastai_lp.views.names import unclear_names
 DEFAULT_LM = "distilbert/distilbert-base-uncased"  # the default model has no language-model head
 ENGLISH_PANEL = ("intfloat/e5-small-v2", DEFAULT_MODEL)
 MULTILINGUAL_PANEL = (MULTILINGUAL_MODEL,)
+_NO_GAIN = ("pi",)  # see the benchmarks page
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,8 @@ def settle(job: Job, corpus: Corpus) -> Job:
     balanced = pairs and not corpus.kind.separator if job.balanced is None else job.balanced
     recipe = _recipe(job.recipe, balanced or (pairs and bool(corpus.kind.separator)), None if job.declared else "0.1")
     _require_enough_labels(recipe, corpus)
+    if recipe.name in _NO_GAIN and not corpus.is_labeled.all():
+        note(f"Note: in our benchmarks {recipe.name} did not beat supervised. te and auto did.")
     if job.teachers and not recipe.panel:
         warn(f"The teachers are not used: {recipe.name} reads no panel here.")
     model = DEFAULT_LM if job.model is None and recipe.lm else job.model

@@ -81,6 +81,7 @@ _SEVERAL_LABELS_EFFORT = 4  # times as much, as a row then has an answer for eac
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
 RATE_SHARE = {False: 1.0, True: 0.12}  # of the usual learning rates; a few long texts make a noisy batch
+SEVERAL_LABELS_RATE = 3  # times that of the layers, which then have single words to learn
 _FROZEN_SHARE = 0.4  # of the student's layers are F
 _TRAINING_COST, _STUDENT_SHARE = 2.8, 0.6  # of a token: trained against read; the student against the panel
 _LEAST_PER_CLASS = 10  # labeled rows that are read however short the time

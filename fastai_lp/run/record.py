@@ -56,7 +56,7 @@ class RunRecord:
     "An account of a run. A field that an older or a hand-trained model lacks has its default."
 
     stages: list[str] = field(default_factory=list)  # Of pretrained, lm-all or lm-labeled, and classifier
-    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`, as planned for the table
+    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`; if adaptive, as planned for the table
     seed: int = 0
     labeled_rows: int = 0
     unlabeled_rows: int = 0
@@ -68,6 +68,7 @@ class RunRecord:
     student_layers: int | None = None  # Kept of the student, if a panel chose it
     layer_rate: float | None = None
     steps: int = 0
+    contrastive_share: float | None = None  # Of those
     batch: dict[str, int] = field(default_factory=dict)  # Its labeled and unlabeled rows
     threshold_from: str | None = None  # After balanced batches
     seconds: float = 0.0  # Without the check

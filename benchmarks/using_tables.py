@@ -1,0 +1,82 @@
+"""The docs' tables on using a model and on labeling, from results/using.csv and results/labeling.csv."""
+
+import pandas as pd
+from IPython.display import Markdown
+from tables import NAMES, columns, markdown, read
+
+UNEVEN = ("tweet_sentiment", "sms_spam")
+
+
+def _rows(file: str, kind: str) -> pd.DataFrame:
+    rows = read(file).query("experiment.str.startswith(@kind)")
+    return rows.sort_values("dataset", key=lambda names: names.map({n: i for i, n in enumerate(NAMES)}), kind="stable")
+
+
+def _percent(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda share: "" if pd.isna(share) else f"{100 * share:.1f}")
+
+
+def several() -> Markdown:
+    rows = _rows("using", "several")
+    table = _percent(rows.pivot_table("micro_f1", ["dataset", "labels"], "method", sort=False))
+    seeds = rows.groupby(["dataset", "labels"]).seed.nunique().rename("seeds")
+    return markdown(table.join(seeds).reset_index().astype({"labels": int}).rename(columns={"dataset": "data"}))
+
+
+def unknown() -> Markdown:
+    formats = {"real rows kept": "{kept:.1%}", "unknown ones declined": "{declined:.1%}", "AUROC": "{auroc:.3f}"}
+    return columns(read("using", "unknown"), {"the unknown texts": "{case}", **formats})
+
+
+def precision() -> Markdown:
+    lines = []
+    for (dataset, method), runs in _rows("using", "precision").groupby(["dataset", "method"], sort=False):
+        line = {"data": dataset, "method": f"`{method}`", "runs": runs.seed.nunique()}
+        for wanted, asked in runs.groupby("wanted"):
+            made = asked.dropna(subset="expected")
+            cells = [f"{run.precision:.0%} on {run.answered:.0%} ({run.expected:.0%})" for run in made.itertuples()]
+            line[f"`--precision {wanted}`"] = "; ".join(cells) or "no promise"
+        lines.append(line)
+    return markdown(pd.DataFrame(lines))
+
+
+def explanations() -> Markdown:
+    formats = {"rows": "{rows:.0f}", "without the named words": "{named:.3f}", "without random ones": "{random:.3f}"}
+    rows = read("using", "explanations")
+    return columns(
+        rows.assign(ratio=rows.named / rows.random), {"data": "{dataset}", **formats, "ratio": "{ratio:.1f}×"}
+    )
+
+
+def exports() -> Markdown:
+    formats = {"data": "{dataset}", "rows": "{rows:.0f}", "the pipeline agrees with `predict` on": "{agreement:.1%}"}
+    return columns(read("using", "exports"), formats)
+
+
+def cold_start() -> Markdown:
+    return columns(read("using", "cold_start"), {"exported with": "`{case}`", "seconds": "{seconds:.2f}"})
+
+
+def names() -> Markdown:
+    rows = _rows("labeling", "names")
+    accuracy, f1 = (
+        _percent(rows.pivot_table(name, "dataset", "method", sort=False)) for name in ("accuracy", "macro_f1")
+    )
+    uneven = accuracy.index.isin(UNEVEN)
+    accuracy[uneven] += " (" + f1[uneven] + ")"
+    return markdown(accuracy.rename_axis("data").reset_index().rename(columns={"auto": "`auto --classes`"}))
+
+
+def simulated() -> Markdown:
+    rows = _rows("labeling", "simulated")
+    rows = rows.assign(score=rows.macro_f1.where(rows.dataset == "sms_spam", rows.accuracy))
+    table = _percent(rows.pivot_table("score", ["dataset", "method"], "labels", sort=False))
+    table = table.rename(columns="{:.0f} labels".format, index={"ours": "the page's", "random": "random"})
+    return markdown(table.rename_axis(["data", "rows"]).reset_index())
+
+
+def page() -> Markdown:
+    formats = {"key presses": "{presses:.0f}", "median, ms": "{median_ms:.0f}", "95th percentile, ms": "{p95_ms:.0f}"}
+    rows = read("labeling", "page")
+    table = columns(rows, {"the next text": "{case}", **formats}).data
+    return Markdown(f"{table}\n\nThe first text shows {rows.first_seconds.iloc[0]:.1f} s after the command.")
