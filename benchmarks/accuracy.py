@@ -78,13 +78,17 @@ def ulmfit(data: Path, dataset: str) -> pd.DataFrame:
 
 
 def many_labels(data: Path) -> pd.DataFrame:
-    return pd.concat([run(data, "trec6", [PI], "all", model=E5), run(data, "imdb", [TE], 500, model=E5)])
+    return pd.concat([run(data, "trec6", [TE], "all", model=E5, epochs=3), run(data, "imdb", [TE], 500, model=E5)])
 
 
 def wikiqa(data: Path) -> pd.DataFrame:
     """`margin` is half of the 95% interval of the difference in F1, from resampling whole queries."""
     test, few = read(data, "wikiqa", "test"), round(0.06 * len(read(data, "wikiqa", "train")))
-    pairs: dict[str, Any] = {"pair_col": "text_pair", "valid_df": read(data, "wikiqa", "valid"), "test_df": test}
+    pairs: dict[str, Any] = {
+        "pair_col": "text_pair",
+        "valid_df": read(data, "wikiqa", "valid")[:TEST_ROWS],
+        "test_df": test,
+    }
     results = run(data, "wikiqa", [SUPERVISED, TE], few, **pairs)
     stored = [json.loads(file.read_text()) for file in (RUNS / "wikiqa" / "runs").glob("*.json")]
     queries = pd.factorize(test.query_id)[0]

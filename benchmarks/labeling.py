@@ -55,8 +55,8 @@ def names(data: Path, dataset: str) -> Iterator[Row]:
         "method": "nearest name",
         **scores(truth, rivals.nearest_name(corpus, test[["text"]], E5).argmax(1)),
     }
-    predicted = Classifier(train(df[["text"]], classes=corpus.classes)).predict_proba(test).argmax(1)
-    yield {"dataset": dataset, "method": "auto", **scores(truth, predicted)}
+    predicted = Classifier(train(df[["text"]], "quick", classes=corpus.classes)).predict_proba(test).argmax(1)
+    yield {"dataset": dataset, "method": "quick", **scores(truth, predicted)}
 
 
 def simulated(data: Path, dataset: str) -> Iterator[Row]:

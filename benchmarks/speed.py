@@ -1,9 +1,4 @@
-"""Our training and prediction beside the plain way to write them, in one run on the same rows and threads.
-
-The share of the matrix-multiply rate counts the linear layers on real tokens. With P weights in a layer's
-linear maps, a token costs 2P operations in a frozen layer, and 6P in a trained one (4P + 2P less the
-query, key and value maps' input gradient in the lowest trained layer, which nothing needs).
-"""
+"""Our training and prediction beside the plain way to write them, in one run on the same rows and threads."""
 
 import multiprocessing
 import resource
@@ -44,6 +39,8 @@ from fastai_lp.models.reading import best_precision
 from fastai_lp.onnx.export import export_onnx
 from fastai_lp.training import train
 
+NOISE = 0.1  # in F. As in the recipes, U has none
+
 
 def peak_gb() -> float:
     status = Path("/proc/self/status")  # on Linux, ru_maxrss would start from the parent's size
@@ -68,13 +65,6 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return best
 
 
-def matmul_gflops() -> float:
-    """torch's float32 rate on large square matrices: a mean over time, as the training rates are."""
-    a = torch.randn(2048, 2048)
-    out = a @ a
-    return 8 * 2 * 2048**3 / seconds(lambda: [torch.mm(a, a, out=out) for _ in range(8)], repeats=1) / 1e9
-
-
 class Stopwatch(Callback):
     """Times the steps after the first `warmup`."""
 
@@ -93,16 +83,16 @@ class Stopwatch(Callback):
 class PlainModel(torch.nn.Module):
     """A stock transformers model, mean pooling and a linear head, with F frozen and noised."""
 
-    def __init__(self, n_classes: int, dropout: float) -> None:
+    def __init__(self, n_classes: int) -> None:
         super().__init__()
-        rates: dict[str, Any] = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+        rates: dict[str, Any] = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
         self.body = AutoModel.from_pretrained(MINILM, add_pooling_layer=False, **rates)
         self.head = torch.nn.Linear(384, n_classes)
         for part in (self.body.embeddings, self.body.encoder.layer[0]):
             part.requires_grad_(False)
             for module in part.modules():
                 if isinstance(module, torch.nn.Dropout):
-                    module.p = 0.3
+                    module.p = NOISE
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
         hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
@@ -132,62 +122,37 @@ class PlainConsistency(Callback):
         self.learn.loss_grad = self.loss_grad + 10 * F.mse_loss(probs, target)
 
 
-def time_training(df: pd.DataFrame, method: str, dropout: float, version: str, steps: int, warmup: int) -> Row:
-    dls = SemiSupervisedDataLoaders.from_df(df, model=MINILM, epoch_steps=warmup + steps, device="cpu")
+def time_training(df: pd.DataFrame, method: str, version: str, bs: int, steps: int, warmup: int) -> Row:
+    dls = SemiSupervisedDataLoaders.from_df(df, model=MINILM, bs=bs, epoch_steps=warmup + steps, device="cpu")
     batches, watch = list(dls.train), Stopwatch(warmup)
     if version == "plain":
         plain = DataLoaders(batches, [], device="cpu")
         plain.n_inp = 3
-        learn = Learner(plain, PlainModel(dls.c, dropout), loss_func=F.cross_entropy)
+        learn = Learner(plain, PlainModel(dls.c), loss_func=F.cross_entropy)
         cbs = [PlainConsistency(method, len(df), dls.c)]
     else:
         learn = semi_supervised_learner(dls, mixed_precision=version == "default")
         # Like the plain version, it takes every batch as drawn above, with the term on and F frozen throughout.
         consistency = PiModel() if method == "pi" else TemporalEnsembling()
         same_rows = Callback(before_train=lambda cb: cb.dls.sampler.set_pool(len(df), draw=0))
-        cbs = [LayerParti(dropout=dropout, unfreeze_at=None), consistency, ConsistencyRamp(0, 0, 0), same_rows]
+        cbs = [LayerParti(noise=NOISE, dropout=0.0, unfreeze_at=None), consistency, ConsistencyRamp(0, 0, 0), same_rows]
     with learn.no_bar(), learn.no_logging():
         learn.fit(1, 1e-5, cbs=[*cbs, watch])
 
-    lengths = torch.stack([mask.sum(1) for _, mask, *_ in batches[warmup:]])
-    tokens = int(lengths.sum() + (lengths[:, dls.n_labeled :].sum() if method == "pi" else 0))
-    in_layer, in_qkv = 4 * 384**2 + 2 * 384 * 1536, 3 * 384**2
-    operations = tokens * (2 * in_layer + 5 * 6 * in_layer - 2 * in_qkv)
-    elapsed = watch.step_seconds().sum()
-    return {"rows": lengths.numel(), "operations": operations, "seconds": elapsed, "peak_gb": peak_gb()}
-
-
-def race(df: pd.DataFrame, method: str, dropout: float, steps: int, warmup: int) -> list[Row]:
-    """The versions and the matrix product take turns, so that a machine's slow spells fall on all alike."""
-    versions = ["plain", "float32", "default"] if cpu_has_bf16() else ["plain", "default"]
-    laps, rates = [], []
-    for _ in range(4):
-        for version in versions:
-            laps.append({"version": version, **time_training(df, method, dropout, version, steps, warmup)})
-            rates.append(matmul_gflops())
-    total, rate = pd.DataFrame(laps).groupby("version").sum(), statistics.harmonic_mean(rates)
-    speeds, gflops = total.rows / total.seconds, total.operations / total.seconds / 1e9
-    return [
-        {
-            "version": version,
-            "rows_per_s": speeds[version],
-            "ratio": speeds[version] / speeds["plain"],
-            "matmul_gflops": rate,
-            "matmul_share": gflops[version] / rate,
-            "peak_gb": alone(time_training, df, method, dropout, version, 2, 1)["peak_gb"],
-        }
-        for version in versions
-    ]
+    return {"version": version, "rows": steps * bs, "seconds": watch.step_seconds().sum()}
 
 
 def training(data: Path) -> list[Row]:
-    rows = []
-    for dataset, steps, warmup in [("trec6", 16, 3), ("imdb", 10, 1)]:
+    """The versions take turns, so that a machine's slow spells fall on all alike."""
+    rows, versions = [], ["plain", "float32", "default"] if cpu_has_bf16() else ["plain", "default"]
+    for dataset, *sizes in [("trec6", 32, 20, 3), ("imdb", 8, 15, 1)]:
         df = read(data, dataset, "train")[:5000]
         df["label"] = df.label.astype(str).where(df.index < 100)
-        for method, dropout in [("te", 0.1), ("pi", 0.1)]:
-            case = {"dataset": dataset, "method": method, "dropout": dropout}
-            rows += [case | row for row in race(df, method, dropout, steps, warmup)]
+        for method in ("te", "pi"):
+            laps = pd.DataFrame(time_training(df, method, version, *sizes) for version in 2 * versions)
+            speeds = laps.groupby("version", sort=False).sum().eval("rows / seconds")
+            case = {"dataset": dataset, "method": method}
+            rows += [case | {"version": v, "rows_per_s": s, "ratio": s / speeds["plain"]} for v, s in speeds.items()]
     return rows
 
 

@@ -22,11 +22,11 @@ NAMES = {
     "goemotions": "GoEmotions",
 }
 PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stand beside it
-    ("paper", "supervised, 12 steps"): 44.6,
-    ("paper", "pi"): 65.4,
-    ("paper", "te"): 67.8,
-    ("many_labels", "pi"): 97.2,
-    ("many_labels", "te"): 85.1,
+    ("paper", "trec6", "supervised, 12 steps"): 44.6,
+    ("paper", "trec6", "pi"): 65.4,
+    ("paper", "trec6", "te"): 67.8,
+    ("many_labels", "trec6", "te"): "96.4; Π 97.2",
+    ("many_labels", "imdb", "te"): 85.1,
 }
 
 
@@ -82,9 +82,9 @@ def papers() -> Markdown:
                 "seeds": len(runs),
                 "score": f"**{runs.score.mean():.1f}**",
                 "gain": _signed(gains.mean()) + error if len(gains) and method != "supervised" else "",
-                "the paper": PAPER.get((first.experiment, method), ""),
+                "the paper": PAPER.get((first.experiment, first.dataset, method), ""),
                 "unlabeled rows": f"{first.unlabeled_used + first.unlabeled_read_by_lm:,.0f}",
-                "seconds": f"{runs.seconds.median():.0f}",
+                "seconds": f"{first.seconds:.0f}" * first.experiment.startswith("ulmfit"),
             }
             lines.append(line)
     return markdown(pd.DataFrame(lines))
@@ -126,8 +126,6 @@ def training_speed() -> Markdown:
         "version": "{version}",
         "rows/s": "{rows_per_s:.1f}",
         "against plain": "{ratio:.2f}×",
-        "share of the multiply rate": "{matmul_share:.0%} of {matmul_gflops:.0f} GFLOPS",
-        "peak GB": "{peak_gb:.1f}",
     }
     return columns(read("speed", "training"), formats)
 

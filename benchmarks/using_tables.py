@@ -64,7 +64,7 @@ def names() -> Markdown:
     )
     uneven = accuracy.index.isin(UNEVEN)
     accuracy[uneven] += " (" + f1[uneven] + ")"
-    return markdown(accuracy.rename_axis("data").reset_index().rename(columns={"auto": "`auto --classes`"}))
+    return markdown(accuracy.rename_axis("data").reset_index().rename(columns={"quick": "`quick --classes`"}))
 
 
 def simulated() -> Markdown:

@@ -38,7 +38,7 @@ def test_two_processes_end_where_one_does(tiny, tmp_path):
 
 def test_the_command_runs_every_stage_and_one_process_writes(tiny, tmp_path):
     make_table().to_csv(tmp_path / "t.csv", index=False)
-    flags = ["--out", tmp_path / "model", "--model", tiny(), "--method", "pi", "--lm", "all", "--max-steps", 16]
+    flags = ["--out", tmp_path / "model", "--model", tiny(), "--method", "pi", "--lm", "all", "--max-steps", 24]
     result = launch(TORCHRUN, "-m", "fastai_lp", "train", tmp_path / "t.csv", *flags)
     assert result.stderr.count("Saved the model") == 1
     assert json.loads((tmp_path / "model/report.json").read_text())["provenance"]["unlabeled_used"] == 78

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from urllib.parse import urlparse
 
 import pandas as pd
 import pytest
-from helpers import make_table, make_tagged
+from helpers import FIXTURES, make_table, make_tagged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -264,3 +265,10 @@ def test_a_label_outlives_its_row_and_a_failed_write_changes_nothing(tmp_path):
     with pytest.raises(OSError):
         book.set_label(1, [0], PICKED)
     assert len(book.state.entries) == 2
+
+
+def test_a_sitting_of_format_1_goes_on(tmp_path):
+    shutil.copytree(FIXTURES / "labeling-1", tmp_path, dirs_exist_ok=True)
+    book = book_of(make_table(8, 0), tmp_path / "labels.csv")
+    assert book.state.classes == {"fruit": "", "ore": "dug up", "water": ""}
+    assert book.state.entries == {0: ((0,), PICKED), 1: ((1,), AT_RANDOM)} and book.state.skipped == {2}

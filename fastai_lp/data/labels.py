@@ -45,7 +45,9 @@ def only_label(cell: Any) -> Any:
     if not pd.api.types.is_list_like(labels):
         return cell
     if len(labels) > 1 or any(map(pd.api.types.is_list_like, labels)):
-        raise InputError(f"The label column holds {listing([cell])}. For several labels a row, add --multi-label '|'.")
+        raise InputError(
+            f"The label column holds {listing([cell])}. Give each row one label at most, or add --multi-label '|'."
+        )
     return next(iter(labels), None)
 
 
