@@ -1294,6 +1294,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'fastai_lp/models/heads.py'),
                                         'fastai_lp.models.heads.TextClassifier._calibrated': ( 'models/heads.html#textclassifier._calibrated',
                                                                                                'fastai_lp/models/heads.py'),
+                                        'fastai_lp.models.heads.TextClassifier._load_from_state_dict': ( 'models/heads.html#textclassifier._load_from_state_dict',
+                                                                                                         'fastai_lp/models/heads.py'),
                                         'fastai_lp.models.heads.TextClassifier._pooled': ( 'models/heads.html#textclassifier._pooled',
                                                                                            'fastai_lp/models/heads.py'),
                                         'fastai_lp.models.heads.TextClassifier.forget_calibration': ( 'models/heads.html#textclassifier.forget_calibration',

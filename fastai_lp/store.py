@@ -39,7 +39,6 @@ from fastai_lp.io.folders import (
 from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, sole_writer, withdraw
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
-from fastai_lp.models.familiarity import Familiarity
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.huggingface import is_decoder
 from fastai_lp.models.loading import empty_backbone, load_pooler
@@ -125,11 +124,9 @@ def _read(folder: Path) -> tuple[Task, TextClassifier, float | None]:
         pooler = load_pooler(task, backbone, pretrained=False)
         model = TextClassifier(backbone, len(task.classes), record["head"], record["mixed_precision"], pooler)
         model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
-        if record["familiar_from"] is not None:
-            model.familiarity = Familiarity(model.pooled_width, len(task.classes))
-            model.familiar_from = record["familiar_from"]
         model.load_state_dict(load_file(folder / "model.safetensors"))
         model.provenance, model.temperature = record["provenance"], record["temperature"]
+        model.familiar_from = record["familiar_from"]
     return task, model, record["threshold"]
 
 # %% ../nbs/store.ipynb #fcb448e2

@@ -152,3 +152,14 @@ def test_both_reports_in_a_browser(short_run, tmp_path, browser):
         assert page.locator(".matrix th", has_text=markup).count() == 2
         assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True, True]
         assert len(requests) == 1 and not page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def test_fastais_own_save_and_load_work_with_and_without_familiarity(short_run, tmp_path):
+    learn = short_run(None, "supervised")
+    learn.path, before = tmp_path, predict(learn, make_valid())
+    learn.save("trained")
+    learn.fit(1)
+    learn.save("further")
+    assert predict(learn.load("trained"), make_valid()).prediction.equals(before.prediction)
+    with pytest.raises(InputError, match="can't tell unknown texts"):
+        predict(learn.load("further"), "sea", reject_unknown=True)
