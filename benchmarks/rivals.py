@@ -125,4 +125,8 @@ def setfit(corpus: Corpus, test: pd.DataFrame, model: str, seed: int, seconds: f
     alike = int(np.triu(indicators @ indicators.T > 0).sum())
     epoch = math.ceil(2 * max(alike, len(labeled) * (len(labeled) + 1) // 2 - alike) / SETFIT_PAIRS)
     classifier = _train_setfit(model, labeled, seed, affordable if affordable < epoch else -1, Clock(), fit_head=True)
-    return classifier.predict_proba((prefix + test.text).tolist(), as_numpy=True), min(affordable, epoch)
+    texts, steps = (prefix + test.text).tolist(), min(affordable, epoch)
+    if corpus.kind.separator:  # its own head, at a threshold of one half, gives almost no label
+        head = _OneVsRest(classifier.encode(labeled.text.tolist()), corpus.labels)
+        return head.predict_proba(classifier.encode(texts)), steps
+    return classifier.predict_proba(texts, as_numpy=True), steps

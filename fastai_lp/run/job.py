@@ -32,7 +32,7 @@ from fastai_lp.views.names import unclear_names
 DEFAULT_LM = "distilbert/distilbert-base-uncased"  # the default model has no language-model head
 ENGLISH_PANEL = ("intfloat/e5-small-v2", DEFAULT_MODEL)
 MULTILINGUAL_PANEL = (MULTILINGUAL_MODEL,)
-_NO_GAIN = ("pi",)  # see the benchmarks page
+_NO_GAIN = ("pi", "vat")  # see the benchmarks page
 
 
 @dataclass(frozen=True)
