@@ -56,7 +56,7 @@ def paper(data: Path) -> pd.DataFrame:
 
 
 def methods(data: Path, dataset: str, n_seeds: int) -> pd.DataFrame:
-    """The control differs from `supervised` only by a term that is off, so one seed shows that they are equal."""
+    """The control differs from `supervised` only by a term that is off, so it has one seed."""
     every_seed = run(data, dataset, [SUPERVISED, TE, PI], seeds=SEEDS[:n_seeds])
     return pd.concat([every_seed, run(data, dataset, [CONTROL])])
 
@@ -77,8 +77,12 @@ def ulmfit(data: Path, dataset: str) -> pd.DataFrame:
     return run(data, dataset, methods, model=DISTILBERT, max_len=128, keep="ends")
 
 
-def many_labels(data: Path) -> pd.DataFrame:
-    return pd.concat([run(data, "trec6", [TE], "all", model=E5, epochs=3), run(data, "imdb", [TE], 500, model=E5)])
+def all_labels(data: Path) -> pd.DataFrame:
+    return run(data, "trec6", [TE], "all", model=E5, epochs=3)
+
+
+def imdb_500(data: Path) -> pd.DataFrame:
+    return run(data, "imdb", [TE], 500, model=E5)
 
 
 def wikiqa(data: Path) -> pd.DataFrame:
@@ -115,7 +119,7 @@ def main() -> None:
         "methods-imdb": partial(methods, dataset="imdb", n_seeds=3),
         **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
         **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
-        **{function.__name__: function for function in (many_labels, wikiqa, lstm)},
+        **{function.__name__: function for function in (all_labels, imdb_500, wikiqa, lstm)},
     }
     data, names = arguments(__doc__, experiments)
     for name in names:

@@ -25,8 +25,8 @@ PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stan
     ("paper", "trec6", "supervised, 12 steps"): 44.6,
     ("paper", "trec6", "pi"): 65.4,
     ("paper", "trec6", "te"): 67.8,
-    ("many_labels", "trec6", "te"): "96.4; Π 97.2",
-    ("many_labels", "imdb", "te"): 85.1,
+    ("all_labels", "trec6", "te"): "96.4; Π 97.2",
+    ("imdb_500", "imdb", "te"): 85.1,
 }
 
 
@@ -66,7 +66,7 @@ def papers() -> Markdown:
     """A row for each model, data set and method. A gain pairs its runs with those of `supervised` on the same seeds."""
     rows = read("accuracy").query("experiment != 'lstm'")
     rows = rows.assign(score=100 * rows.f1.where(rows.dataset == "wikiqa", rows.accuracy))
-    order = ["paper", "methods", "others", "ulmfit", "many_labels", "wikiqa"]
+    order = ["paper", "methods", "others", "ulmfit", "all_labels", "imdb_500", "wikiqa"]
     rows = rows.assign(part=rows.experiment.str.partition("-")[0].map(order.index).replace(2, 1))
     rows = rows.assign(place=rows.dataset.map(list(NAMES).index), is_other=rows.experiment.str.startswith("others"))
     lines = []
