@@ -16,6 +16,7 @@ from fastai_lp.data.lengths import CHARACTERS_PER_TOKEN, shortened
 # %% ../nbs/explanation.ipynb #5a40f8ea
 _WORD = re.compile(r"[^\W\u3040-\u9fff]+(?:['’][^\W\u3040-\u9fff]+)*|[\u3040-\u9fff]")  # in Chinese, a character
 _TRIED_ALONE, _GROUPS = 28, 20
+_WORTH_NAMING = 1 / 3  # of the strongest word's effect
 Score = Callable[[list[str]], np.ndarray]  # the log-odds of one answer, for each text
 
 
@@ -48,5 +49,6 @@ def word_effects(text: str, score: Score, max_len: int, keep: str) -> list[tuple
         order = score([without(text, group) for group in groups]).argsort(kind="stable")
         words = [word for i in order for word in groups[i]][:_TRIED_ALONE]
     whole, *scores = score([text, *(without(text, [word]) for word in words)])
-    effects = [(word, float(whole - rest)) for word, rest in zip(words, scores, strict=True) if rest < whole]
+    least = max(0, _WORTH_NAMING * (whole - min(scores, default=whole)))
+    effects = [(word, float(whole - rest)) for word, rest in zip(words, scores, strict=True) if whole - rest > least]
     return sorted(effects, key=lambda effect: -effect[1])

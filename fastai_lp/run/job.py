@@ -127,7 +127,7 @@ def settle(job: Job, corpus: Corpus) -> Job:
     recipe = _recipe(job.recipe, balanced or (pairs and bool(corpus.kind.separator)), None if job.declared else "0.1")
     _require_enough_labels(recipe, corpus)
     if recipe.name in _NO_GAIN and not corpus.is_labeled.all():
-        note(f"Note: in our benchmarks {recipe.name} did not reliably beat supervised; te and auto did.")
+        note(f"Note: in our benchmarks, {recipe.name} did not reliably beat supervised. Try te or auto.")
     if job.teachers and not recipe.panel:
         warn(f"The teachers are not used: {recipe.name} reads no panel here.")
     model = DEFAULT_LM if job.model is None and recipe.lm else job.model
