@@ -125,7 +125,7 @@ def exports(data: Path) -> Iterator[Row]:
     for dataset, method, n_rows in (("banking77", "auto", 500), ("trec6", "quick", 500), ("imdb", "quick", 150)):
         model, texts = saved(data, dataset, method, 0), scored_rows(data, dataset).text[:n_rows].tolist()
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-I", "-c", PIPELINE, export_transformers(model, folder)]
+            command = [sys.executable, "-I", "-c", PIPELINE, str(export_transformers(model, folder))]
             theirs = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
         yield {"dataset": dataset, "rows": n_rows, "agreement": (predict(model, texts).prediction == theirs).mean()}
 

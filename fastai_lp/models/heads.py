@@ -89,13 +89,13 @@ class TextClassifier(nn.Module):
         if "familiar_from" not in state:
             self.familiarity = self.familiar_from = None
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
         "Weights load whether or not they, or this model, have learnt what is familiar."
-        if f"{prefix}familiarity.plain.weight" not in state:
+        if f"{prefix}familiarity.plain.weight" not in state_dict:
             self.familiarity = self.familiar_from = None
         elif self.familiarity is None:
             self.familiarity = Familiarity(self.pooled_width, len(self.class_bias)).to(self.class_bias.device)
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @property
     def pooled_width(self) -> int:
