@@ -113,7 +113,7 @@ def _require_enough_labels(recipe: Recipe, corpus: Corpus) -> None:
             f"No row has the label {listing(unlabeled)}. Only auto and quick can learn a class from its name, and "
             "only for single texts: use one of those, or label some rows."
         )
-    if unclear := [label for label in unclear_names(corpus) if label in unlabeled]:
+    if unlabeled and (unclear := [label for label in unclear_names(corpus) if label in unlabeled]):
         raise InputError(
             f"The names {listing(unclear)} don't say what their classes hold. Describe each in a few words: give "
             "--classes a file with lines such as 'LOC: a place or location', or classes={name: description}."
