@@ -44,12 +44,15 @@ def run(data: Path, dataset: str, methods: list[Any], labels: Any = None, **opti
 
 
 def paper(data: Path) -> pd.DataFrame:
+    """As in the paper, an epoch is a pass over the rows. Its four accumulated batches are run as one, for speed."""
     supervised, pi, te = (get_recipe(name, "paper") for name in ("supervised", "pi", "te"))
+    bs = 64
+    whole: dict[str, Any] = {"bs": bs, "accumulate": 1, "epoch_steps": len(read(data, "trec6", "train")) // bs}
     methods = [
-        supervised.replace(name="supervised, 12 steps", epoch_steps=4),  # three passes over the labels
+        te.replace(**whole),
+        pi.replace(**whole),
+        supervised.replace(name="supervised, 12 steps", epoch_steps=4),
         supervised,
-        pi,
-        te,
         SUPERVISED.replace(name="supervised, tuned"),
     ]
     return run(data, "trec6", methods, model=DISTILGPT2)

@@ -57,7 +57,7 @@ class Recipe:
     accumulate: int = 1  # Batches in an optimiser step
     epoch_steps: int | None = None  # As in the loaders
     unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
-    contrastive: float = 0.0  # The share of the fit for `Contrastive`, where that pays: few labels on short texts
+    contrastive: bool = False  # Add `Contrastive` for the whole fit where that pays: few labels on short texts
     adaptive: bool = False  # Set the steps and the phases from the table, as `auto` does
     panel: bool = False  # Start from the vote of frozen encoders, which `Distillation` then teaches
     fine_tune: bool = True  # False stops at a head on the frozen student, as `quick` does
@@ -66,7 +66,7 @@ class Recipe:
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, lr=self.lr, head_lr=self.head_lr, accumulate=self.accumulate)
         require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature, long_rate=self.long_rate)
-        require_fraction(label_smoothing=self.label_smoothing, contrastive=self.contrastive)
+        require_fraction(label_smoothing=self.label_smoothing)
         check_schedule(self.schedule)
         if not (self.fine_tune or self.panel):
             raise InputError(
@@ -82,7 +82,7 @@ class Recipe:
             dropped += (Distillation,)
         kept = [cb for cb in self.callbacks if not isinstance(cb, dropped)]
         if Contrastive in dropped:
-            changes = {"contrastive": 0.0, **changes}
+            changes = {"contrastive": False, **changes}
         return dataclasses.replace(self, **{"callbacks": (*kept, *callbacks), **changes})
 
     def settings(self) -> dict[str, Any]:
@@ -139,24 +139,25 @@ def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
     return None
 
 
-_TERM_FROM = 0.66  # of the fit. By then the labels are learnt, and the rate has fallen enough for guesses to hold
+def _term_from(start: float) -> ConsistencyRamp:
+    return ConsistencyRamp(start, up=0.04, down=0)
 
 
 def _tuned() -> list[Recipe]:
-    clip, ramp = GradientClip(1.0), ConsistencyRamp(_TERM_FROM, up=0.04, down=0)
+    clip = GradientClip(1.0)
     start = [LayerParti(noise=0.1, unfreeze_at=None), Contrastive()]
     # Each method is `supervised` and a term, so `supervised` is also its control.
-    only_f = [LayerParti(noise=0.1, dropout=0.0), clip]
-    supervised = Recipe("supervised", only_f, long_rate=0.5, label_smoothing=0.1, contrastive=0.5)
-    on_spans = supervised.replace(ramp, RandomSpans())
+    supervised = Recipe("supervised", [LayerParti(noise=0.1), clip], contrastive=True)
+    on_spans = supervised.replace(_term_from(0.5), RandomSpans())  # by then the labels are learnt
+    late = _term_from(0.7)  # a target with no average behind it holds only once the rate has fallen
     ulmfit = Recipe("ulmfit", [GradualUnfreezing(over=0.3), clip], discriminative=True, head="concat", lm="all")
     return [
         supervised,
-        on_spans.replace(PiModel(temperature=0.3, pseudo_labels=True), name="pi"),
-        on_spans.replace(TemporalEnsembling(visits=3, temperature=0.5, pseudo_labels=True), name="te"),
+        on_spans.replace(late, PiModel(temperature=0.3, pseudo_labels=True), name="pi"),
+        on_spans.replace(TemporalEnsembling(visits=2, temperature=0.25, pseudo_labels=True), name="te"),
         ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3, long_rate=0.5),  # batch norm needs more than 4 rows
         on_spans.replace(MeanTeacher(temperature=0.5, pseudo_labels=True), name="mean-teacher"),
-        supervised.replace(ramp, VAT(), name="vat"),
+        supervised.replace(late, VAT(), name="vat"),
         Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
         Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, adaptive=True, panel=True),
         Recipe("quick", adaptive=True, panel=True, fine_tune=False),

@@ -23,6 +23,7 @@ from torch import nn
 from fastai_lp import __version__
 from fastai_lp.data.batches import TextDL
 from fastai_lp.data.declared import Pooling
+from fastai_lp.data.families import is_decoder
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders, usable_device
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
@@ -40,7 +41,6 @@ from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replac
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.huggingface import is_decoder
 from fastai_lp.models.loading import empty_backbone, load_pooler
 from fastai_lp.models.losses import threshold_of
 

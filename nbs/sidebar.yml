@@ -102,6 +102,7 @@ website:
               - data/language.ipynb
               - data/hub.ipynb
               - data/declared.ipynb
+              - data/families.ipynb
               - data/tasks.ipynb
               - data/subwords.ipynb
               - data/words.ipynb
@@ -120,6 +121,7 @@ website:
             contents:
               - run/job.ipynb
               - run/plan.ipynb
+              - run/rates.ipynb
               - run/pace.ipynb
               - run/stages.ipynb
               - run/lmstage.ipynb

@@ -84,7 +84,7 @@ def test_supervised_is_each_methods_control(short_run, method):
 
 def test_the_contrastive_start_runs_only_where_it_pays_unless_the_user_decides(short_run):
     long, te = make_table().assign(text=lambda df: (df.text + " ") * 20), get_recipe("te")
-    assert contrastive_share(short_run(None, te)) == 0.5
+    assert contrastive_share(short_run(None, te)) == 1
     assert not contrastive_share(learn := short_run(long, te))
     assert learn.model.provenance["batch"] == {"labeled": 4, "unlabeled": 24}
     assert not contrastive_share(short_run(make_pairs(), te, pair_col="answer"))
@@ -96,3 +96,12 @@ def test_unfreezing_can_be_paced_in_steps(learner):
     frozen = watch("after_pred", lambda learn: learn.opt.frozen_idx)
     learner(epoch_steps=16).fit(1, cbs=[GradualUnfreezing(over=0.5), frozen])
     assert frozen.seen == [4, 4, 3, 3, 2, 2, 1, 1] + [0] * 8
+
+
+def test_during_the_contrastive_start_a_term_still_moves_the_layers(learner):
+    def layers_after(weight):
+        learn, method = learner(epoch_steps=3), TemporalEnsembling(weight, visits=2, pseudo_labels=True)
+        learn.fit(1, 1e-3, cbs=[LayerParti(noise=0, dropout=0), Contrastive(1), method, ConsistencyRamp(0, 0, 0)])
+        return torch.nn.utils.parameters_to_vector(learn.model.backbone.parameters())
+
+    assert (layers_after(1e-9) - layers_after(1)).abs().max() > 1e-4

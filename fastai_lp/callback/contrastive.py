@@ -30,7 +30,7 @@ class Contrastive(FitCallback):
 
     def __init__(
         self,
-        until: float | None = None,  # Its share of the fit: 0.5, or as `auto` plans. Start a ramp no earlier
+        until: float | None = None,  # Its share of the fit: 0.5, or as `auto` plans
     ) -> None:
         self.unset, until = (("until",), 0.5) if until is None else ((), until)
         if not 0 <= until <= 1:
@@ -52,9 +52,9 @@ class Contrastive(FitCallback):
         self._hook = undo.enter_context(ExitStack())  # holds one for a forward pass, so no copy of the model gets it
 
     def _divert(self, head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        self._pooled = inputs[0]
+        self._pooled, others = inputs[0].tensor_split([len(self.y)])
         # The head's loss must not reach the layers, but DistributedDataParallel has to see that they are in use.
-        return inputs[0].detach() + 0 * inputs[0]
+        return torch.cat([self._pooled.detach() + 0 * self._pooled, others])
 
     def before_batch(self) -> None:
         if self.fraction_done < self.until:
@@ -66,7 +66,7 @@ class Contrastive(FitCallback):
     def after_loss(self) -> None:
         if self.fraction_done >= self.until:
             return
-        vectors = F.normalize(self._pooled[: len(self.y)].float())
+        vectors = F.normalize(self._pooled.float())
         del self._pooled
         places = torch.searchsorted(self._ids, gather(self.mixed_batches.row_ids[: len(self.y)]))
         self._bank[places] = gather(vectors.detach())

@@ -37,6 +37,9 @@ class Pooling:
         return cls(tuple(saved["modes"]), tuple(Dense(**layer) for layer in saved["dense"]), saved["skip"])
 
 
+BEFORE_CLOSING = Pooling(("before_closing",))  # ours: the last token of the text itself
+
+
 @dataclass(frozen=True)
 class Declared:
     "An encoder's own settings. The defaults stand for a model that declares nothing."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/subwords.ipynb #e4390a95
+# %% ../../nbs/data/subwords.ipynb #3cff7ec6
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +16,7 @@ from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
+from fastai_lp.data.families import is_causal
 from fastai_lp.data.hub import is_on_disk
 from fastai_lp.messages import InputError, first_line
 
@@ -76,7 +77,7 @@ def load_config(model: str) -> Any:
 
 
 def closing_template(token: str, token_id: int, separator: tuple[str, int] | None = None) -> Any:
-    "A post-processor that ends every input with `token`: the position that a causal model is pooled at."
+    "A post-processor that ends every input with `token`."
     between = separator or (token, token_id)
     return tokenizers.processors.TemplateProcessing(
         single=f"$A {token}",
@@ -94,7 +95,9 @@ class SubwordTokenizer:
         self.backend.no_padding()
         self.backend.no_truncation()
         # GPT-2 and its kin add no token, which would leave an empty text with none and a pair with no seam.
-        if close and not self.backend.encode("").ids and hf.eos_token is not None:
+        is_closed = close and not self.backend.encode("").ids and hf.eos_token is not None
+        self.closes_document = is_closed and is_causal(config)  # with a token after which the model starts afresh
+        if is_closed:
             self.backend.post_processor = closing_template(hf.eos_token, hf.eos_token_id)
         self.pad_id: int = hf.pad_token_id or 0
         positions = getattr(config, "max_position_embeddings", None) or -1

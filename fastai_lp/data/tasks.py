@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fastai_lp.data.audit import cut_texts
 from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.declared import Declared, read_declared
+from fastai_lp.data.declared import BEFORE_CLOSING, Declared, read_declared
 from fastai_lp.data.language import why_unreadable
 from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
 from fastai_lp.data.subwords import SubwordTokenizer, loading
@@ -20,6 +20,11 @@ from fastai_lp.messages import InputError, note, warn
 # %% ../../nbs/data/tasks.ipynb #373522db
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 USUAL_LENGTH, _SHORTEST = 256, 8  # tokens
+
+
+def _settings(model: str, tokenizer: SubwordTokenizer) -> Declared:
+    own = read_declared(model)
+    return replace(own, pooling=BEFORE_CLOSING) if tokenizer.closes_document and not own.pooling else own
 
 
 def make_task(
@@ -38,7 +43,7 @@ def make_task(
     name = DEFAULT_MODEL if model is None else str(model)
     tokenizer = load_tokenizer(name, corpus.texts)
     with loading(name):
-        own = read_declared(name) if declared and isinstance(tokenizer, SubwordTokenizer) else Declared()
+        own = _settings(name, tokenizer) if declared and isinstance(tokenizer, SubwordTokenizer) else Declared()
     if max_len is not None and max_len > tokenizer.limit:
         note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
     length = min(max_len or min(USUAL_LENGTH, own.max_len or USUAL_LENGTH), tokenizer.limit)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/huggingface.ipynb #59a3b8e2
+# %% ../../nbs/models/huggingface.ipynb #2ff46313
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,14 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
 )
 
+from fastai_lp.data.families import has_encoder_and_decoder, is_causal, is_decoder
 from fastai_lp.data.subwords import ENCODER_FILE, hub_options, load_config, loading
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, evaluating, transformer_groups
@@ -36,22 +34,6 @@ def _pretrained(auto: Any, name: str, config: Any) -> tuple[Any, dict[str, Any]]
     return auto.from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS | hub_options(name))
 
 
-def _has_encoder_and_decoder(config: Any) -> bool:
-    "Whether `AutoModel` builds both. A T5 checkpoint with no decoder says that it has none, but gets one."
-    return config.is_encoder_decoder or type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-
-
-def is_decoder(config: Any) -> bool:
-    only_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
-    return not _has_encoder_and_decoder(config) and (only_causal or getattr(config, "is_decoder", False))
-
-
-def _is_causal(config: Any) -> bool:
-    "Some embedding models are decoders whose tokens see both ways."
-    both_ways = getattr(config, "use_bidirectional_attention", False) in (True, "all")
-    return is_decoder(config) and not both_ways and getattr(config, "is_causal", None) is not False
-
-
 def state_width(config: Any) -> int:
     "The size of the last hidden state. OPT may project it to another than its layers have."
     return getattr(config, "word_embed_proj_dim", config.hidden_size)
@@ -63,11 +45,11 @@ class TransformerBackbone(Backbone):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.config = model.config
-        self.width, self.causal = state_width(self.config), _is_causal(self.config)
+        self.width, self.causal = state_width(self.config), is_causal(self.config)
         self.rate = _RATE_TIMES_WIDTH / max(
             self.config.hidden_size, _NARROWEST
         )  # Adam's best rate falls as layers widen
-        self.model = model.get_encoder() if _has_encoder_and_decoder(self.config) else model
+        self.model = model.get_encoder() if has_encoder_and_decoder(self.config) else model
         if hasattr(self.model, "pooler"):
             self.model.pooler = None  # we pool the hidden states ourselves
         speed_up(self.model)
@@ -128,7 +110,7 @@ class TransformerBackbone(Backbone):
 
 # %% ../../nbs/models/huggingface.ipynb #044e0254
 def _lm_class(config: Any) -> Any:
-    return AutoModelForCausalLM if _is_causal(config) else AutoModelForMaskedLM
+    return AutoModelForCausalLM if is_causal(config) else AutoModelForMaskedLM
 
 
 class NoLanguageModelHead(InputError):
@@ -153,7 +135,7 @@ class TransformerLM(LanguageModel):
         "The language model called `name`, with its weights or with random ones."
         with loading(name):
             config = load_config(name)
-            if _has_encoder_and_decoder(config) or is_decoder(config) != _is_causal(config):
+            if has_encoder_and_decoder(config) or is_decoder(config) != is_causal(config):
                 raise NoLanguageModelHead(
                     f"{name!r} is an encoder-decoder, or a decoder that sees both ways. "
                     "Fine-tune a masked or causal language model."

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/loading.ipynb #42898726
+# %% ../../nbs/models/loading.ipynb #e37e9860
 from pathlib import Path
 
+from fastai_lp.data.declared import BEFORE_CLOSING
 from fastai_lp.data.rows import Task
 from fastai_lp.data.words import WordTokenizer, lstm_folder
 from fastai_lp.io.folders import read_versioned
 from fastai_lp.models.awdlstm import LstmLM, empty_lstm
 from fastai_lp.models.backbone import Backbone, LanguageModel
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
-from fastai_lp.models.pooling import Pooler
+from fastai_lp.models.pooling import BeforeClosing, Pooler
 
 LM_FILE, LM_FORMAT = "language_model.json", 1
 
@@ -49,6 +50,8 @@ def load_pooler(task: Task, backbone: Backbone, pretrained: bool = True) -> Pool
     "The pooling that the task's model declares, if any."
     if task.pooling is None:
         return None
+    if task.pooling == BEFORE_CLOSING:
+        return BeforeClosing(backbone.width)
     pooler = Pooler(task.pooling, backbone.width)
     return pooler.load_pretrained(task.model) if pretrained else pooler
 

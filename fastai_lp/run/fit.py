@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/run/fit.ipynb #da3b01ac
+# %% ../../nbs/run/fit.ipynb #d82197ff
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.callback.progress import progress
-from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
+from fastai_lp.callback.schedule import fit_on_schedule
 from fastai_lp.data.batches import TextDL
 from fastai_lp.data.corpus import Corpus
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
@@ -33,16 +33,8 @@ from fastai_lp.models.losses import loss_for
 from fastai_lp.recipes import Recipe
 from fastai_lp.run.job import Job
 from fastai_lp.run.lmstage import language_model_stage
-from fastai_lp.run.plan import (
-    DISCRIMINATIVE_HEAD,
-    HEAD_RATE,
-    RATE_SHARE,
-    SEVERAL_LABELS_RATE,
-    adapt,
-    adapt_to_plan,
-    fit_length,
-    suit,
-)
+from fastai_lp.run.plan import adapt, adapt_to_plan, fit_length, suit
+from fastai_lp.run.rates import group_rates, layer_rate
 from fastai_lp.run.record import RunRecord
 from fastai_lp.run.stages import Setup
 from fastai_lp.run.threshold import undo_balancing
@@ -70,12 +62,6 @@ def _loaders(job: Job, recipe: Recipe, rows: TextRows, valid: TextRows) -> SemiS
     elif not recipe.unlabeled:  # with the labeled part of the same batches
         train = mixed_loader(rows.subset(rows.is_labeled), train.sampler.n_labeled, None, len(train), *sizes[1:])
     return SemiSupervisedDataLoaders(train, TextDL(valid, bs=train.bs), device=job.device)
-
-
-def _rates(learn: Learner, recipe: Recipe, lr: float, share: float) -> Any:
-    if recipe.discriminative:
-        return discriminative_rates(learn, recipe.head_lr or DISCRIMINATIVE_HEAD * lr)
-    return [lr] * len(learn.model.backbone.layer_groups()) + [recipe.head_lr or share * HEAD_RATE]
 
 
 def _callbacks(learn: Learner, recipe: Recipe, setup: Setup) -> list[Any]:
@@ -116,17 +102,13 @@ def _fine_tune(learn: Learner, recipe: Recipe, setup: Setup, more: list[Any]) ->
     epochs, dls.train.epoch_steps = fit_length(
         recipe, len(dls.train), setup.effort, job.max_steps, bool(job.recipe.epochs)
     )
-    share = 1.0 if setup.teacher is None else RATE_SHARE[dls.train_ds.is_long]
-    usual = max(learn.model.backbone.rate, recipe.least_head_lr / DISCRIMINATIVE_HEAD * recipe.discriminative)
-    usual *= SEVERAL_LABELS_RATE if dls.task.multi_label and setup.teacher is not None else 1
-    lr = recipe.lr or share * usual * (recipe.long_rate if dls.train_ds.is_long else 1)
     with progress(learn, recipe.name):
         fit_on_schedule(
-            learn, epochs, _rates(learn, recipe, lr, share), recipe.schedule, _callbacks(learn, recipe, setup) + more
+            learn, epochs, group_rates(learn, recipe), recipe.schedule, _callbacks(learn, recipe, setup) + more
         )
     learn.model.temperature = recipe.temperature or 1.0
     return {
-        "layer_rate": lr,
+        "layer_rate": layer_rate(learn, recipe),
         "contrastive_share": next((cb.until for cb in recipe.callbacks if isinstance(cb, Contrastive)), 0.0),
         "steps": epochs * len(dls.train),
         "batch": {"labeled": dls.sampler.n_labeled, "unlabeled": dls.sampler.n_unlabeled},

@@ -80,8 +80,6 @@ _MOST_TAUGHT = 4  # passes over a small table
 _SEVERAL_LABELS_EFFORT = 4  # times as much, as a row then has an answer for each class
 _LABEL_PASSES = 3  # at least, from `MANY_LABELS` on
 _BATCH = {False: 32, True: 8}
-RATE_SHARE = {False: 1.0, True: 0.12}  # of the usual learning rates; a few long texts make a noisy batch
-SEVERAL_LABELS_RATE = 3  # times that of the layers, which then have single words to learn
 _FROZEN_SHARE = 0.4  # of the student's layers are F
 _TRAINING_COST, _STUDENT_SHARE = 2.8, 0.6  # of a token: trained against read; the student against the panel
 _LEAST_PER_CLASS = 10  # labeled rows that are read however short the time
@@ -182,17 +180,13 @@ def adapt(recipe: Recipe, rows: TextRows, effort: float = 1.0, strict: bool = Fa
 # %% ../../nbs/run/plan.ipynb #b1cce29d
 _USUAL_STEPS, _EPOCH_RANGE = 800, (3, 6)
 _FEWEST_STEPS = 100  # of a fit that is shortened for a fold
-HEAD_RATE, DISCRIMINATIVE_HEAD = 3e-3, 10  # the head's learning rate; or that many times the layers'
-
-
 _SPANS_BATCH = 4, 24  # labeled rows, which are whole, and unlabeled ones, for long texts
 
 
 def suit(recipe: Recipe, rows: TextRows) -> Recipe:
     "A recipe that is not adaptive, with the few choices that depend on the table."
     if recipe.contrastive and _contrastive_pays(rows) and rows.task.pair_col is None:
-        starts = [cb.start for cb in recipe.callbacks if isinstance(cb, ConsistencyRamp)]
-        recipe = recipe.replace(Contrastive(min([recipe.contrastive, *starts])))
+        recipe = recipe.replace(Contrastive(1))
     has_spans = any(isinstance(cb, RandomSpans) for cb in recipe.callbacks) and rows.task.pair_col is None
     is_open = recipe.bs is None and recipe.labeled_frac is None and rows.is_labeled.mean() <= _LABELED_FRACS[0]
     if has_spans and is_open and rows.is_long:
