@@ -17,12 +17,12 @@ from fastai_lp.compare.core import compare
 from fastai_lp.recipes import get_recipe
 
 DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
-SEEDS = [10, 11, 12, 13, 14]  # the defaults were chosen on seeds from 100, and on held-out rows
+SEEDS = [20, 21, 22, 23, 24]  # the defaults were chosen on seeds from 100, and on held-out rows
 SUPERVISED, TE, PI, ULMFIT = map(get_recipe, ("supervised", "te", "pi", "ulmfit"))
 CONTROL = PI.replace(PiModel(0, pseudo_labels=True), name="pi, w = 0")
 EQUAL_TIME = {  # steps: of supervised; of te; of the language model; of the classifier after it, for ulmfit and te
-    "trec6": (300, 216, 40, 144, 138),
-    "imdb": (216, 132, 18, 90, 90),
+    "trec6": (300, 186, 40, 132, 120),
+    "imdb": (270, 144, 18, 90, 78),
 }
 EPOCHS = 6
 
@@ -55,7 +55,7 @@ def paper(data: Path) -> pd.DataFrame:
         supervised,
         SUPERVISED.replace(name="supervised, tuned"),
     ]
-    return run(data, "trec6", methods, model=DISTILGPT2)
+    return run(data, "trec6", methods, model=DISTILGPT2, seeds=[10])
 
 
 def methods(data: Path, dataset: str, n_seeds: int) -> pd.DataFrame:
@@ -85,7 +85,7 @@ def all_labels(data: Path) -> pd.DataFrame:
 
 
 def imdb_500(data: Path) -> pd.DataFrame:
-    return run(data, "imdb", [TE], 500, model=E5)
+    return run(data, "imdb", [TE], 500, model=E5, epochs=2)
 
 
 def wikiqa(data: Path) -> pd.DataFrame:

@@ -149,7 +149,7 @@ def _tuned() -> list[Recipe]:
     # Each method is `supervised` and a term, so `supervised` is also its control.
     supervised = Recipe("supervised", [LayerParti(noise=0.1), clip], contrastive=True)
     on_spans = supervised.replace(_term_from(0.5), RandomSpans())  # by then the labels are learnt
-    late = _term_from(0.7)  # a target with no average behind it holds only once the rate has fallen
+    late = _term_from(0.8)  # a target with no average behind it holds only once the rate has fallen
     ulmfit = Recipe("ulmfit", [GradualUnfreezing(over=0.3), clip], discriminative=True, head="concat", lm="all")
     return [
         supervised,
