@@ -64,6 +64,11 @@ def methods(data: Path, dataset: str, n_seeds: int) -> pd.DataFrame:
     return pd.concat([every_seed, run(data, dataset, [CONTROL])])
 
 
+def float32(data: Path) -> pd.DataFrame:
+    """The same draws without bfloat16, to tell its effect from theirs."""
+    return run(data, "trec6", [TE.replace(name="te, float32")], seeds=SEEDS[:3], mixed_precision=False)
+
+
 def others(data: Path, dataset: str) -> pd.DataFrame:
     tails = [TE.replace(SWA(), name="te + SWA"), TE.replace(FGE(), name="te + FGE")]
     return run(data, dataset, ["mean-teacher", "vat", *tails])
@@ -122,7 +127,7 @@ def main() -> None:
         "methods-imdb": partial(methods, dataset="imdb", n_seeds=3),
         **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
         **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
-        **{function.__name__: function for function in (all_labels, imdb_500, wikiqa, lstm)},
+        **{function.__name__: function for function in (float32, all_labels, imdb_500, wikiqa, lstm)},
     }
     data, names = arguments(__doc__, experiments)
     for name in names:
