@@ -18,6 +18,7 @@ from fastai_lp.recipes import get_recipe
 
 DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
 SEEDS = [20, 21, 22, 23, 24]  # the defaults were chosen on seeds from 100, and on held-out rows
+N_SEEDS = {"trec6": 5, "ag_news": 5, "imdb": 3}
 SUPERVISED, TE, PI, ULMFIT = map(get_recipe, ("supervised", "te", "pi", "ulmfit"))
 CONTROL = PI.replace(PiModel(0, pseudo_labels=True), name="pi, w = 0")
 EQUAL_TIME = {  # steps: of supervised; of te; of the language model; of the classifier after it, for ulmfit and te
@@ -58,10 +59,8 @@ def paper(data: Path) -> pd.DataFrame:
     return run(data, "trec6", methods, model=DISTILGPT2, seeds=[10])
 
 
-def methods(data: Path, dataset: str, n_seeds: int) -> pd.DataFrame:
-    """The control differs from `supervised` only by a term that is off, so it has one seed."""
-    every_seed = run(data, dataset, [SUPERVISED, TE, PI], seeds=SEEDS[:n_seeds])
-    return pd.concat([every_seed, run(data, dataset, [CONTROL])])
+def on_every_seed(data: Path, dataset: str, methods: list[Any]) -> pd.DataFrame:
+    return run(data, dataset, methods, seeds=SEEDS[: N_SEEDS[dataset]])
 
 
 def float32(data: Path) -> pd.DataFrame:
@@ -123,8 +122,8 @@ def lstm(data: Path) -> pd.DataFrame:
 def main() -> None:
     experiments: dict[str, Callable[[Path], pd.DataFrame]] = {
         "paper": paper,
-        **{f"methods-{name}": partial(methods, dataset=name, n_seeds=5) for name in ("trec6", "ag_news")},
-        "methods-imdb": partial(methods, dataset="imdb", n_seeds=3),
+        **{f"methods-{name}": partial(on_every_seed, dataset=name, methods=[SUPERVISED, TE, PI]) for name in N_SEEDS},
+        **{f"control-{name}": partial(on_every_seed, dataset=name, methods=[CONTROL]) for name in N_SEEDS},
         **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
         **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
         **{function.__name__: function for function in (float32, all_labels, imdb_500, wikiqa, lstm)},
