@@ -28,6 +28,14 @@ PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stan
     ("all_labels", "trec6", "te"): "96.4; Π 97.2",
     ("imdb_500", "imdb", "te"): 85.1,
 }
+PARTS = {  # the part of the papers' table that each kind of experiment goes in, in the order of its rows
+    "paper": 0,
+    **dict.fromkeys(["methods", "control", "float32", "others"], 1),
+    "ulmfit": 2,
+    "all_labels": 3,
+    "imdb_500": 4,
+    "wikiqa": 5,
+}
 
 
 def read(file: str, *experiments: str) -> pd.DataFrame:
@@ -62,26 +70,35 @@ def _signed(points: float) -> str:
     return f"{points:+.1f}".replace("-", "−")
 
 
+def _gain(runs: pd.DataFrame, baseline: pd.Series) -> str:
+    """Paired by seed. Its standard error is over the seeds; for one seed, it comes from a 95% `margin`, if any."""
+    gains = (runs.set_index("seed").score - baseline).dropna()
+    error = gains.sem() if len(gains) > 1 else 100 * runs.margin.mean() / 1.96
+    return "" if gains.empty else _signed(gains.mean()) + (f" ± {error:.1f}" if pd.notna(error) else "")
+
+
 def papers() -> Markdown:
     """A row for each model, data set and method. A gain pairs its runs with those of `supervised` on the same seeds."""
     rows = read("accuracy").query("experiment != 'lstm'")
-    rows = rows.assign(score=100 * rows.f1.where(rows.dataset == "wikiqa", rows.accuracy))
-    order = ["paper", "methods", "others", "ulmfit", "all_labels", "imdb_500", "wikiqa"]
-    rows = rows.assign(part=rows.experiment.str.partition("-")[0].map(order.index).replace(2, 1))
-    rows = rows.assign(place=rows.dataset.map(list(NAMES).index), is_other=rows.experiment.str.startswith("others"))
+    kinds = rows.experiment.str.partition("-")[0]
+    rows = rows.assign(
+        score=100 * rows.f1.where(rows.dataset == "wikiqa", rows.accuracy),
+        part=kinds.map(PARTS),
+        place=rows.dataset.map(list(NAMES).index),
+        order=kinds.map(list(PARTS).index),
+    )
     lines = []
-    for _, block in rows.sort_values(["part", "place", "is_other"], kind="stable").groupby(["part", "place"]):
+    for _, block in rows.sort_values("order", kind="stable").groupby(["part", "place"]):
         baseline = block.query("method == 'supervised'").set_index("seed").score
         for i, (method, runs) in enumerate(block.groupby("method", sort=False)):
-            first, gains = runs.iloc[0], (runs.set_index("seed").score - baseline).dropna()
-            error = f" ± {gains.sem():.1f}" if len(gains) > 1 else ""
+            first = runs.iloc[0]
             line = {
                 "model": first.model * (not i),
                 "data, labels": f"{NAMES[first.dataset]}, {first.labels:,.0f}" * (not i),
                 "method": f"`{method}`",
                 "seeds": len(runs),
                 "score": f"**{runs.score.mean():.1f}**",
-                "gain": _signed(gains.mean()) + error if len(gains) and method != "supervised" else "",
+                "gain": _gain(runs, baseline) * (method != "supervised"),
                 "the paper": PAPER.get((first.experiment, first.dataset, method), ""),
                 "unlabeled rows": f"{first.unlabeled_used + first.unlabeled_read_by_lm:,.0f}",
                 "seconds": f"{first.seconds:.0f}" * first.experiment.startswith("ulmfit"),
@@ -92,12 +109,17 @@ def papers() -> Markdown:
 
 def mean_gains() -> Markdown:
     """Over the three sets, with the standard error that their paired ones give."""
-    rows = read("accuracy").query("experiment.str.startswith('methods')")
+    rows = read("accuracy").query("experiment.str.startswith(('methods', 'control'))")
     scores = 100 * rows.pivot_table("accuracy", ["dataset", "seed"], "method")
-    gains = scores[["te", "pi"]].sub(scores.supervised, axis=0).groupby("dataset")
-    means, errors = gains.mean().mean(), (gains.sem() ** 2).sum() ** 0.5 / gains.ngroups
-    found = " and ".join(f"`{method}` gains {means[method]:.1f} ± {errors[method]:.1f}" for method in means.index)
-    return Markdown(f"On all-MiniLM-L6-v2, over the three sets, {found} points.")
+
+    def gain(method: str, baseline: str) -> str:
+        by_set = (scores[method] - scores[baseline]).groupby("dataset")
+        return f"{_signed(by_set.mean().mean())} ± {(by_set.sem() ** 2).sum() ** 0.5 / by_set.ngroups:.1f}"
+
+    return Markdown(
+        f"On all-MiniLM-L6-v2, the mean gain over the three sets is {gain('te', 'supervised')} points for `te`, "
+        f"and {gain('pi', 'supervised')} for `pi` ({gain('pi', 'pi, w = 0')} over its control)."
+    )
 
 
 def stages(experiment: str) -> Markdown:
