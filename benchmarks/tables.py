@@ -109,7 +109,7 @@ def papers() -> Markdown:
 
 def mean_gains() -> Markdown:
     """Over the three sets, with the standard error that their paired ones give."""
-    rows = read("accuracy").query("experiment.str.startswith(('methods', 'control'))")
+    rows = read("accuracy").query("experiment.str.match('methods|control')")
     scores = 100 * rows.pivot_table("accuracy", ["dataset", "seed"], "method")
 
     def gain(method: str, baseline: str) -> str:
