@@ -73,6 +73,11 @@ def others(data: Path, dataset: str) -> pd.DataFrame:
     return run(data, dataset, ["mean-teacher", "vat", *tails])
 
 
+def vat(data: Path) -> pd.DataFrame:
+    """The other seeds of TREC-6: its gain on the first is too large to take from one draw."""
+    return run(data, "trec6", ["vat"], seeds=SEEDS[1:])
+
+
 def ulmfit(data: Path, dataset: str) -> pd.DataFrame:
     alone, te, lm, after_lm, te_after_lm = EQUAL_TIME[dataset]
     methods = [
@@ -126,7 +131,7 @@ def main() -> None:
         **{f"control-{name}": partial(on_every_seed, dataset=name, methods=[CONTROL]) for name in N_SEEDS},
         **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
         **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
-        **{function.__name__: function for function in (float32, all_labels, imdb_500, wikiqa, lstm)},
+        **{function.__name__: function for function in (float32, vat, all_labels, imdb_500, wikiqa, lstm)},
     }
     data, names = arguments(__doc__, experiments)
     for name in names:

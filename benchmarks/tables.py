@@ -30,7 +30,7 @@ PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stan
 }
 PARTS = {  # the part of the papers' table that each kind of experiment goes in, in the order of its rows
     "paper": 0,
-    **dict.fromkeys(["methods", "control", "float32", "others"], 1),
+    **dict.fromkeys(["methods", "control", "float32", "others", "vat"], 1),
     "ulmfit": 2,
     "all_labels": 3,
     "imdb_500": 4,
