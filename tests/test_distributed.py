@@ -10,7 +10,7 @@ import distributed_fits
 import torch
 from helpers import make_table
 
-from fastai_lp.all import load_classifier
+from fastai_lp.all import load_classifier, train
 
 
 def launch(launcher, *arguments):
@@ -41,7 +41,9 @@ def test_the_command_runs_every_stage_and_one_process_writes(tiny, tmp_path):
     flags = ["--out", tmp_path / "model", "--model", tiny(), "--method", "pi", "--lm", "all", "--max-steps", 24]
     result = launch(TORCHRUN, "-m", "fastai_lp", "train", tmp_path / "t.csv", *flags)
     assert result.stderr.count("Saved the model") == 1
-    assert json.loads((tmp_path / "model/report.json").read_text())["provenance"]["unlabeled_used"] == 78
+    together = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
+    alone = train(tmp_path / "t.csv", "pi", model=tiny(), lm="all", max_steps=24).model.provenance
+    assert together["unlabeled_used"] == alone["unlabeled_used"] > 0
     assert load_classifier(tmp_path / "model").dls.c == 3
 
 

@@ -51,7 +51,8 @@ def test_vat_spares_padding_and_finds_a_worse_direction_than_chance(learner, fam
 
     def read(learn):
         clean, [shift] = method._search(inputs := method.covered_inputs())
-        assert (shift.abs().sum(-1) > 0).sum() == inputs[1].sum()
+        unread = len(shift) * (family == "gpt2")  # its head never sees a row's closing token
+        assert (shift.abs().sum(-1) > 0).sum() == inputs[1].sum() - unread
         chance = torch.randn_like(shift) * (shift != 0)
         chance *= shift.norm(dim=(1, 2), keepdim=True) / chance.norm(dim=(1, 2), keepdim=True)
         return moved(learn, [shift], clean) / moved(learn, [chance], clean)

@@ -14,7 +14,7 @@ from huggingface_hub import constants
 from fastai_lp.all import InputError, TrainingWarning, predict, save_classifier, train
 from fastai_lp.data import hub
 from fastai_lp.data.loaders import usable_device
-from fastai_lp.models.pooling import last, mean
+from fastai_lp.models.pooling import last
 
 
 @pytest.mark.parametrize("family", ["t5-encoder", "opt", "deberta-v1", "gemma-both-ways", "llama-both-ways"])
@@ -31,7 +31,11 @@ def test_a_decoder_is_pooled_at_its_last_token_only_if_no_other_sees_the_whole_t
     model, ids = learner(family=family).model.eval(), torch.tensor([[7, 8, 9], [7, 8, 10]])
     states = model.backbone(ids, torch.ones_like(ids), 0 * ids)
     sees_ahead = not torch.allclose(states[0, 0], states[1, 0], atol=1e-6)
-    assert sees_ahead == ("both-ways" in family) and model.pool is (mean if sees_ahead else last)
+    assert sees_ahead == ("both-ways" in family)
+    before_closing = states[:, -2]
+    torch.testing.assert_close(
+        model.pool(states, torch.ones_like(ids)), states.mean(1) if sees_ahead else before_closing
+    )
 
 
 def test_one_that_was_saved_when_all_decoders_were_pooled_so_still_is(learner, tmp_path):
