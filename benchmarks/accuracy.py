@@ -23,7 +23,7 @@ SUPERVISED, TE, PI, ULMFIT = map(get_recipe, ("supervised", "te", "pi", "ulmfit"
 CONTROL = PI.replace(PiModel(0, pseudo_labels=True), name="pi, w = 0")
 EQUAL_TIME = {  # steps: of supervised; of te; of the language model; of the classifier after it, for ulmfit and te
     "trec6": (300, 186, 40, 132, 120),
-    "imdb": (270, 144, 18, 90, 78),
+    "imdb": (270, 144, 9, 114, 108),
 }
 EPOCHS = 6
 

@@ -42,7 +42,6 @@ class Recipe:
     epochs: int | None = None  # By default 6, falling to 3 as more labels make an epoch longer
     lr: float | None = None  # The layers' peak rate; by default one that suits the model
     head_lr: float | None = None  # The head's; by default 0.003, or with `discriminative` 10 × `lr`
-    long_rate: float = 1.0  # Multiplies the default `lr` on long texts, a few of which make a noisy batch
     least_head_lr: float = 0.0  # With `discriminative` and no `lr`, the head's rate is at least this
     discriminative: bool = False  # Each group's rate is the one above divided by 2.6
     schedule: str = "triangular"  # Or "one-cycle", or "constant"
@@ -65,7 +64,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, lr=self.lr, head_lr=self.head_lr, accumulate=self.accumulate)
-        require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature, long_rate=self.long_rate)
+        require_positive(epoch_steps=self.epoch_steps, temperature=self.temperature)
         require_fraction(label_smoothing=self.label_smoothing)
         check_schedule(self.schedule)
         if not (self.fine_tune or self.panel):
@@ -104,7 +103,6 @@ _NEWER = (
     "panel",
     "fine_tune",
     "contrastive",
-    "long_rate",
     "least_head_lr",
 )
 
@@ -155,7 +153,7 @@ def _tuned() -> list[Recipe]:
         supervised,
         on_spans.replace(late, PiModel(temperature=0.3, pseudo_labels=True), name="pi"),
         on_spans.replace(TemporalEnsembling(visits=2, temperature=0.25, pseudo_labels=True), name="te"),
-        ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3, long_rate=0.5),  # batch norm needs more than 4 rows
+        ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3),  # batch norm needs more than 4 rows
         on_spans.replace(MeanTeacher(temperature=0.5, pseudo_labels=True), name="mean-teacher"),
         supervised.replace(late, VAT(), name="vat"),
         Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),

@@ -31,7 +31,7 @@ def layer_rate(learn: Learner, recipe: Recipe) -> float:
         rate = max(rate, recipe.least_head_lr / _DISCRIMINATIVE_HEAD)
     if recipe.panel and learn.dls.task.multi_label:
         rate *= _TAUGHT_SEVERAL
-    return _share(learn, recipe) * rate * (recipe.long_rate if learn.dls.train_ds.is_long else 1)
+    return _share(learn, recipe) * rate
 
 
 def group_rates(learn: Learner, recipe: Recipe) -> slice | list[float]:
