@@ -43,7 +43,7 @@ def test_the_command_runs_every_stage_and_one_process_writes(tiny, tmp_path):
     assert result.stderr.count("Saved the model") == 1
     together = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
     alone = train(tmp_path / "t.csv", "pi", model=tiny(), lm="all", max_steps=24).model.provenance
-    assert together["unlabeled_used"] == alone["unlabeled_used"] > 0
+    assert together["unlabeled_used"] == alone["unlabeled_used"] == 71
     assert load_classifier(tmp_path / "model").dls.c == 3
 
 
