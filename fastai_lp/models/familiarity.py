@@ -9,7 +9,7 @@ __all__ = []
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# %% ../../nbs/models/familiarity.ipynb #fd1fbc47
+# %% ../../nbs/models/familiarity.ipynb #94601464
 class Familiarity(nn.Module):
     "From pooled vectors to a score. Each cosine is scaled and shifted to have a spread of 1 around 0 on the table."
 
@@ -17,7 +17,10 @@ class Familiarity(nn.Module):
         super().__init__()
         self.whiten = nn.Linear(width, width)
         self.plain, self.whitened = nn.Linear(width, n_classes), nn.Linear(width, n_classes)
-        self.requires_grad_(False)
+        for layer in self.children():  # buffers, as the optimiser was made before them
+            for name, value in list(layer.named_parameters()):
+                delattr(layer, name)
+                layer.register_buffer(name, value.detach())
 
     def cosines(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         return self.plain(F.normalize(pooled)).amax(1), self.whitened(F.normalize(self.whiten(pooled))).amax(1)

@@ -40,7 +40,7 @@ class Vote:
     def confidence(self) -> float:
         return float(self.probs.max(1).mean())
 
-# %% ../../nbs/teaching/vote.ipynb #f4db9a20
+# %% ../../nbs/teaching/vote.ipynb #79a92a9d
 _WEIGHING_LABELS = 400  # at most; the cost grows with their cube
 _REGRESSION_LABELS = 2000  # at most; self-training uses them all
 _USUAL_TEMPERATURE, _TEMPERATURE_SPREAD = 0.135, 1.0  # of the regression's scores
@@ -77,7 +77,7 @@ def _fit(views: Views, targets: np.ndarray, n_classes: int) -> Vote:
     names = np.array(list(views.names.values()), np.float32).reshape(-1, len(targets), n_classes)
 
     some = _some_labeled(targets, _WEIGHING_LABELS)
-    kernels = np.stack([view[some] @ view[some].T for view in features])
+    kernels = np.stack([(part := view[some].astype(float)) @ part.T for view in features])
     weights = weigh(kernels, names[:, some], kind.indicators(targets[some], n_classes))
     shares = dict(zip(views.features, (weights.views / weights.views.sum()).tolist(), strict=True))
 

@@ -59,7 +59,7 @@ def weigh(kernels: np.ndarray, names: np.ndarray, labels: np.ndarray) -> Weights
     *views, noise = np.exp(best[:n_parts])
     return Weights(np.array(views), noise, best[n_parts:] * spread)
 
-# %% ../../nbs/teaching/weighing.ipynb #6cc91b47
+# %% ../../nbs/teaching/weighing.ipynb #f48188a8
 def regress(
     kernel: np.ndarray,  # Every row × the labeled rows
     prior: np.ndarray,  # Every row × classes: what the class names say
@@ -69,6 +69,7 @@ def regress(
 ) -> tuple[np.ndarray, np.ndarray]:
     "Class scores for every row; and for each labeled row, its scores had it been left out."
     kernel, targets = kernel + _INTERCEPT, _departures(labels)
-    inverse, _ = _inverse(kernel[labeled] + noise * np.eye(len(labeled)))
+    rounding = len(labeled) * np.finfo(kernel.dtype).eps * kernel.max()  # bounds its effect on an eigenvalue
+    inverse, _ = _inverse(kernel[labeled] + max(noise, rounding) * np.eye(len(labeled)))
     duals = inverse @ (targets - prior[labeled])
     return prior + kernel @ duals.astype(kernel.dtype), targets - duals / inverse.diagonal()[:, None]
