@@ -12,9 +12,9 @@ from common import E5, LABELS, MINILM, RUNS, TEST_ROWS, arguments, read, record
 
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.pi import PiModel
-from fastai_lp.check.metrics import f1_scores
 from fastai_lp.compare.core import compare
 from fastai_lp.recipes import get_recipe
+from fastai_lp.stats.metrics import f1_scores
 
 DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
 SEEDS = [20, 21, 22, 23, 24]  # the defaults were chosen on seeds from 100, and on held-out rows

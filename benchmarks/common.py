@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from filelock import FileLock
 
-from fastai_lp.data.labels import draw_labeled
+from fastai_lp.corpus.labels import draw_labeled
 from fastai_lp.models.kernels import cpu_has
 
 Row = dict[str, Any]

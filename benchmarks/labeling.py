@@ -17,24 +17,23 @@ import numpy as np
 import rivals
 from common import E5, RUNS, Row, read, run_experiments, scored_rows
 from playwright.sync_api import expect, sync_playwright
+from shapes import CachedScorer
 from sklearn.metrics import accuracy_score, f1_score
 
-from fastai_lp.classifier import Classifier
-from fastai_lp.data.intake import read_corpus
-from fastai_lp.data.labels import UNLABELED, encode_labels
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.corpus.labels import UNLABELED, encode_labels
 from fastai_lp.io.columns import AT_RANDOM, PICKED
 from fastai_lp.labeling.book import Entry, State
 from fastai_lp.labeling.guide import TYPICAL_FIRST, next_rows
 from fastai_lp.labeling.session import is_random_turn
+from fastai_lp.methods.job import Job, resolved
+from fastai_lp.methods.panel import encoders_of, rows_to_read
+from fastai_lp.methods.plan import usual_plan
 from fastai_lp.recipes import get_recipe
-from fastai_lp.run.job import Job, settle, tasks_of
-from fastai_lp.run.plan import usual_plan
-from fastai_lp.teaching.teacher import PanelTeacher
-from fastai_lp.teaching.vote import fit_vote
+from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
-from fastai_lp.views.cache import FeatureCache
-from fastai_lp.views.encoder import Encoder
-from fastai_lp.views.panel import read_panel, rows_to_read
+from fastai_lp.views.panel import panel_of, read_panel
+from fastai_lp.vote.estimator import Vote
 
 NAMED = ("ag_news", "dbpedia14", "imdb", "banking77", "tweet_sentiment", "sms_spam")
 SCORED_AT = {"ours": (25, 50, 75, 100), "random": (25, 50, 75, 100, 150)}  # labels
@@ -63,16 +62,14 @@ def simulated(data: Path, dataset: str) -> Iterator[Row]:
     """The page's own rules pick the rows. A score is that of `quick` on the labels so far."""
     corpus, test = read_corpus(read(data, dataset, "train")[["text", "label"]]).corpus, scored_rows(data, dataset)
     job, n_classes, blank = (
-        settle(Job(get_recipe("quick")), corpus),
+        resolved(Job(get_recipe("quick")), corpus),
         len(corpus.classes),
         np.full(len(corpus), UNLABELED),
     )
-    tasks = tasks_of(job, corpus)
-    rows = rows_to_read(replace(corpus, targets=blank), usual_plan(job.recipe, tasks[0].encode(corpus)).pool, 0)
-    panel = read_panel(corpus, rows, [Encoder(task, FeatureCache()) for task in tasks], [task.model for task in tasks])
-    of_test = {
-        (x.task.model, x.depth): x.whole for task in tasks for x in rivals.frozen(corpus, task.model, test[["text"]])
-    }
+    encoders, unlabeled = encoders_of(job, corpus), replace(corpus, targets=blank)
+    rows = rows_to_read(unlabeled, usual_plan(job.recipe, encoders[0].task.encode(unlabeled)), unlabeled.is_distinct)
+    features = read_panel(panel_of(encoders, corpus), unlabeled, rows)
+    assert features.embedding is not None
 
     for seed in range(3):
         for method, counts in SCORED_AT.items():
@@ -80,15 +77,15 @@ def simulated(data: Path, dataset: str) -> Iterator[Row]:
             while (n_labeled := len(state.entries)) < max(counts):
                 free = order[targets[order] == UNLABELED]
                 if method == "ours" and not n_labeled % REFIT_EVERY:
-                    vote = fit_vote(panel.views, targets, n_classes) if n_labeled >= TYPICAL_FIRST else None
-                    queue = next_rows(panel.views, vote, targets, np.sort(free)).tolist()
+                    vote = Vote().fit(features, targets, n_classes) if n_labeled >= TYPICAL_FIRST else None
+                    queue = next_rows(features.embedding, vote, targets, np.sort(free)).tolist()
                 queue = [row for row in queue if row not in state.entries]
                 row, mark = (queue[0], PICKED) if queue and not is_random_turn(state) else (free[0], AT_RANDOM)
                 state.entries[row], targets[row] = Entry((), mark), corpus.targets[rows[row]]
                 if n_labeled + 1 in counts:
-                    teacher = PanelTeacher.fit(panel, targets.copy(), n_classes)
-                    logits = teacher.frozen_head().logits(of_test[teacher.student.task.model, teacher.student.depth])
-                    found = scores(encode_labels(test.label, corpus.classes), logits.argmax(1))
+                    table = corpus.items.assign(label=lambda df, known=rows[list(state.entries)]: df.label[known])
+                    scorer = CachedScorer(train(table, "quick", classes=corpus.classes, check=False))
+                    found = scores(test.label, Classifier(scorer).predict(test))
                     yield {"dataset": dataset, "method": method, "seed": seed, "labels": n_labeled + 1, **found}
 
 

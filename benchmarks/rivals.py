@@ -16,9 +16,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize
 
-from fastai_lp.data.corpus import Corpus
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.tasks import make_task
-from fastai_lp.teaching.stacking import best_threshold
+from fastai_lp.stats.calibration import best_threshold
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.names import name_texts
@@ -30,9 +30,8 @@ SETFIT_PAIRS = 16  # in a step
 
 def frozen(corpus: Corpus, model: str, texts: pd.DataFrame, mixed_precision: bool = True) -> list[Layer]:
     """The features of `texts` at three depths. The rivals read as we do: with the prefix, and both ends of a text."""
-    return Encoder(make_task(corpus, model, keep="ends"), FeatureCache(), mixed_precision=mixed_precision).read(texts)[
-        0
-    ]
+    task = make_task(corpus, model, keep="ends")
+    return Encoder(task, FeatureCache(), mixed_precision=mixed_precision).layers(texts)
 
 
 class _OneVsRest:

@@ -28,15 +28,15 @@ from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.callback.temporal import TemporalEnsembling
-from fastai_lp.classifier import Classifier
-from fastai_lp.data.intake import read_corpus
-from fastai_lp.data.labels import UNLABELED
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
-from fastai_lp.inference import predict
+from fastai_lp.export.onnx import export_onnx
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.models.reading import best_precision
-from fastai_lp.onnx.export import export_onnx
+from fastai_lp.runtime.classifier import Classifier
+from fastai_lp.runtime.inference import predict
 from fastai_lp.training import train
 
 NOISE = 0.1  # in F. As in the recipes, U has none

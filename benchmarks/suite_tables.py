@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from IPython.display import Markdown
 from scipy import stats
+from shapes import table_of
 from tables import NAMES, markdown, read
 
 from fastai_lp.compare.runs import Run
@@ -101,39 +102,31 @@ def ours() -> Markdown:
     return markdown(pd.DataFrame(rows))
 
 
-def check() -> Markdown:
-    rows: list[dict[str, object]] = []
-    for dataset in _datasets("suite"):
-        auto = _runs(dataset, "auto")
-        truth = auto.accuracy_at_label_mix
-        covered = truth.between(auto.estimate_low, auto.estimate_high).sum()
-        rows.append(
-            {
-                "data": dataset,
-                "the interval covers the score": f"{covered} of {len(auto)}",
-                "estimate − score": (auto.estimate - truth).mean(),
-                "confidence − accuracy": (auto.confidence - auto.accuracy).mean(),
-                "calibration error": auto.calibration_error.mean(),
-                "that of `quick`": _runs(dataset, "quick").calibration_error.mean(),
-            }
-        )
-    return _with_mean(rows, 3)
-
-
-def robustness() -> Markdown:
-    pools = {"skewed": "skewed 10:1", "random": "labels drawn at random", "mixed": "a third from another set"}
+def draws() -> Markdown:
     rows = []
-    for experiment, name in pools.items():
-        for dataset in _datasets(experiment):
-            ours = [_runs(dataset, method, experiment) for method in ("co-training", "quick")]
-            plain = _matched(_runs(dataset, "supervised", "suite" if experiment == "mixed" else experiment), ours[0])
-            rows.append([name, dataset, *map(_percent, (plain, *ours))])
-    return markdown(pd.DataFrame(rows, columns=["table", "data", "`supervised`", "`co-training`", "`quick`"]))
+    for dataset, method in (("trec6", "auto"), ("banking77", "auto"), ("banking77", "co-training")):
+        scores = 100 * _runs(dataset, method, "draws").score
+        rows.append([dataset, f"`{method}`", len(scores), *(f"{x:.1f}" for x in scores.agg(["mean", "min", "max"]))])
+    return markdown(pd.DataFrame(rows, columns=["data", "method", "draws", "mean", "worst", "best"]))
 
 
-def suggestions() -> Markdown:
+def thousands() -> Markdown:
     rows = []
-    for dataset in _datasets("more"):
-        suggested, random = _runs(dataset, "suggested", "more"), _runs(dataset, "random", "more")
-        rows.append([dataset, _percent(random), f"**{_percent(suggested)}**", _lead(suggested, random)])
-    return markdown(pd.DataFrame(rows, columns=["data", "60 more at random", "60 more suggested", "lead"]))
+    for dataset in _datasets("thousands"):
+        auto, plain = (_runs(dataset, method, "thousands") for method in ("auto", "supervised"))
+        cells = [f"{_percent(runs)} in {runs.seconds.mean():.0f} s" for runs in (plain, auto)]
+        rows.append([dataset, *cells, _lead(auto, plain)])
+    return markdown(pd.DataFrame(rows, columns=["data", "`supervised`", "`auto`", "lead"]))
+
+
+def minutes() -> Markdown:
+    rows = []
+    for dataset in _datasets("minutes"):
+        longer, usual = (_runs(dataset, "auto", experiment) for experiment in ("minutes", "draws"))
+        cells = _percent(_matched(usual, longer)), _percent(longer), _lead(longer, usual), longer.student.iloc[0]
+        rows.append([dataset, *cells])
+    return markdown(pd.DataFrame(rows, columns=["data", "by default", "`--minutes 10`", "lead", "student, layers"]))
+
+
+def shapes() -> Markdown:
+    return markdown(table_of(read("shapes")))

@@ -172,7 +172,7 @@ def timing() -> Markdown:
         "data": "{experiment}",
         "run": "{run}",
         "seconds": "{seconds:.0f}",
-        "against release 0.1": "{share:.2f}×",
+        "against release 0.2": "{share:.2f}×",
         "of which the check, s": "{check_seconds:.0f}",
         "peak GB": "{peak_gb:.1f}",
     }

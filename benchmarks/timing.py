@@ -1,4 +1,4 @@
-"""`fastai-lp train` as a user runs it, timed from outside, beside release 0.1. Run it on an idle machine."""
+"""`fastai-lp train` as a user runs it, timed from outside, beside release 0.2. Run it on an idle machine."""
 
 import json
 import os
@@ -9,13 +9,13 @@ from pathlib import Path
 import pandas as pd
 from common import arguments, drawn, record, timed
 
-RELEASE = "cd3d0b7"
+RELEASE = "7b63e66"
 DATASETS = ("ag_news", "imdb")
 RUNS = {  # the flags, and whether the cache is that of the run before
     "auto": ([], False),
     "quick": (["--method", "quick"], False),
     "quick, from a warm cache": (["--method", "quick"], True),
-    "release 0.1, --no-check": (["--no-check"], False),
+    "release 0.2, auto": ([], False),
 }
 
 

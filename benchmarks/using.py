@@ -1,4 +1,4 @@
-"""Putting a model to work: several labels a row, unknown texts, promised precision, explanations and exports."""
+"""Putting a model to work: several labels a row, unknown texts, explanations and exports."""
 
 import json
 import subprocess
@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import rivals
-from common import E5, LABELS, MINILM, RUNS, Row, hidden, read, run_experiments, scored_rows, timed
+from common import E5, MINILM, RUNS, Row, hidden, read, run_experiments, scored_rows, timed
 from sklearn.metrics import f1_score, roc_auc_score
 
-from fastai_lp.all import Classifier, InputError, export_onnx, export_transformers, predict, train
-from fastai_lp.check.promise import promise
-from fastai_lp.data.intake import read_corpus
-from fastai_lp.explanation import without, words_in
+from fastai_lp.all import Classifier, export_onnx, export_transformers, predict, train
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.runtime.explanation import without, words_in
 
 SEVERAL = {"nlupp_banking": (200, 3), "goemotions": (500, 1)}  # labeled rows, and seeds
 
@@ -82,24 +81,6 @@ def unknown(data: Path) -> Iterator[Row]:
         yield {"case": case, **shares, "auroc": roc_auc_score(is_real, found.familiarity)}
 
 
-def precision(data: Path, method: str, datasets: list[str], seeds: int) -> Iterator[Row]:
-    for dataset in datasets:
-        for seed in range(seeds):
-            classifier, test = Classifier.load(saved(data, dataset, method, seed)), scored_rows(data, dataset)
-            found = None
-            for wanted in (0.9, 0.95):
-                row: Row = {"dataset": dataset, "method": method, "seed": seed, "wanted": wanted}
-                try:
-                    threshold, expected = promise(classifier.record.check, wanted)
-                except InputError:
-                    yield row
-                    continue
-                found = predict(classifier, test) if found is None else found
-                answered = found[found.confidence >= threshold]
-                right = answered.prediction.astype(str) == answered.label.astype(str)
-                yield row | {"expected": expected, "answered": len(answered) / len(found), "precision": right.mean()}
-
-
 def explanations(data: Path) -> Iterator[Row]:
     """The mean fall in the predicted class's probability, when the named words go, and as many random ones."""
     for dataset, n_rows in (("trec6", 100), ("ag_news", 30), ("imdb", 8)):
@@ -146,8 +127,6 @@ def cold_start(data: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     experiments: dict[str, Any] = {
         **{f"several-{dataset}": partial(several, dataset=dataset) for dataset in SEVERAL},
-        **{f"precision-{name}": partial(precision, method="quick", datasets=[name], seeds=3) for name in LABELS},
-        "precision-auto": partial(precision, method="auto", datasets=["banking77"], seeds=1),
         **{function.__name__: function for function in (unknown, explanations, exports, cold_start)},
     }
     run_experiments("using", __doc__, experiments)

@@ -28,18 +28,6 @@ def unknown() -> Markdown:
     return columns(read("using", "unknown"), {"the unknown texts": "{case}", **formats})
 
 
-def precision() -> Markdown:
-    lines = []
-    for (dataset, method), runs in _rows("using", "precision").groupby(["dataset", "method"], sort=False):
-        line = {"data": dataset, "method": f"`{method}`", "runs": runs.seed.nunique()}
-        for wanted, asked in runs.groupby("wanted"):
-            made = asked.dropna(subset="expected")
-            cells = [f"{run.precision:.0%} on {run.answered:.0%} ({run.expected:.0%})" for run in made.itertuples()]
-            line[f"`--precision {wanted}`"] = "; ".join(cells) or "no promise"
-        lines.append(line)
-    return markdown(pd.DataFrame(lines))
-
-
 def explanations() -> Markdown:
     formats = {"rows": "{rows:.0f}", "without the named words": "{named:.3f}", "without random ones": "{random:.3f}"}
     rows = read("using", "explanations")

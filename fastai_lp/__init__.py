@@ -1,10 +1,15 @@
+from typing import Any
+
+from fastai_lp.compat import keep_import_paths
+
 __version__ = "0.3.0"
+keep_import_paths()
 
 
-def __getattr__(name: str) -> type:
-    "`from fastai_lp import Classifier`, loaded only when asked for, so that the command starts at once."
-    if name != "Classifier":
+def __getattr__(name: str) -> Any:
+    "`from fastai_lp import Classifier, predict`, loaded only when asked for, so that the command starts at once."
+    if name not in ("Classifier", "predict"):
         raise AttributeError(f"module 'fastai_lp' has no attribute {name!r}")
-    from fastai_lp.classifier import Classifier
+    from fastai_lp.runtime import inference
 
-    return Classifier
+    return getattr(inference, name)

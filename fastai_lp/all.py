@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/all.ipynb #763d0a1f
+# %% ../nbs/all.ipynb #fa0c77e2
 # isort: off
 from fastai.text.all import *
 
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.cotraining import CoTraining
+from fastai_lp.callback.distillation import CoTraining
 from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti
@@ -21,28 +21,28 @@ from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, dis
 from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
-from fastai_lp.callback.unfreeze import GradualUnfreezing
+from fastai_lp.callback.partition import GradualUnfreezing
 from fastai_lp.callback.vat import VAT
-from fastai_lp.classifier import Classifier
+from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.core import compare
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.evaluation import evaluate
-from fastai_lp.hub.export import export_transformers
+from fastai_lp.export.transformers import export_transformers
 from fastai_lp.io.tables import read_table
-from fastai_lp.inference import predict, predict_file
+from fastai_lp.runtime.inference import predict, predict_file
 from fastai_lp.labeling.server import label
 from fastai_lp.learner import semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
 from fastai_lp.lm.pretrain import pretrain
 from fastai_lp.messages import InputError, TrainingWarning
 from fastai_lp.models.backbone import layer_splitter
-from fastai_lp.onnx.export import export_onnx
-from fastai_lp.onnx.runtime import OnnxClassifier
+from fastai_lp.export.onnx import export_onnx
+from fastai_lp.runtime.onnx import OnnxClassifier
 from fastai_lp.recipes import Recipe, get_recipe
-from fastai_lp.run.record import Evaluation, RunRecord
+from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.sample import demo, sample_tickets
-from fastai_lp.store import load_classifier, save_classifier
+from fastai_lp.export.folder import load_classifier, save_classifier
 from fastai_lp.suggestions import suggest
 from fastai_lp.training import train
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['add_unlabeled']
 
-# %% ../nbs/blurr.ipynb #98c8e30a
+# %% ../nbs/blurr.ipynb #dfdee830
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +18,8 @@ from fastai.losses import CrossEntropyLossFlat
 
 from fastai_lp.callback.mixed import MixedBatches
 from fastai_lp.callback.monitor import FitLog
+from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.data.batches import MixedDL
-from fastai_lp.data.labels import UNLABELED
 from fastai_lp.data.loaders import mixed_loader
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import SubwordTokenizer

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from fastai_lp import __version__
 from fastai_lp.messages import InputError
 
-# %% ../nbs/cli.ipynb #c9b06bc6
+# %% ../nbs/cli.ipynb #9aa1c8b4
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
 
 
@@ -127,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
     add("--seed", metavar="N", type=int, help="default: 0")
 
-    add = _command(commands, "predict", "inference.predict_file", "add predictions to a table")
+    add = _command(commands, "predict", "runtime.inference.predict_file", "add predictions to a table")
     add("model", metavar="DIR", type=_file, help="a folder from train or export")
     add("file", metavar="FILE", type=_file, help="a table, a text a line, or - for standard input")
     add("--out", metavar="FILE", help=_OUT)
@@ -199,7 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--lr", metavar="RATE", type=float, help="the peak learning rate (default: by architecture)")
     add("--seed", metavar="N", type=int, help="default: 0")
 
-    add = _command(commands, "export", "onnx.export.export_onnx", "write a model that runs without fastai_lp")
+    add = _command(commands, "export", "export.onnx.export_onnx", "write a model that runs without fastai_lp")
     add("model", metavar="DIR", type=_file, help="a folder from train")
     add("--onnx", action="store_true", help="for ONNX Runtime, and for predict without torch")
     add("--int8", action="store_true", help="with --onnx, 8-bit weights: smaller and faster, slightly less exact")
@@ -208,18 +208,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #7b1a15f5
+# %% ../nbs/cli.ipynb #32e1d3e9
 def _choose_format(arguments: dict[str, Any]) -> None:
     onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
     if onnx == transformers or ("texts" if onnx else "int8") in arguments:
         raise InputError("Give --onnx, perhaps with --int8; or --transformers, perhaps with --texts.")
     if transformers:
-        arguments["function"] = "hub.export.export_transformers"
+        arguments["function"] = "export.transformers.export_transformers"
 
 
 def _run(argv: Sequence[str] | None) -> None:
     arguments = vars(_parser().parse_args(argv))
-    if arguments["function"] == "onnx.export.export_onnx":
+    if arguments["function"] == "export.onnx.export_onnx":
         _choose_format(arguments)
     module, _, name = arguments.pop("function").rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FewLabelClassifier']
 
-# %% ../nbs/estimator.ipynb #76a42a4e
+# %% ../nbs/estimator.ipynb #f43ca4c3
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -16,13 +16,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from fastai_lp.classifier import Classifier
-from fastai_lp.data.labels import label_key
-from fastai_lp.data.targets import NO_CLASS
+from fastai_lp.corpus.labels import label_key
+from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.io.columns import one_name, text_columns
 from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, listing, notes_to
 from fastai_lp.recipes import Recipe
+from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
 
 # %% ../nbs/estimator.ipynb #c3f88bb1

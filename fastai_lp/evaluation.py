@@ -5,37 +5,70 @@
 # %% auto #0
 __all__ = ['evaluate']
 
-# %% ../nbs/evaluation.ipynb #e628474d
+# %% ../nbs/evaluation.ipynb #8ee4428a
+import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastai_lp import __version__
-from fastai_lp.check.core import with_scores
-from fastai_lp.classifier import as_classifier
-from fastai_lp.data.corpus import Columns, Corpus
-from fastai_lp.data.intake import NoLabel, scored_rows
+from fastai_lp.corpus.intake import NoLabel, scored_rows
+from fastai_lp.corpus.table import Columns, Corpus, fingerprints
 from fastai_lp.io.columns import Names, column, has_column, one_name
 from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.messages import listing, note, notes_to
-from fastai_lp.report.page import element, page, table
-from fastai_lp.report.scores import by_class, details, headline, quoted_rows, summary
-from fastai_lp.run.record import Evaluation
+from fastai_lp.messages import InputError, counted, listing, note, notes_to
+from fastai_lp.report.page import element, page
+from fastai_lp.report.scores import by_class, details, explained_summary, headline, quoted_rows, summary
+from fastai_lp.runtime.classifier import Classifier, as_classifier
+from fastai_lp.runtime.inference import progress_bar
+from fastai_lp.runtime.record import Evaluation
+from fastai_lp.runtime.scoring import with_scores
 
-# %% ../nbs/evaluation.ipynb #a9c567d6
-EVALUATION_FILE, EVALUATION_FORMAT = "evaluation.json", 1
+# %% ../nbs/evaluation.ipynb #ca48f1f4
+EVALUATION_FILE, EVALUATION_FORMAT = "evaluation.json", 2
+_NEVER = -1e4  # the logit of a class that the model lacks
 
 
-def _write(scores: Evaluation, scored: Corpus, left_out: str, out: PathLike) -> None:
-    parts = [element("h2", "How good is the model?"), element("p", headline(scores), "lead"), table(summary(scores))]
-    parts += [element("p", left_out)] * bool(left_out) + details(scores)
-    parts += [element("h2", "The worst mistakes"), quoted_rows(scores, scored) if scores.doubtful else "<p>None.</p>"]
-    record = {"format_version": EVALUATION_FORMAT, "written_by": f"fastai_lp {__version__}", **asdict(scores)}
+def _name(given: Any) -> str | None:
+    "That of a file or folder, without the path to it."
+    return Path(given).resolve().name if isinstance(given, str | os.PathLike) else None
+
+
+def _about_rows(scores: Evaluation, unknown: list[Any], about: dict[str, Any]) -> str:
+    model, file = (f" {about[name]}" * bool(about[name]) for name in ("model", "file"))
+    sentences = {
+        f"The model{model} was scored on the table{file}, against its column {about['label_column']!r}.": True,
+        f"{counted(scores.trained_rows, 'row')} trained the model, and had to be left out.": scores.trained_rows,
+        f"{counted(scores.blank_rows, 'row')} had no label or no text, and had to be left out.": scores.blank_rows,
+        f"The model has no class {listing(unknown)}, and so missed {counted(scores.unknown_rows, 'row')}.": unknown,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+
+def _write(scores: Evaluation, scored: Corpus, about_rows: str, about: dict[str, Any], out: PathLike) -> None:
+    parts = [element("h2", "How good is the model?"), element("p", headline(scores), "lead"), element("p", about_rows)]
+    parts += [*explained_summary(scores), *details(scores), element("h2", "The worst mistakes")]
+    parts += [quoted_rows(scores.doubtful, scores.more_doubtful, scored) if scores.doubtful else "<p>None.</p>"]
+    record = {"format_version": EVALUATION_FORMAT, "written_by": f"fastai_lp {__version__}", **about, **asdict(scores)}
     with staged(out) as scratch:
         write_json(scratch / EVALUATION_FILE, record)
         (scratch / "report.html").write_text(page("Evaluation", parts), encoding="utf-8")
 
-# %% ../nbs/evaluation.ipynb #876f2ab7
+
+def _not_trained_on(rows: Corpus, classifier: Classifier) -> Corpus:
+    trained_on = set((classifier.record.fingerprints or "").split())
+    new = rows.subset(np.array([each not in trained_on for each in fingerprints(rows.texts)], bool))
+    if not len(new):
+        raise InputError(
+            f"The model was trained on the labels of all these {len(rows):,} rows, so they can't score it. "
+            "Give labeled rows that it has not seen, or read the estimate in its report.html."
+        )
+    return new
+
+# %% ../nbs/evaluation.ipynb #199ede72
 def evaluate(
     model: Any,  # As in `predict`
     df: Table,  # Labeled rows, as `read_table` takes them
@@ -60,14 +93,28 @@ def evaluate(
         for role, name in (("text", text_col), ("label", label_col)):
             if name is not None and not has_column(rows, one_name(name)):
                 column(rows, one_name(name), role)  # says that it is missing
-        scored, unknown = scored_rows(rows, classifier, unlabeled_value, numbered=True, columns=columns, role="test")
-        left_out = f"{len(unknown):,} rows are left out, as the model has no class {listing(dict.fromkeys(unknown))}."
-        if unknown:
-            note(left_out)
-        logits = classifier.read(scored.texts, progress=True).logits
-    scores = with_scores(Evaluation("test"), scored, logits, classifier.threshold)
-    note("\n\n".join([headline(scores), *(part(scores).to_string(index=False) for part in (summary, by_class))]))
+        found = scored_rows(
+            rows, classifier, unlabeled_value, numbered=True, columns=columns, role="test", with_unknown=True
+        )
+        scored, n_known = _not_trained_on(found.rows, classifier), len(classifier.classes)
+        logits = np.full((len(scored), len(scored.classes)), _NEVER)
+        with progress_bar(len(scored)) as bar:
+            logits[:, :n_known] = classifier.logits(scored.texts, bar.update)
+    has_unknown = scored.kind.indicators(scored.labels, len(scored.classes))[:, n_known:]
+    empty = Evaluation(
+        "test",
+        unknown_rows=int(has_unknown.any(1).sum()),
+        blank_rows=found.blank,
+        trained_rows=len(found.rows) - len(scored),
+    )
+    scores = with_scores(empty, scored, logits, classifier.threshold)
+
+    about = {"model": _name(model), "file": _name(df), "label_column": scored.columns.label}
+    unknown = [scored.classes[n_known + i] for i in np.flatnonzero(has_unknown.any(0))]
+    about_rows = _about_rows(scores, unknown, about)
+    tables = (part(scores).to_string(index=False) for part in (summary, by_class))
+    note("\n\n".join([headline(scores), about_rows, *tables]))
     if out is not None:
-        _write(scores, scored, left_out * bool(unknown), out)
+        _write(scores, scored, about_rows, about, out)
         note(f"\nWrote report.html and {EVALUATION_FILE} in {out}.")
     return scores

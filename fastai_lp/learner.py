@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['semi_supervised_learner']
 
-# %% ../nbs/learner.ipynb #1c7ed1cc
+# %% ../nbs/learner.ipynb #1d9c8e6d
 import copy
 from contextlib import ExitStack
 from typing import Any
@@ -13,24 +13,26 @@ from typing import Any
 import torch
 from fastai.callback import fp16, hook, progress, schedule  # noqa: F401  (they add methods to Learner)
 from fastai.learner import Learner
-from fastai.losses import CrossEntropyLossFlat
+from fastai.losses import BCEWithLogitsLossFlat, CrossEntropyLossFlat
+from fastai.optimizer import Optimizer
 from fastai.torch_core import num_distrib
 from fastcore.foundation import L
+from torch import Tensor
+from torch.optim.adamw import adamw
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import Distributed, join_processes
-from fastai_lp.callback.memory import ReuseMemory
-from fastai_lp.callback.mixed import MixedBatches, OptionalValidation
+from fastai_lp.callback.mixed import MixedBatches, OptionalValidation, ReuseMemory
 from fastai_lp.callback.monitor import FitLog
+from fastai_lp.corpus.table import fingerprints
+from fastai_lp.corpus.targets import Kind
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import LanguageModel, layer_splitter
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
-from fastai_lp.models.losses import loss_for
-from fastai_lp.optimizer import FusedAdam
 
-# %% ../nbs/learner.ipynb #9faed64d
+# %% ../nbs/learner.ipynb #f93ae1ff
 def layered_learner(
     dls: Any, model: TextClassifier | LanguageModel, mixed_precision: bool = True, **kwargs: Any
 ) -> Learner:
@@ -55,10 +57,12 @@ class ForgetCalibration(FitCallback):
         if not self.searching:
             self.model.forget_calibration()
             self.model.class_bias.zero_()
-            self.model.provenance = {"stages": self.model.provenance.get("stages", [])}
+            before, rows = self.model.provenance, self.dls.train_ds
+            trained_on = {*(before.get("fingerprints") or "").split(), *fingerprints(rows.texts[rows.is_labeled])}
+            self.model.provenance = {"stages": before.get("stages", []), "fingerprints": " ".join(sorted(trained_on))}
 
 
-DropFinish = ForgetCalibration  # the name under which exported learners of release 0.1 know it
+DropFinish = ForgetCalibration  # exported learners know it by this name too
 
 
 def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwargs: Any) -> Learner:
@@ -94,3 +98,58 @@ def semi_supervised_learner(
     learn = classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)
     learn.fit_log.read_by_lm = encoder.unlabeled_read if encoder else 0
     return learn
+
+# %% ../nbs/learner.ipynb #a9b2b492
+class FusedAdam(Optimizer):
+    "Adam with decoupled weight decay, as a fastai `Optimizer`."
+
+    def __init__(
+        self, params: Any, lr: Any, mom: float = 0.9, sqr_mom: float = 0.99, eps: float = 1e-5, wd: float = 0.01
+    ) -> None:
+        super().__init__(params, cbs=[], lr=lr, mom=mom, sqr_mom=sqr_mom, eps=eps, wd=wd)
+
+    def zero_grad(self) -> None:
+        for group in self.param_lists:
+            for parameter in group:
+                parameter.grad = None
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:
+        for group, hypers in zip(self.param_lists, self.hypers, strict=True):
+            for decays in (True, False):
+                chosen = [p for p in group if p.grad is not None and self.state[p].get("do_wd", True) == decays]
+                if chosen:
+                    self._update(chosen, hypers, hypers["wd"] if decays else 0.0)
+
+    def _update(self, parameters: list[Any], hypers: dict[str, float], wd: float) -> None:
+        states = [self.state[p] for p in parameters]
+        for p, state in zip(parameters, states, strict=True):
+            if "step" not in state:
+                state.update(step=p.new_zeros(()), grad_avg=torch.zeros_like(p), sqr_avg=torch.zeros_like(p))
+        adamw(
+            parameters,
+            grads=[p.grad for p in parameters],
+            exp_avgs=[state["grad_avg"] for state in states],
+            exp_avg_sqs=[state["sqr_avg"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=True,
+            amsgrad=False,
+            beta1=float(hypers["mom"]),
+            beta2=hypers["sqr_mom"],
+            lr=float(hypers["lr"]),
+            weight_decay=wd,
+            eps=hypers["eps"],
+            maximize=False,
+        )
+
+# %% ../nbs/learner.ipynb #598459bc
+class SeveralLabelsLoss(BCEWithLogitsLossFlat):
+    "Summed over the classes, so that a row's gradient doesn't fade as they multiply."
+
+    def __call__(self, logits: Tensor, targets: Tensor, **kwargs: Any) -> Tensor:
+        return super().__call__(logits, targets, **kwargs) * logits.shape[-1]
+
+
+def loss_for(kind: Kind, label_smoothing: float = 0.0) -> Any:
+    return SeveralLabelsLoss() if kind.separator else CrossEntropyLossFlat(label_smoothing=label_smoothing)

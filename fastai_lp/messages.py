@@ -21,7 +21,7 @@ class InputError(ValueError):
 class TrainingWarning(UserWarning):
     "A fit ran, but probably not as you intended."
 
-# %% ../nbs/messages.ipynb #63ee63a9
+# %% ../nbs/messages.ipynb #21605967
 def is_main_process() -> bool:
     "False in all but one of the processes that `torchrun` or `accelerate launch` starts."
     return os.environ.get("RANK", "0") == "0"
@@ -61,6 +61,11 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     "`values` as a short quoted list for a message."
     shown = [repr(value)[:60] for value in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def counted(count: float, noun: str) -> str:
+    "Such as 1 row, or 2,000 rows."
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def first_line(error: BaseException) -> str:

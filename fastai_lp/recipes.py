@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recipe', 'get_recipe']
 
-# %% ../nbs/recipes.ipynb #9e43293e
+# %% ../nbs/recipes.ipynb #0cbd781c
 import copy
 import dataclasses
 import inspect
@@ -19,19 +19,18 @@ from fastai.callback.training import GradientClip
 from fastcore.foundation import L
 
 from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.cotraining import CoTraining
-from fastai_lp.callback.distillation import Distillation
-from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.distillation import CoTraining, Distillation
+from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
 from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
-from fastai_lp.callback.unfreeze import GradualUnfreezing
 from fastai_lp.callback.vat import VAT
+from fastai_lp.compat import recorded_settings
 from fastai_lp.messages import InputError, listing, require_fraction, require_positive
 
-# %% ../nbs/recipes.ipynb #4421f416
+# %% ../nbs/recipes.ipynb #69b7207a
 @dataclass(frozen=True)
 class Recipe:
     "How to train a classifier."
@@ -86,27 +85,10 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         "The recipe as plain values, as saved models record it."
-        fields = {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)
-            if field.name not in _NEWER or getattr(self, field.name) != field.default
-        }
+        fields = recorded_settings(self, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)})
         return {**fields, "callbacks": [describe_callback(cb) for cb in self.callbacks]}
 
-# %% ../nbs/recipes.ipynb #108bd1b5
-# Left out of `settings` while at their defaults, so that `compare` still knows the runs that it stored without them.
-_NEWER = (
-    "epoch_steps",
-    "unlabeled",
-    "adaptive",
-    "temperature",
-    "panel",
-    "fine_tune",
-    "contrastive",
-    "least_head_lr",
-)
-
-
+# %% ../nbs/recipes.ipynb #b044b138
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | dict):
         return all(part is None or _is_plain(part) for part in (value.values() if isinstance(value, dict) else value))
@@ -115,9 +97,9 @@ def _is_plain(value: Any) -> bool:
 
 def describe_callback(cb: Callback) -> str:
     "Its class and its plain arguments."
-    parameters, newer = inspect.signature(type(cb).__init__).parameters, getattr(type(cb), "newer", ())
-    values = {name: vars(cb).get(name) for name in parameters}
-    values = {name: value for name, value in values.items() if name not in newer or value != parameters[name].default}
+    values = recorded_settings(
+        cb, {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
+    )
     values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
     values = {name: list(value) if isinstance(value, L) else value for name, value in values.items()}
     values = {name: sorted(value, key=repr) if isinstance(value, set) else value for name, value in values.items()}
@@ -208,16 +190,3 @@ def get_recipe(
         where = f" in the preset {preset!r}" if preset else ""
         raise InputError(f"There is no method {method!r}{where}; choose from {listing(recipes)}.")
     return recipes[method]
-
-# %% ../nbs/recipes.ipynb #4ad4d5d6
-def named_in_release_0_1(method: object) -> Recipe | None:
-    "The recipe that the name `method` stood for in that release, if it has been tuned since."
-    return next((recipe for recipe in _release_0_1() if recipe.name == method), None)
-
-
-def as_in_release_0_1(recipe: Recipe) -> Recipe:
-    "`auto` or `co-training`, or a variant of either, as that release's checkpoints and comparisons know it."
-    callbacks = [CoTraining() if type(cb) is Distillation else cb for cb in recipe.callbacks]
-    temperature = (recipe.temperature or get_recipe("co-training").temperature) if recipe.panel else recipe.temperature
-    name = recipe.name.replace("co-training", "auto")
-    return recipe.replace(name=name, callbacks=callbacks, panel=False, temperature=temperature)

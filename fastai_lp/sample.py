@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['sample_tickets', 'demo']
 
-# %% ../nbs/sample.ipynb #8646914c
+# %% ../nbs/sample.ipynb #1288df04
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from fastai_lp.inference import predict
 from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, note
+from fastai_lp.runtime.inference import predict
 from fastai_lp.training import train
 
 # %% ../nbs/sample.ipynb #74cf5f43

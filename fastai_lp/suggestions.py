@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['suggest']
 
-# %% ../nbs/suggestions.ipynb #86578f32
+# %% ../nbs/suggestions.ipynb #c50100b2
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,53 +13,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.data.audit import text_key
-from fastai_lp.data.classes import Classes, read_classes
-from fastai_lp.data.corpus import Columns, Corpus, in_fair_order
-from fastai_lp.data.intake import NoLabel, find_columns, plain_table
-from fastai_lp.data.labels import UNLABELED, label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.classes import Classes, read_classes
+from fastai_lp.corpus.intake import NoLabel, find_columns, joined, plain_table
+from fastai_lp.corpus.labels import UNLABELED, label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, text_key
+from fastai_lp.corpus.targets import NO_CLASS, Kind, OneLabel
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.targets import NO_CLASS, Kind, OneLabel
-from fastai_lp.io.columns import PICKED, Names, for_labeling, one_name
+from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
+from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, Names, for_labeling, one_name
 from fastai_lp.io.folders import ONNX_FILE, PathLike
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import Form, check_output, write_chunks
 from fastai_lp.messages import InputError, note, notes_to, require_positive
-from fastai_lp.models.losses import threshold_of
-from fastai_lp.models.reading import embeddings, for_reading, logits
+from fastai_lp.methods.job import Job, resolved
+from fastai_lp.methods.panel import encoders_of
 from fastai_lp.recipes import get_recipe
-from fastai_lp.run.job import Job, settle, tasks_of
-from fastai_lp.store import CLASSIFIER_FILE, load_classifier
-from fastai_lp.teaching.picking import least_certain, margins, uncertain_and_varied, varied
-from fastai_lp.views.cache import FeatureCache
-from fastai_lp.views.clusters import centred
-from fastai_lp.views.encoder import Encoder
+from fastai_lp.runtime.classifier import Classifier
+from fastai_lp.vote.features import centred
+from fastai_lp.vote.picking import margins, pick
 
-# %% ../nbs/suggestions.ipynb #0ceca467
+# %% ../nbs/suggestions.ipynb #abaec560
 _TOKENS = {"with a model": 1e6, "without": 1e5}  # that are read at most
+_MOST_ROWS = 50_000
 
 
-def _pick(learn: Any, rows: TextRows, n: int, seed: int) -> np.ndarray:
+def _pick(classifier: Classifier, rows: TextRows, n: int, seed: int) -> np.ndarray:
     "The positions of `n` uncertain and varied rows, the least certain first."
-    sample = np.random.default_rng(seed).permutation(len(rows))[
-        : max(n, int(_TOKENS["with a model"] / rows.mean_length))
-    ]
-    scores = logits(for_reading(learn.model.to(learn.dls.device)), rows.subset(sample))
-    margin = margins(rows.task.kind.probs(scores), threshold_of(learn))
-    order = least_certain(margin, n)
-    features = centred(embeddings(learn.model, rows, sample[order]))
-    return sample[order[uncertain_and_varied(margin[order], features, n, seed)]]
+    affordable = min(_MOST_ROWS, int(_TOKENS["with a model"] / rows.mean_length))
+    sample = np.random.default_rng(seed).permutation(len(rows))[: max(n, affordable)]
+    reading = classifier.read(rows.texts.iloc[sample])
+    margin = margins(classifier.kind.probs(reading.logits), classifier.threshold)
+    return sample[pick(centred(reading.embedding), n, seed, margin)]
 
 
 def _pick_first(texts: pd.DataFrame, columns: Columns, n: int, seed: int) -> np.ndarray:
     "The positions of `n` varied rows. They are read as `train` reads them, so it finds them in the cache."
     corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
-    job = settle(Job(get_recipe("quick")), corpus)
-    task = tasks_of(job, corpus)[-1]
-    sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS["without"] / task.encode(corpus).mean_length))]
-    layers, _ = Encoder(task, FeatureCache(), job.device).read(texts.iloc[sample])
-    return sample[varied(centred(layers[-1].whole), n, seed)]
+    encoder = encoders_of(resolved(Job(get_recipe("quick")), corpus), corpus)[-1]
+    sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS["without"] / encoder.task.encode(corpus).mean_length))]
+    return sample[pick(centred(encoder.layers(texts.iloc[sample])[-1].whole), n, seed)]
 
 
 def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
@@ -82,7 +75,7 @@ def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     first_spellings = {label_key(label): label for label in reversed(classes)}
     return [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))] + [NO_CLASS] * bool(kind.separator)
 
-# %% ../nbs/suggestions.ipynb #54b96f2a
+# %% ../nbs/suggestions.ipynb #b8a490fd
 def suggest(
     model: Any = None,  # A `Learner` of ours or its saved folder; if you have none, start with the table
     df: Table | Sequence[Table] | None = None,  # One or several; texts that have a label in any are passed over
@@ -117,20 +110,26 @@ def suggest(
         if text_col is not None or learn is None:
             names = find_columns(tables, names, kind, named)
         parts = [plain_table(table, names, kind, "optional" if label_col is None else "required") for table in tables]
-        labels = pd.concat([kind.parse(part.label, unlabeled_value) for part in parts], ignore_index=True)
-        texts = pd.concat(parts, ignore_index=True).filter(["text", "pair"])
+        texts, labels = joined(parts, kind, unlabeled_value)
         keys, present = text_key(texts), kind.each_label(labels).dropna()
         labeled = labels.notna().to_numpy() if kind.separator else unknown_labels(labels, classes=[])
         free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))
         if not len(free):
             raise InputError("Every text already has a label. Give a table with unlabeled rows.")
+        at_random = np.random.default_rng(seed).permutation(free)[: int(RANDOM_SHARE * min(n, len(free)))]
+        others, wanted = np.setdiff1d(free, at_random), n - len(at_random)
         if learn is None:
-            picked = free[_pick_first(texts.iloc[free], names, n, seed)]
+            picked = others[_pick_first(texts.iloc[others], names, wanted, seed)]
         else:
-            picked = free[_pick(learn, TextRows(learn.dls.task, texts.iloc[free], None), n, seed)]
-        note(f"Picked {len(picked):,} of {len(free):,} unlabeled texts. Label them, and give train this file too.")
+            picked = others[_pick(Classifier(learn), TextRows(learn.dls.task, texts.iloc[others], None), wanted, seed)]
+        chosen = f"Chose {len(picked) + len(at_random):,} of {len(free):,} unlabeled texts"
+        chosen += f", {len(at_random):,} of them at random to score the model on"
+        note(f"{chosen}. Label them, and give train this file too.")
 
-    found = for_labeling(pd.concat(tables).iloc[picked], names.label, None, PICKED)
+    # The random rows are spread among the others, so that a sheet that is half filled in has some.
+    places = np.linspace(0, len(picked), len(at_random) + 1, dtype=int)[1:]
+    marks = np.insert(np.full(len(picked), PICKED, object), places, AT_RANDOM)
+    found = for_labeling(pd.concat(tables).iloc[np.insert(picked, places, at_random)], names.label, None, marks)
     if out is not None:
         known = spelt_classes(present) if learn is None else learn.dls.task.classes
         write_chunks([found], out, for_spreadsheet=True, form=Form(found.columns[-2], _choices(kind, [*known, *named])))

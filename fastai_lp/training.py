@@ -5,29 +5,30 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../nbs/training.ipynb #f72982e2
+# %% ../nbs/training.ipynb #e7175224
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 from fastai.learner import Learner
 
-from fastai_lp.data.classes import Classes
-from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.intake import NoLabel, read_corpus
+from fastai_lp import compat
+from fastai_lp.corpus.classes import Classes
+from fastai_lp.corpus.intake import NoLabel, read_corpus
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
-from fastai_lp.flow import run_job
+from fastai_lp.export.folder import CLASSIFIER_FILE, describe, saving
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note
-from fastai_lp.recipes import Recipe, as_in_release_0_1, get_recipe, named_in_release_0_1
+from fastai_lp.methods.job import Job, resolved, tasks_of
+from fastai_lp.methods.journal import Journal, stored_format
+from fastai_lp.methods.run import run_job
+from fastai_lp.recipes import Recipe, get_recipe
 from fastai_lp.report.run import did_it_help, how_good, write_run_report
-from fastai_lp.run.job import Job, settle, tasks_of
-from fastai_lp.run.journal import Journal, stored_format
-from fastai_lp.store import CLASSIFIER_FILE, saving
 
 LmTexts = Literal["all", "labeled", "off"]
 
@@ -47,7 +48,7 @@ def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpu
         **{name: getattr(asked, name) for name in ("max_steps", "minutes", "balanced", "seed", "mixed_precision")},
     }
 
-# %% ../nbs/training.ipynb #839df146
+# %% ../nbs/training.ipynb #47dfce07
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
@@ -85,39 +86,48 @@ def train(
         check_destination(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
-    from_release_0_1 = resume and out is not None and stored_format(out) == 1
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
-    if from_release_0_1:
-        renamed = " Its auto is now called co-training." * recipe.adaptive
-        note(f"The checkpoint is from release 0.1, so it goes on with that release's defaults.{renamed}")
-        recipe = (None if preset else named_in_release_0_1(method)) or as_in_release_0_1(recipe)
+    version = stored_format(out) if resume and out is not None else None
+    recipe, as_stored = compat.resumed_as(version, method, preset, recipe, get_recipe)
     if lm is not None:
         recipe = recipe.replace(lm=None if lm == "off" else lm)
     if epochs is not None:
         recipe = recipe.replace(epochs=epochs)
-    settings = max_len, keep, seed, max_steps, balanced, minutes, cache, device, mixed_precision
-    asked = Job(recipe, model, teachers, *settings, declared=not from_release_0_1)
-
+    asked = Job(
+        recipe,
+        model=model,
+        teachers=teachers,
+        max_len=max_len,
+        keep=keep,
+        seed=seed,
+        max_steps=max_steps,
+        balanced=balanced,
+        minutes=minutes,
+        cache=cache,
+        device=device,
+        mixed_precision=mixed_precision,
+        **as_stored,
+    )
     corpus, valid, findings = read_corpus(
         df,
-        text_col,
-        label_col,
-        pair_col,
-        valid_df,
-        unlabeled_df,
-        unlabeled_value,
-        sheet,
-        encoding,
-        multi_label,
-        classes,
+        text_col=text_col,
+        label_col=label_col,
+        pair_col=pair_col,
+        valid_df=valid_df,
+        unlabeled_df=unlabeled_df,
+        unlabeled_value=unlabeled_value,
+        sheet=sheet,
+        encoding=encoding,
+        multi_label=multi_label,
+        classes=classes,
     )
-    job = settle(asked, corpus)
+    job = resolved(asked, corpus)
     tasks = tasks_of(job, corpus)
     with sole_writer(out):
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
         check = (recipe.adaptive or out is not None) if check is None else check
-        learn, record = run_job(job, tasks, corpus, valid, check, to_keep=True)
+        learn, record = run_job(job, tasks, corpus, valid, check)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()
 
@@ -127,7 +137,7 @@ def train(
             note(f"{how_good(record)}\n{did_it_help(record)}")
         if out is not None and is_main_process():
             with saving(learn, out) as scratch:
-                write_run_report(learn, record, valid if len(valid) else corpus, scratch)
+                write_run_report(describe(learn), record, corpus, valid, scratch)
             job.journal.clear()
             note(f"Saved the model and report.html in {out}.")
     return learn

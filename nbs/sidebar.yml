@@ -28,13 +28,13 @@ website:
           - section: Train and predict
             contents:
               - training.ipynb
-              - classifier.ipynb
-              - inference.ipynb
+              - runtime/classifier.ipynb
+              - runtime/inference.ipynb
               - evaluation.ipynb
               - estimator.ipynb
               - recipes.ipynb
-              - run/record.ipynb
-              - store.ipynb
+              - runtime/record.ipynb
+              - export/folder.ipynb
           - section: Tables and labels
             contents:
               - io/tables.ipynb
@@ -47,9 +47,9 @@ website:
               - compare/baseline.ipynb
           - section: Export
             contents:
-              - onnx/export.ipynb
-              - onnx/runtime.ipynb
-              - hub/export.ipynb
+              - export/onnx.ipynb
+              - runtime/onnx.ipynb
+              - export/transformers.ipynb
           - section: Your own loop
             contents:
               - data/loaders.ipynb
@@ -69,15 +69,13 @@ website:
               - callback/spans.ipynb
               - callback/contrastive.ipynb
               - callback/distillation.ipynb
-              - callback/cotraining.ipynb
               - callback/averaging.ipynb
               - callback/consistency.ipynb
               - callback/schedule.ipynb
-              - callback/unfreeze.ipynb
               - callback/monitor.ipynb
       - section: For contributors
         contents:
-          - flow.ipynb
+          - methods/run.ipynb
           - section: Files
             contents:
               - io/sources.ipynb
@@ -89,55 +87,60 @@ website:
               - io/writing.ipynb
               - io/folders.ipynb
               - io/replacing.ipynb
-          - section: Data
+          - section: The corpus
             contents:
-              - data/intake.ipynb
-              - data/corpus.ipynb
-              - data/labels.ipynb
-              - data/targets.ipynb
-              - data/onehot.ipynb
-              - data/classes.ipynb
-              - data/audit.ipynb
-              - data/splits.ipynb
-              - data/language.ipynb
+              - corpus/intake.ipynb
+              - corpus/table.ipynb
+              - corpus/labels.ipynb
+              - corpus/targets.ipynb
+              - corpus/classes.ipynb
+              - corpus/audit.ipynb
+          - section: Statistics
+            contents: stats/*
+          - section: The vote
+            contents:
+              - vote/estimator.ipynb
+              - vote/features.ipynb
+              - vote/process.ipynb
+              - vote/selftraining.ipynb
+              - vote/head.ipynb
+              - vote/picking.ipynb
+          - section: Deciding and answering
+            contents:
+              - runtime/decision.ipynb
+              - runtime/calibration.ipynb
+              - runtime/scoring.ipynb
+              - runtime/tokens.ipynb
+              - runtime/explanation.ipynb
+              - export/stock.ipynb
+          - section: Data for a model
+            contents:
               - data/hub.ipynb
               - data/declared.ipynb
-              - data/families.ipynb
               - data/tasks.ipynb
               - data/subwords.ipynb
               - data/words.ipynb
               - data/rows.ipynb
-              - data/sampling.ipynb
-              - data/lengths.ipynb
               - data/batches.ipynb
-              - data/tables.ipynb
           - section: Models
             contents: models/*
           - section: Views
             contents: views/*
-          - section: Teaching
-            contents: teaching/*
-          - section: Training
+          - section: Methods
             contents:
-              - run/job.ipynb
-              - run/plan.ipynb
-              - run/rates.ipynb
-              - run/pace.ipynb
-              - run/stages.ipynb
-              - run/lmstage.ipynb
-              - run/fit.ipynb
-              - run/threshold.ipynb
-              - run/journal.ipynb
+              - methods/job.ipynb
+              - methods/plan.ipynb
+              - methods/plain.ipynb
+              - methods/panel.ipynb
+              - methods/fit.ipynb
+              - methods/journal.ipynb
+          - section: Inside a fit
+            contents:
               - callback/base.ipynb
               - callback/mixed.ipynb
-              - callback/memory.ipynb
               - callback/distributed.ipynb
-              - callback/progress.ipynb
               - callback/checkpoint.ipynb
-              - optimizer.ipynb
               - lm/objective.ipynb
-          - section: The check
-            contents: check/*
           - section: Comparisons and reports
             contents:
               - compare/runs.ipynb
@@ -146,18 +149,12 @@ website:
               - report/scores.ipynb
               - report/run.ipynb
               - report/comparison.ipynb
-          - section: Answers and exports
-            contents:
-              - answers.ipynb
-              - explanation.ipynb
-              - hub/stock.ipynb
-              - hub/tokenizer.ipynb
-              - hub/card.ipynb
           - section: The labeling page
             contents:
               - labeling/book.ipynb
               - labeling/session.ipynb
               - labeling/guide.ipynb
               - labeling/child.ipynb
+          - compat.ipynb
           - cli.ipynb
           - main.ipynb

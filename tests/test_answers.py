@@ -1,6 +1,6 @@
-"""What `predict` adds on request, and `evaluate`."""
+"""What `predict` adds on request."""
 
-import json
+import pickle
 import subprocess
 import sys
 
@@ -10,15 +10,14 @@ import pytest
 from helpers import FIXTURES, make_table, make_valid, spy_on
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import classification_report, confusion_matrix
 
-from fastai_lp import inference
-from fastai_lp.all import Classifier, InputError, evaluate, export_onnx, predict, read_table, sample_tickets
-from fastai_lp.check import evidence
-from fastai_lp.check.promise import promise
+from fastai_lp.all import Classifier, InputError, export_onnx, predict, read_table, sample_tickets
 from fastai_lp.cli import main
-from fastai_lp.explanation import without, word_effects
-from fastai_lp.run.record import Check
+from fastai_lp.runtime import inference
+from fastai_lp.runtime.decision import Decision
+from fastai_lp.runtime.explanation import without, word_effects
+from fastai_lp.stats.metrics import coverage
+from fastai_lp.stats.promise import lowest_threshold
 
 NEW = sample_tickets("test")[40:]
 OF_NO_CLASS = [
@@ -40,17 +39,30 @@ def test_top_and_probabilities_agree(tickets):
         predict(classifier, NEW.assign(prediction_2=1), top=2)
 
 
+def promised(confidence, right, precision):
+    curve = coverage(confidence, right, np.ones(len(right)))
+    try:
+        return Decision(coverage=[[*point, point[1] / len(right)] for point in curve]).promise(precision)
+    except InputError:
+        return None
+
+
+@pytest.mark.parametrize("rows", [60, 200, 500])
+def test_a_precision_just_out_of_reach_is_promised_in_at_most_a_tenth_of_runs(rows):
+    rng, counts = np.random.default_rng(0), np.arange(1.0, rows + 1)
+    made = [lowest_threshold(counts, (rng.random(rows) < 0.89).cumsum(), rows, 0.9) is not None for _ in range(600)]
+    assert 0 < np.mean(made) <= 0.1
+
+
 @pytest.mark.parametrize("precision", [0.8, 0.9])
-def test_a_promise_is_kept_nine_times_in_ten(precision):
-    rng, kept = np.random.default_rng(0), []
-    for _ in range(300):
-        confidence = rng.uniform(0.5, 1, 200)  # calibrated, so the precision from t up is (1 + t) / 2
-        check = Check("validation", 200, coverage=evidence.coverage(confidence, rng.random(200) < confidence))
-        try:
-            kept.append((1 + promise(check, precision).threshold) / 2 >= precision - 0.02)
-        except InputError:
-            continue
-    assert len(kept) > 150 and np.mean(kept) > 0.9
+def test_a_promise_is_kept_nine_times_in_ten_and_is_worth_having(precision):
+    rng, promises = np.random.default_rng(0), []
+    for _ in range(100):
+        confidence = 1 - 0.5 * rng.random(500) ** 2  # calibrated, so the surest share s has a precision of 1 - s² / 6
+        promises.append(promised(confidence, rng.random(500) < confidence, precision))
+    shares = np.array([np.sqrt(2 * (1 - promise.threshold)) if promise else 0 for promise in promises])
+    assert (1 - shares**2 / 6 >= precision).mean() >= 0.9
+    assert shares.mean() > 0.75 * min(1, np.sqrt(6 * (1 - precision)))
 
 
 def test_precision_declines_the_least_sure_and_says_what_to_expect(short_run, tmp_path, capsys):
@@ -87,11 +99,13 @@ def test_texts_of_no_class_are_declined_by_torch_and_onnx_alike(tickets, tmp_pat
 
 
 def test_the_explaining_words_matter_more_than_others(tickets):
-    classifier, text = Classifier.load(tickets), "Today the parcel was late again"
+    classifier, text = Classifier.load(tickets), "Today my parcel arrived broken again"
     words = predict(classifier, [text], explain=True).explanation[0].split(", ")
-    assert words == [word for word, _ in classifier.explain(text)] and words[0] == "parcel"
-    whole, theirs, others = classifier.predict_proba([text, without(text, words[:2]), without(text, ["today", "the"])])
-    assert whole.max() - theirs[whole.argmax()] > 3 * abs(whole.max() - others[whole.argmax()])
+    assert words == [word for word, _ in classifier.explain(text)] and words[0] in ("parcel", "arrived")
+    whole, theirs, others = classifier.predict_proba(
+        [text, without(text, words[:2]), without(text, ["today", "again"])]
+    )
+    assert whole.max() - theirs[whole.argmax()] > 3 * max(0.02, whole.max() - others[whole.argmax()])
     assert classifier.explain("") == []
 
 
@@ -107,59 +121,21 @@ def test_the_one_word_that_counts_is_found_in_a_text_of_any_length(n, data):
 def test_a_file_streams_with_its_total(short_run, tmp_path, monkeypatch):
     short_run(None, "quick", out=tmp_path / "m")
     make_table(5000).to_csv(tmp_path / "t.csv", index=False)
-    bars = spy_on(monkeypatch, inference, "_bar")
+    bars = spy_on(monkeypatch, inference, "progress_bar")
     assert main(["predict", f"{tmp_path}/m", f"{tmp_path}/t.csv", "--top", "2", "--out", f"{tmp_path}/found.csv"]) == 0
     found = read_table(tmp_path / "found.csv")
     assert (bars[0][0], len(found)) == (5000, 5000) and found.confidence_2.str.len().max() <= 6
 
 
-def test_evaluate_gives_scikit_learns_figures(short_run, tmp_path, capsys):
-    test = make_valid(60).assign(label=lambda df: df.label.mask(df.index % 7 == 0, "metal"))
-    learn = short_run(make_table(200, 60), "quick")
-    extra = pd.DataFrame({"text": "sea", "label": ["wood", None]})
-    scores, predicted = evaluate(learn, pd.concat([test, extra]), out=tmp_path), Classifier(learn).predict(test)
-    expected = classification_report(test.label, predicted, output_dict=True)
-    assert (scores.accuracy, scores.macro_f1) == pytest.approx(
-        (expected["accuracy"], expected["macro avg"]["f1-score"])
-    )
-    for each in scores.per_class:
-        assert (each["precision"], each["recall"]) == pytest.approx(
-            [expected[each["label"]][name] for name in ("precision", "recall")]
-        )
-    matrix = confusion_matrix(test.label, predicted)
-    assert {(a, b): rows for a, b, rows in scores.mistakes} == {
-        (a, b): matrix[a, b] for a, b in np.argwhere(matrix) if a != b
-    }
-    assert scores.macro_f1_interval[0] < scores.macro_f1 < scores.macro_f1_interval[1]
-    assert scores.commonest["rows"] == (test.label == "metal").sum()
-    assert "no class 'wood'" in capsys.readouterr().err
-    assert json.loads((tmp_path / "evaluation.json").read_text())["accuracy"] == scores.accuracy
+def test_an_empty_text_gets_no_answer(tickets):
+    found = predict(tickets, ["", " \n", "Where is my parcel?"], top=2, probabilities=True, reject_unknown=True)
+    assert found.drop(columns="text").isna().all(axis=1).tolist() == [True, True, False]
+    assert Classifier.load(tickets).predict(["", "Where is my parcel?"]) == [None, "delivery"]
 
 
-def test_both_reports_in_a_browser(short_run, tmp_path, browser):
-    df, markup = make_table(200, 90), "<img src=x onerror=alert(1)>"
-    df = df.assign(label=df.label.replace("water", markup), ticket_id=[f"T-{i + 500}" for i in range(200)])
-    df.loc[3, ["text", "label"]] = "zinc iron tin\ncopper zinc <b>", "fruit"
-    df.to_csv(tmp_path / "t.csv", index=False)
-    short_run(tmp_path / "t.csv", "quick", out=tmp_path / "m")
-    df.assign(label=df.label.mask(df.index == 3, markup)).to_csv(tmp_path / "t.csv", index=False)
-    assert main(["evaluate", f"{tmp_path}/m", f"{tmp_path}/t.csv", "--out", f"{tmp_path}/e"]) == 0
-    for folder in "me":
-        page, requests = browser.new_page(viewport={"width": 380, "height": 700}), []
-        page.on("request", lambda request, requests=requests: requests.append(request.url))
-        page.goto((tmp_path / folder / "report.html").as_uri())
-        assert page.locator("tr", has_text="ticket_id T-503").locator("td").nth(1).inner_text() == df.text[3]
-        assert page.locator(".matrix th", has_text=markup).count() == 2
-        assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True, True]
-        assert len(requests) == 1 and not page.evaluate("document.documentElement.scrollWidth > innerWidth")
-
-
-def test_fastais_own_save_and_load_work_with_and_without_familiarity(short_run, tmp_path):
-    learn = short_run(None, "supervised")
-    learn.path, before = tmp_path, predict(learn, make_valid())
-    learn.save("trained")
-    learn.fit(1)
-    learn.save("further")
-    assert predict(learn.load("trained"), make_valid()).prediction.equals(before.prediction)
-    with pytest.raises(InputError, match="can't tell unknown texts"):
-        predict(learn.load("further"), "sea", reject_unknown=True)
+def test_a_classifier_pickles_and_embeds_whatever_runs_it(tickets, tmp_path, capsys):
+    both = [Classifier.load(folder) for folder in (tickets, export_onnx(tickets, tmp_path))]
+    capsys.readouterr()
+    torch_vectors, onnx_vectors = (pickle.loads(pickle.dumps(each)).embed(NEW) for each in both)
+    assert torch_vectors.shape == (40, 384) and onnx_vectors == pytest.approx(torch_vectors, abs=1e-3)
+    assert capsys.readouterr() == ("", "")

@@ -7,6 +7,8 @@ import torch
 from helpers import FAMILIES, make_pairs, make_table, make_valid, spy_on, weights
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import cross_val_score
 
 from fastai_lp.all import (
     SWA,
@@ -22,12 +24,15 @@ from fastai_lp.all import (
     sample_tickets,
     train,
 )
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import MULTILINGUAL_MODEL, make_task
+from fastai_lp.methods import panel
+from fastai_lp.methods.job import ENGLISH_PANEL, Job, resolved
+from fastai_lp.methods.panel import PanelMethod
+from fastai_lp.methods.plan import plan_within, usual_plan
 from fastai_lp.models.huggingface import TransformerBackbone
-from fastai_lp.run.job import ENGLISH_PANEL, Job, settle
-from fastai_lp.run.plan import plan_within, usual_plan
-from fastai_lp.teaching.teacher import PanelTeacher
+from fastai_lp.views.cache import FeatureCache
+from fastai_lp.views.encoder import Encoder, reading_cost
 
 AUTO = get_recipe("auto")
 
@@ -42,10 +47,38 @@ def recipe_of(learn):
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5", "modernbert"])
 def test_the_vote_labels_the_pool_well_even_with_a_random_model(tiny, monkeypatch, family):
-    teachers = spy_on(monkeypatch, PanelTeacher, "fit")
-    learn = train(make_table(300, 18), model=tiny(family), max_steps=6, check=False)
-    assert (teachers[0][-1].vote.probs.argmax(1) == np.arange(300) % 3)[18:].mean() > 0.9
-    assert learn.model.provenance["unlabeled_used"] == 282
+    methods = spy_on(monkeypatch, PanelMethod, "prepare")
+    learn, method = train(make_table(300, 18), model=tiny(family), max_steps=6, check=False), methods[0][-1]
+    assert (method.guesses.logits.argmax(1) == method.rows % 3)[18:].mean() > 0.9
+    assert learn.model.provenance["unlabeled_used"] + len(method.unseen) == make_table(300).text.nunique() - 18
+
+
+@pytest.mark.parametrize("model", ENGLISH_PANEL)
+def test_each_view_of_a_real_encoder_tells_the_classes_by_itself(model):
+    """The n-grams would cover for a broken one."""
+    corpus = read_corpus(sample_tickets("test")).corpus
+    features = Encoder(make_task(corpus, model), FeatureCache()).read(corpus, np.arange(len(corpus)))
+    assert len(features.vectors) == 6 and (features.scores[model].argmax(1) == corpus.targets).mean() > 0.6
+    for name, vectors in {**features.vectors, "embedding": features.embedding}.items():
+        assert cross_val_score(RidgeClassifier(), vectors, corpus.targets).mean() > (
+            0.45 if "opening" in name else 0.75
+        ), name
+    assert len({vectors.tobytes() for vectors in features.vectors.values()}) == 6
+
+
+@pytest.mark.parametrize(("readable", "teachers"), [(300, ["small"]), (3000, ["medium"]), (30_000, ["large"])])
+def test_more_time_buys_larger_teachers_unless_some_were_named(tiny, monkeypatch, readable, teachers):
+    models = {"small": tiny(), "medium": tiny("roberta"), "large": tiny("distilbert")}
+    larger = [
+        panel.LargerPanel((models[size],), times * reading_cost(3, 32)) for size, times in (("large", 9), ("medium", 2))
+    ]
+    monkeypatch.setattr("fastai_lp.methods.job.ENGLISH_PANEL", (models["small"],))
+    monkeypatch.setattr(panel, "LARGER_PANELS", tuple(larger))
+    monkeypatch.setattr(panel, "readable_within", lambda *_: readable)
+    chosen, named = (
+        train(make_table(), minutes=1, max_steps=6, check=False, model=m).model.provenance for m in (None, tiny())
+    )
+    assert chosen["teachers"] == [models[size] for size in teachers] and named["teachers"] == [tiny()]
 
 
 def test_quick_leaves_the_layers_as_they_were_and_auto_trains_only_the_upper_ones(short_run, tiny):
@@ -143,28 +176,28 @@ def test_more_time_never_plans_less_and_fine_tuning_waits_for_the_pool(tiny, wor
     corpus = read_corpus(df).corpus
     rows = make_task(corpus, tiny()).encode(corpus)
     usual = usual_plan(AUTO, rows)
-    assert bool(usual.contrastive_steps) == (labeled == 60)
+    assert bool(usual.first_steps) == (labeled == 60)
 
     @given(st.integers(0, 60_000), st.integers(0, 60_000))
     def check(first, second):
         less, more = (plan_within(readable, AUTO, rows) for readable in sorted([first, second]))
-        assert less.pool <= more.pool and less.contrastive_steps <= more.contrastive_steps
+        assert less.pool <= more.pool and less.first_steps <= more.first_steps
         assert not less.taught_steps or (less.pool >= usual.pool and more.taught_steps)
 
     check()
 
 
 @pytest.mark.parametrize(
-    ("text", "panel"),
+    ("text", "teachers"),
     [
         ("送餐太慢了，菜都凉了", [MULTILINGUAL_MODEL]),
         ("Mein Paket ist leider nie angekommen", [MULTILINGUAL_MODEL]),
         ("lol ok c u at 5, dont b late", list(ENGLISH_PANEL)),
     ],
 )
-def test_other_languages_get_the_multilingual_panel_with_a_note(capsys, text, panel):
-    assert settle(Job(AUTO), read_corpus(make_table().assign(text=text)).corpus).teachers == panel
-    assert ("not in English" in capsys.readouterr().out) == (panel == [MULTILINGUAL_MODEL])
+def test_other_languages_get_the_multilingual_panel_with_a_note(capsys, text, teachers):
+    assert resolved(Job(AUTO), read_corpus(make_table().assign(text=text)).corpus).teachers == teachers
+    assert ("not in English" in capsys.readouterr().out) == (teachers == [MULTILINGUAL_MODEL])
 
 
 @pytest.mark.parametrize(

@@ -30,11 +30,13 @@ def texts_read(short_run, monkeypatch):
 
 
 def test_more_labels_another_order_or_seed_read_nothing_twice(texts_read, monkeypatch):
-    monkeypatch.setattr("fastai_lp.run.plan._MOST_POOL", 100)
+    monkeypatch.setattr("fastai_lp.methods.plan._MOST_POOL", 100)
+    monkeypatch.setattr("fastai_lp.methods.plain._SAMPLE_ROWS", (40, 40))
     df = make_table(400, 400).drop_duplicates("text")
     first = texts_read(df.assign(label=df.label[:12]))
-    assert len(first) == len(set(first)) and 100 < len(first) <= 100 + 12 + 3  # the pool, the labels and the names
-    assert set(texts_read(df.assign(label=df.label[:30])[::-1], seed=5)) == set(df.text[12:30]) - set(first)
+    assert len(first) == len(set(first)) and 140 < len(first) <= 100 + 40 + 12 + 3  # pool, unseen, labels, names
+    second, newly_labeled = set(texts_read(df.assign(label=df.label[:30])[::-1], seed=5)), set(df.text[12:30])
+    assert not second & set(first) and newly_labeled <= second | set(first) and len(second) <= len(newly_labeled)
 
 
 def test_other_settings_or_a_changed_model_are_read_anew(texts_read, tiny, tmp_path):

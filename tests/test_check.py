@@ -9,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fastai_lp import flow
-from fastai_lp.all import get_recipe, load_classifier, predict
-from fastai_lp.check import evidence, folds
-from fastai_lp.check.metrics import calibration_error
-from fastai_lp.data.labels import UNLABELED
-from fastai_lp.teaching.confidence import fit_temperature
+from fastai_lp.all import Contrastive, get_recipe, load_classifier, predict
+from fastai_lp.corpus.labels import UNLABELED
+from fastai_lp.methods import panel, plain
+from fastai_lp.stats.calibration import fit_temperature
+from fastai_lp.stats.metrics import calibration_error, interval, verdict
+from fastai_lp.vote.estimator import Vote
 
 
-def with_a_lone_class():
-    df = make_table(60, 15).drop_duplicates("text", ignore_index=True)
+def with_a_lone_class(n=60):
+    df = make_table(n, 15).drop_duplicates("text", ignore_index=True)
     df.loc[20, "label"] = "wood"
     return df
 
@@ -31,29 +31,49 @@ def noise(n, labeled, seed):
 
 
 def test_without_a_panel_each_label_is_scored_by_a_model_that_did_not_see_it(short_run, monkeypatch, tmp_path):
-    df, fits = with_a_lone_class(), spy_on(monkeypatch, folds, "fit")
+    df, fits = with_a_lone_class(), spy_on(monkeypatch, plain, "fit")
     check = short_run(df, "co-training", out=tmp_path).model.provenance["check"]
     assert (check["rows"], check["unscored_classes"]) == (15, ["wood"])
-    assert [setup.job.recipe.unlabeled for setup, *_ in fits] == [True, False] * 3
-    unseen = [set(df.text) - set(corpus.texts.text) for _, corpus, *_ in fits[::2]]
+    assert [recipe.unlabeled for _, recipe, *_ in fits[1:]] == [True] * 3 + [False] * 3
+    unseen = [set(df.text) - set(rows.texts.text) for _, _, rows, *_ in fits[1:4]]
     assert sorted(text for fold in unseen for text in fold) == sorted(df.text[:15])
     assert "too few rows to be scored: &#x27;wood" in (tmp_path / "report.html").read_text()
     assert "check" not in short_run(check=False).model.provenance
 
 
 def test_with_a_panel_the_vote_is_fitted_anew_without_each_label_and_the_model_trains_once(short_run, monkeypatch):
-    votes, fits = spy_on(monkeypatch, folds, "fit_vote"), spy_on(monkeypatch, flow, "fit")
-    check = short_run(with_a_lone_class()).model.provenance["check"]
+    votes, fits = spy_on(monkeypatch, Vote, "fit"), spy_on(monkeypatch, panel, "fit")
+    check = short_run(with_a_lone_class(150), get_recipe("auto").replace(without=[Contrastive])).model.provenance[
+        "check"
+    ]
     assert (check["rows"], check["unscored_classes"], len(fits)) == (15, ["wood"], 1)
-    hidden = [np.flatnonzero(targets[:15] == UNLABELED) for _, targets, *_ in votes if len(targets) > 16]
-    assert sorted(np.concatenate(hidden)) == list(range(15))
-    assert len({tuple(vote.weights.values()) for *_, vote in votes}) == len(votes)
+    hidden = [np.flatnonzero(targets[:15] == UNLABELED) for _, _, targets, *_ in votes if len(targets) > 16]
+    assert sorted(np.concatenate([rows for rows in hidden if len(rows) < 6])) == list(range(15))
+    assert len({tuple(guesses.weights.values()) for *_, guesses in votes}) == len(votes)
+
+
+@pytest.mark.parametrize("method", ["quick", "auto"])
+def test_the_arm_without_unlabeled_rows_learns_nothing_from_them(short_run, monkeypatch, method):
+    checks = spy_on(monkeypatch, panel.PanelMethod, "held_out")
+    for seed in (1, 2):
+        short_run(pd.concat([noise(30, 30, seed=0), noise(150, 0, seed)]), method, max_steps=12)
+    (with_one, without_one), (with_other, without_other) = (held.arms for *_, held in checks)
+    assert np.allclose(without_one.logits, without_other.logits, atol=1e-3)
+    assert not np.allclose(with_one.logits, with_other.logits, atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["quick", "auto"])
 def test_the_check_changes_no_prediction(short_run, method):
     with_it, without = (predict(short_run(None, method, check=check), make_valid()) for check in (True, False))
-    pd.testing.assert_frame_equal(with_it, without)
+    assert with_it.prediction.equals(without.prediction)
+
+
+def test_the_reports_confidence_is_the_saved_models(short_run):
+    learn = short_run(noise(400, 60, seed=0), max_steps=24)
+    said, _, answers = np.array(learn.model.provenance["check"]["reliability"]).T
+    assert np.average(said, weights=answers) == pytest.approx(
+        predict(learn, noise(400, 0, 9)).confidence.mean(), abs=0.02
+    )
 
 
 def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short_run):
@@ -62,19 +82,20 @@ def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short
     assert np.mean([predict(learn, noise(200, 0, seed=9)).confidence for learn in learners]) < 0.48
 
 
-def test_a_student_that_departs_from_the_vote_is_trained_again_in_the_folds(short_run, monkeypatch):
-    fits = spy_on(monkeypatch, folds, "fit")
-    check = short_run(noise(150, 30, seed=0), get_recipe("auto").replace(lr=3e-3), max_steps=24).model.provenance[
-        "check"
-    ]
-    assert check["refitted"] == "vote and student" and check["accuracy"] < 0.6
-    unseen = [set(range(30)) - set(corpus.texts.index) for _, corpus, *_ in fits]
-    assert sorted(row for fold in unseen for row in fold) == list(range(30))
+@pytest.mark.parametrize(("rows", "refitted"), [(150, "vote and student"), (30, "model")])
+def test_a_student_that_the_vote_does_not_describe_is_trained_again_in_the_folds(
+    short_run, monkeypatch, rows, refitted
+):
+    fits, df = spy_on(monkeypatch, panel, "fit"), noise(rows, 30, seed=0)
+    check = short_run(df, get_recipe("auto").replace(lr=3e-3), max_steps=24).model.provenance["check"]
+    assert check["refitted"] == refitted and check["accuracy"] < 0.6
+    unseen = [set(df.text[:30]) - set(known.texts.text[known.is_labeled]) for _, _, known, *_ in fits[1:]]
+    assert sorted(text for fold in unseen for text in fold) == sorted(df.text[:30])
 
 
 @pytest.mark.parametrize("accuracy", [0.55, 0.8, 0.95])
 def test_the_interval_covers_the_true_accuracy_19_times_in_20(accuracy):
-    bounds = np.array([evidence.interval(np.arange(60) < right) for right in range(61)])
+    bounds = np.array([interval(right / 60, 60) for right in range(61)])
     covered = (bounds[:, 0] <= accuracy) & (accuracy <= bounds[:, 1])
     assert 0.93 < stats.binom.pmf(range(61), 60, accuracy) @ covered < 0.98
 
@@ -123,4 +144,4 @@ def test_the_temperature_undoes_a_known_overconfidence(factor):
 )
 def test_the_verdict(rows, won, lost, answer):
     places = np.arange(rows)
-    assert evidence.verdict(places >= lost, places < rows - won)["answer"] == answer
+    assert verdict(places >= lost, places < rows - won)["answer"] == answer

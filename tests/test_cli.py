@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import make_table, make_valid
 
-from fastai_lp.all import get_recipe, read_table
+from fastai_lp.all import get_recipe
 from fastai_lp.cli import main
 
 
@@ -118,7 +118,7 @@ def test_predict_takes_lines_and_other_columns_and_overwrites_only_if_asked(tiny
         main(["predict", "model", "found.xlsx"]) == main(["predict", "model", "found.xlsx", "--out", "found.xlsx"]) == 2
     )
     assert main(["predict", "model", "found.xlsx", "--out", "found.xlsx", "--overwrite"]) == 0
-    found = read_table("found.xlsx")
+    found = pd.read_excel("found.xlsx", dtype=str, keep_default_na=False)
     assert list(found) == ["id", "Message", "prediction", "confidence"] and found.id.tolist() == ["007", "", "1.50"]
 
 

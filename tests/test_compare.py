@@ -13,8 +13,8 @@ from fastai_lp.all import Baseline, Callback, InputError, Recipe, compare, train
 from fastai_lp.cli import main
 from fastai_lp.compare import runs
 from fastai_lp.compare.statistics import paired_difference
-from fastai_lp.data.labels import UNLABELED
-from fastai_lp.data.splits import cross_validation
+from fastai_lp.corpus.labels import UNLABELED
+from fastai_lp.stats.folds import cross_validation
 
 
 @pytest.fixture
@@ -126,6 +126,25 @@ def test_the_command_sweeps_split_levels(tiny, tmp_path, trained):
     assert main(["compare", str(tmp_path / "t.csv"), "--out", str(tmp_path / "out"), *flags.split()]) == 0
     assert pd.read_csv(tmp_path / "out/results.csv").method.tolist() == ["supervised", "pi, 0 frozen", "pi, 2 frozen"]
     assert "LayerParti(n_frozen=2" in json.dumps(trained[-1][0].settings())
+
+
+def test_the_page_gives_the_labels_that_were_trained_on(quick, trained, tmp_path):
+    df = make_table(60, 30).drop_duplicates("text")
+    quick(["supervised"], ["all"], df, test_df=None, out=tmp_path)
+    given, used = df.label.count(), round(np.mean([table.label.count() for _, table, _ in trained]))
+    page = (tmp_path / "report.html").read_text()
+    assert used < given and f">{used}</td>" in page and f">{given}</td>" not in page
+
+
+def test_an_interrupted_comparison_leaves_no_page_of_the_one_before(quick, tmp_path):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    quick(out=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        quick(["supervised", Recipe("mine", [Callback(before_fit=interrupt)])], out=tmp_path)
+    assert pd.read_csv(tmp_path / "results.csv").method.tolist() == ["supervised"]
+    assert "1 of 2 runs are done" in (tmp_path / "report.html").read_text()
 
 
 def test_the_interval_joins_the_seeds_and_the_rows():

@@ -5,9 +5,9 @@ import pytest
 from helpers import FAMILIES, make_table, make_valid
 
 from fastai_lp.all import ConsistencyRamp, Contrastive, CoTraining, LayerParti, get_recipe, predict
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import make_task
-from fastai_lp.run.plan import adapt
+from fastai_lp.methods.plan import plan_within, planned, usual_plan
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5", "modernbert"])
@@ -33,7 +33,7 @@ def test_the_plan_fits_the_table(tiny, words, labeled, blank):
     df = pd.DataFrame({"text": "sea " * words, "label": ["a", "b"] * (labeled // 2) + [None] * blank})
     corpus, recipe = read_corpus(df).corpus, get_recipe("co-training")
     rows = make_task(corpus, tiny()).encode(corpus)
-    plan, hurried = adapt(recipe, rows), adapt(recipe, rows, 0.1, strict=True)
+    plan, hurried = (planned(recipe, rows, p) for p in (usual_plan(recipe, rows), plan_within(1000, recipe, rows)))
     [ramp] = [cb for cb in plan.callbacks if isinstance(cb, ConsistencyRamp)]
     assert [cb.until for cb in plan.callbacks if isinstance(cb, Contrastive)] == [ramp.start] * (labeled <= 200)
     assert 0 < ramp.start < 1
@@ -60,7 +60,7 @@ def test_a_time_budget_shortens_it(short_run):
     assert hurried["recipe"]["epoch_steps"] < usual["recipe"]["epoch_steps"] / 5
 
 
-@pytest.mark.parametrize(("given", "planned"), [(CoTraining(pool=50), 50), (CoTraining(), 10_000)])
-def test_a_pool_that_the_user_gave_is_kept(short_run, given, planned):
+@pytest.mark.parametrize(("given", "pool"), [(CoTraining(pool=50), 50), (CoTraining(), 10_000)])
+def test_a_pool_that_the_user_gave_is_kept(short_run, given, pool):
     run = short_run(None, get_recipe("co-training").replace(given), check=False).model.provenance
-    assert f"pool={planned}," in str(run["recipe"]["callbacks"])
+    assert f"pool={pool}," in str(run["recipe"]["callbacks"])

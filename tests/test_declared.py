@@ -12,9 +12,9 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from fastai_lp.all import export_onnx, predict, save_classifier, train
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import make_task
-from fastai_lp.models.reading import embeddings
+from fastai_lp.models.reading import read
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
 
@@ -53,10 +53,10 @@ def declaring(tiny, tmp_path):
 def test_the_views_and_the_student_get_the_vectors_that_sentence_transformers_gives(declaring, declared):
     folder, expected = declaring(*declared)
     task = make_task(read_corpus(make_table()).corpus, folder)
-    layers, _ = Encoder(task, FeatureCache(), mixed_precision=False).read(TEXTS)
+    layers = Encoder(task, FeatureCache(), mixed_precision=False).layers(TEXTS)
     np.testing.assert_allclose(layers[-1].whole, expected, atol=1e-5)
     still = train(make_table(), "supervised", model=folder, max_steps=1, mixed_precision=False)
-    np.testing.assert_allclose(embeddings(still.model, task.rows(TEXTS, False), np.arange(12)), expected, atol=0.02)
+    np.testing.assert_allclose(read(still.model, task.rows(TEXTS, False)).embedding, expected, atol=0.02)
 
 
 def test_saved_and_exported_models_carry_it_and_need_the_encoder_no_more(declaring, tmp_path):

@@ -15,7 +15,7 @@ from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_cl
 from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
 from fastai_lp.io import folders
-from fastai_lp.run import lmstage
+from fastai_lp.methods import fit
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_a_finished_language_model_stage_is_not_run_again(run, tiny, tmp_path, m
     stop_at(monkeypatch, 1, interrupt)  # before the classifier's first checkpoint
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "broken", "ulmfit", model=tiny(family))
-    stages, _ = spy_on(monkeypatch, lmstage, "fine_tune_lm"), capsys.readouterr()
+    stages, _ = spy_on(monkeypatch, fit, "fine_tune_lm"), capsys.readouterr()
     resumed = run(tmp_path / "broken", "ulmfit", model=tiny(family), resume=True)
     assert not stages
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
@@ -132,10 +132,10 @@ def fail(error):
             fail(OSError(errno.ENOSPC, "No space left on device")),
             "The disk is full",
         ),
-        ("fastai_lp.optimizer.FusedAdam.step", lambda self: torch.empty(2**60, dtype=torch.uint8), "out of memory"),
-        ("fastai_lp.optimizer.FusedAdam.step", fail(torch.OutOfMemoryError("CUDA")), "--max-len"),
+        ("fastai_lp.learner.FusedAdam.step", lambda self: torch.empty(2**60, dtype=torch.uint8), "out of memory"),
+        ("fastai_lp.learner.FusedAdam.step", fail(torch.OutOfMemoryError("CUDA")), "--max-len"),
         (
-            "fastai_lp.optimizer.FusedAdam.step",
+            "fastai_lp.learner.FusedAdam.step",
             lambda self: self.param_lists[-1][0].data.fill_(torch.nan),
             "became nan",
         ),

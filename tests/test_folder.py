@@ -16,10 +16,10 @@ import torch
 import transformers
 from helpers import CASES, FIXTURES, make_pairs, make_table, make_valid, spy_on
 
-from fastai_lp import store
 from fastai_lp.all import Classifier, InputError, export_onnx, load_classifier, save_classifier, train
 from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
+from fastai_lp.export import folder as store
 
 TEXTS = make_valid(6).text.tolist()
 
@@ -122,7 +122,7 @@ def test_a_second_run_into_the_folder_is_refused_and_disturbs_nothing(short_run,
 
 
 def test_a_checkpoint_is_used_only_with_resume(short_run, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("fastai_lp.run.journal.Journal.clear", lambda self: None)  # as if it could not be removed
+    monkeypatch.setattr("fastai_lp.methods.journal.Journal.clear", lambda self: None)  # as if it could not be removed
     for _ in range(2):
         short_run(None, "te", check=False, out=tmp_path)
     assert "Resuming" not in capsys.readouterr().out
@@ -160,7 +160,7 @@ def test_a_new_fit_outdates_the_check_and_the_class_bias(short_run, tmp_path):
     assert learn.model.class_bias.any() and Classifier(learn).record.check is not None
     learn.fit(1)
     loaded = load_classifier(save_classifier(learn, tmp_path))
-    assert not loaded.model.class_bias.any() and loaded.model.provenance == {"stages": ["pretrained", "classifier"]}
+    assert not loaded.model.class_bias.any() and set(loaded.model.provenance) == {"stages", "fingerprints"}
 
 
 @pytest.mark.parametrize("method", ["auto", "ulmfit"])

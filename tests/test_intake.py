@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError
-from fastai_lp.data.intake import read_corpus
-from fastai_lp.data.labels import UNLABELED, encode_labels, find_classes
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.corpus.labels import UNLABELED, encode_labels, find_classes
 from fastai_lp.data.tasks import make_task, report_on
 
 SPELLINGS = [

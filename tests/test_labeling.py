@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from fastai_lp.all import Classifier, InputError, label, read_table, sample_tickets
-from fastai_lp.data.corpus import Columns
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.corpus.table import Columns
+from fastai_lp.corpus.targets import kind_for
 from fastai_lp.data.rows import DEFAULT_MODEL
-from fastai_lp.data.targets import kind_for
 from fastai_lp.io.columns import AT_RANDOM, PICKED
 from fastai_lp.labeling.book import LabelBook
 

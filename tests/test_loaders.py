@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError, PiModel, SemiSupervisedDataLoaders
-from fastai_lp.data.labels import UNLABELED, draw_labeled
-from fastai_lp.data.sampling import MixedSampler
+from fastai_lp.corpus.labels import UNLABELED, draw_labeled
+from fastai_lp.data.batches import MixedSampler
 from fastai_lp.data.subwords import SubwordTokenizer
 
 
@@ -96,8 +96,8 @@ def test_labels_are_held_out_only_on_request_and_no_class_is_emptied(loaders):
 
 def test_each_row_is_tokenised_once(learner, monkeypatch):
     seen, encode = [], SubwordTokenizer.encode
-    monkeypatch.setattr("fastai_lp.data.language._sample", lambda texts: [])  # the look for unknown tokens
-    monkeypatch.setattr(SubwordTokenizer, "encode", lambda self, t, *rest: seen.extend(t) or encode(self, t, *rest))
+    monkeypatch.setattr("fastai_lp.data.tasks._sample", lambda texts: [])  # the look for unknown tokens
+    monkeypatch.setattr(SubwordTokenizer, "encode", lambda self, t, *a, **k: seen.extend(t) or encode(self, t, *a, **k))
     learner(make_table(30), valid_df=make_valid(9)).fit(3, cbs=PiModel())
     assert sum(map(bool, seen)) == 39
 

@@ -9,7 +9,7 @@ from helpers import CASES, listed, make_pairs, make_table
 
 from fastai_lp.all import InputError, predict, read_table
 from fastai_lp.cli import main
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 
 
 def labels_in(table, **options):

@@ -21,10 +21,10 @@ from fastai_lp.all import (
     read_table,
     suggest,
 )
-from fastai_lp.check.metrics import metrics
 from fastai_lp.cli import main
-from fastai_lp.data.intake import read_corpus
-from fastai_lp.data.targets import SeveralLabels
+from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.corpus.targets import SeveralLabels
+from fastai_lp.stats.metrics import metrics
 
 CLASSES, TEST = list(TOPICS), make_tagged(90, 90, seed=1)
 
@@ -97,8 +97,9 @@ def test_each_method_learns_and_the_saved_model_decides_alike(short_run, tmp_pat
 @pytest.mark.parametrize("method", ["quick", "te"])
 def test_the_check_and_the_report(short_run, tmp_path, method):
     check = Classifier(short_run(make_tagged(200, 60), method, multi_label="|", out=tmp_path)).record.check
-    assert check.rows == 60 and check.micro_f1_interval[0] < check.micro_f1 <= check.micro_f1_interval[1]
-    assert "has a micro-F1 of" in (tmp_path / "report.html").read_text()
+    assert check.rows == make_tagged(60).text.nunique()
+    assert check.micro_f1_interval[0] < check.micro_f1 <= check.micro_f1_interval[1]
+    assert "each missed or wrong label (micro-F1)" in (tmp_path / "report.html").read_text()
 
 
 def test_suggest_onnx_and_fastais_own_prediction(short_run, tmp_path):

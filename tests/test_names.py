@@ -7,8 +7,8 @@ from helpers import make_table
 
 from fastai_lp.all import Classifier, InputError, read_table, sample_tickets, suggest, train
 from fastai_lp.cli import main
-from fastai_lp.data.classes import read_classes
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.classes import read_classes
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.rows import DEFAULT_MODEL
 
 DF, TEST = sample_tickets(), sample_tickets("test")

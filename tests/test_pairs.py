@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from fastai_lp.all import InputError, compare, get_recipe, load_classifier, predict, train
-from fastai_lp.run.threshold import best_f1_margin
+from fastai_lp.methods.fit import best_f1_margin
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "lstm"])

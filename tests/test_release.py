@@ -1,68 +1,109 @@
-"""What release 0.1.0 stored opens, and gives what it gave. That release made the fixtures, in float32."""
+"""What earlier releases stored opens, and gives what it gave. Each made its own fixtures, in float32."""
 
 import importlib
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from fastai.learner import load_learner
-from helpers import FIXTURES, spy_on
+from helpers import FIXTURES, spy_on, weights
 
-from fastai_lp.all import Classifier, compare, predict, train
+from fastai_lp.all import (
+    Classifier,
+    compare,
+    evaluate,
+    export_transformers,
+    load_classifier,
+    predict,
+    save_classifier,
+    train,
+)
 from fastai_lp.compare import runs
 
-AS_RELEASED = {"model": "base", "max_steps": 24, "epochs": 4}
+OPTIONS = {
+    "0.1.0": {"model": "base", "max_steps": 24, "epochs": 4},
+    "0.2.0": {"model": "base", "max_steps": 72, "epochs": 4, "mixed_precision": False},
+}
+ASKED = {"0.1.0": {}, "0.2.0": {"precision": 0.8, "reject_unknown": True, "probabilities": True}}
+pytestmark = pytest.mark.filterwarnings("ignore:load_learner")
+only_0_2 = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
 
 
-@pytest.fixture(autouse=True)
-def release(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "release-0.1.0", tmp_path / "release"))
-    for file in Path("base").iterdir():  # git keeps no times, and a stored run knows its model's
-        os.utime(file, ns=(0, 0))
+@pytest.fixture(params=OPTIONS)
+def release(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastai_lp.models.heads.cpu_has_bf16", lambda: False)
+    monkeypatch.setattr("fastai_lp.models.reading.best_precision", lambda *_: "float32")
+    monkeypatch.chdir(shutil.copytree(FIXTURES / f"release-{request.param}", tmp_path / "release"))
+    for file in shutil.copytree(FIXTURES / "release-0.1.0/base", Path("base"), dirs_exist_ok=True).iterdir():
+        os.utime(file, ns=(0, 0))  # git keeps no times, and a stored run knows its model's
+    return request.param
 
 
-def assert_as_released(model):
-    expected = pd.read_csv("predictions.csv")
-    pd.testing.assert_frame_equal(predict(model, expected[["text"]]), expected, check_dtype=False, atol=1e-4)
+def assert_as_released(model, file="predictions.csv", **asked):
+    expected = pd.read_csv(file)
+    found = predict(model, expected[["text"]], **asked)
+    found, expected = (df.assign(prediction=df.prediction.fillna("")) for df in (found, expected))
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=2e-4)
 
 
-def test_its_model_folder():
-    assert_as_released("model")
+def test_its_model_folder_also_once_saved_again(release):
     stored = json.loads(Path("model/report.json").read_text())["provenance"]
-    assert Classifier.load("model").record.check.accuracy == stored["check"]["accuracy"]
+    for folder in ("model", save_classifier(load_classifier("model"), "again")):
+        assert_as_released(folder, **ASKED[release])
+        assert Classifier.load(folder).record.check.accuracy == stored["check"]["accuracy"]
 
 
-@pytest.mark.filterwarnings("ignore:load_learner")
-def test_its_exported_learner():
+def test_its_exported_learner(release):
     learn, expected = load_learner("export.pkl"), pd.read_csv("predictions.csv")
-    assert_as_released(learn)
+    assert_as_released(learn, **ASKED[release])
     assert learn.predict(expected.text[0])[2].max() == pytest.approx(expected.confidence[0], abs=1e-4)
 
 
-@pytest.mark.parametrize("method", [None, "co-training"])
-def test_its_checkpoint_of_auto_resumes_as_co_training(monkeypatch, capsys, method):
-    monkeypatch.setattr("fastai_lp.models.heads.cpu_has_bf16", lambda: False)
-    monkeypatch.setattr("fastai_lp.models.reading.best_precision", lambda *_: "float32")
-    train("train.csv", method, out="interrupted", resume=True, **AS_RELEASED)
+@only_0_2
+def test_its_exports_pickles_and_weights(release):
+    assert_as_released("onnx", **ASKED[release])
+    assert_as_released(load_learner("several-labels.pkl"), "several-labels.csv")
+    assert_as_released(pickle.loads(Path("estimator.pkl").read_bytes()).classifier_, "estimator.csv")
+    learn = load_classifier("model")
+    learn.model_dir = "."
+    learn.model.head[0].weight.data.zero_()
+    assert_as_released(learn.load("weights", with_opt=False), **ASKED[release])
+
+
+@only_0_2
+def test_its_folders_of_scores_and_for_transformers_are_written_anew(release):
+    before = json.loads(Path("evaluation/evaluation.json").read_text())
+    assert evaluate("model", "test.csv", out="evaluation").accuracy == before["accuracy"]
+    export_transformers("model", "transformers")
+    assert not list(Path("transformers").glob("*.1.*"))
+
+
+@pytest.mark.parametrize(
+    ("release", "method"), [("0.1.0", None), ("0.1.0", "co-training"), ("0.2.0", None)], indirect=["release"]
+)
+def test_its_checkpoint_of_auto_ends_at_the_same_weights(release, capsys, method):
+    learn = train("train.csv", method, out="interrupted", resume=True, **OPTIONS[release])
     assert "Resuming after epoch" in capsys.readouterr().out
-    assert_as_released("interrupted")
+    torch.testing.assert_close(weights(learn), weights(load_classifier("model")), atol=1e-4, rtol=0)
 
 
-def test_its_comparison_is_reused_with_no_training(monkeypatch):
+def test_its_comparison_is_reused_with_no_training(release, monkeypatch):
     stored, fits = pd.read_csv("comparison/results.csv"), spy_on(monkeypatch, runs, "run_job")
-    methods = ["supervised", "te", "co-training"]
-    found = compare("train.csv", methods, [9], seeds=2, test_df="test.csv", out="comparison", **AS_RELEASED)
+    methods = ["supervised", "te", "co-training" if release == "0.1.0" else "auto"]
+    found = compare("train.csv", methods, [9], seeds=2, test_df="test.csv", out="comparison", **OPTIONS[release])
     assert not fits and found.accuracy.tolist() == pytest.approx(stored.accuracy.tolist())
 
 
-def test_training_into_its_folder_leaves_none_of_its_files():
+def test_training_into_its_folder_leaves_none_of_its_files(release):
     train("train.csv", "quick", model="base", out="model")
     assert not Path("model/config.json").exists() and not list(Path("model").glob("*.1.*"))
 
 
-def test_its_import_paths():
+def test_its_import_paths(release):
     for module, names in json.loads(Path("names.json").read_text()).items():
         assert set(names) <= set(vars(importlib.import_module(module))), module

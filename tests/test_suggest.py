@@ -4,13 +4,15 @@ import pandas as pd
 import pytest
 from helpers import make_table
 
-from fastai_lp.all import predict, read_table, suggest
+from fastai_lp.all import InputError, predict, read_table, suggest
 from fastai_lp.cli import main
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "pasted"])
-def test_suggested_rows_come_back_once_and_are_not_scored(short_run, tiny, tmp_path, monkeypatch, suffix):
+def test_suggested_rows_come_back_once_and_only_the_random_ones_are_scored(
+    short_run, tiny, tmp_path, monkeypatch, suffix
+):
     monkeypatch.chdir(tmp_path)
     df = make_table(120).drop_duplicates("text").assign(text=lambda df: "=" + df.text, id=lambda df: df.index)
     df.to_csv("all.csv", index=False)
@@ -25,7 +27,7 @@ def test_suggested_rows_come_back_once_and_are_not_scored(short_run, tiny, tmp_p
     files = ["filled.csv"] if suffix == "pasted" else ["all.csv", "filled.csv"]
     assert main(["train", *files, "--out", "model", "--model", tiny(), "--max-steps", "2"]) == 0
     run = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
-    assert (run["labeled_rows"], run["check"]["rows"], run["check"]["suggested_rows"]) == (18, 12, 6)
+    assert (run["labeled_rows"], run["check"]["rows"], run["check"]["suggested_rows"]) == (18, 13, 5)
     assert len(read_corpus(files).corpus) == len(df)
     assert len(suggest("model", files, n=500)) == len(df) - 18
 
@@ -33,5 +35,17 @@ def test_suggested_rows_come_back_once_and_are_not_scored(short_run, tiny, tmp_p
 def test_suggestions_are_less_sure_than_the_rest(short_run):
     df = make_table(600)
     learn = short_run(df, max_steps=30, check=False)
-    picked = suggest(learn, df, n=6)
-    assert picked.text.is_unique and predict(learn, picked).confidence.max() < predict(learn, df).confidence.median()
+    picked = suggest(learn, df, n=8).query("suggested_by == 'fastai_lp'")
+    assert (
+        picked.text.nunique() == 6 and predict(learn, picked).confidence.max() < predict(learn, df).confidence.median()
+    )
+
+
+def test_a_first_sheet_is_enough_for_a_score_and_picked_rows_alone_name_the_cause(short_run, capsys):
+    df = make_table(300, 300).drop_duplicates("text")
+    sheet = suggest(short_run(None, "quick"), df[["text"]], n=45).assign(label=df.label)
+    assert short_run([df[["text"]], sheet], "quick").model.provenance["check"]["rows"] == 11
+    learn = short_run([df[["text"]], sheet.query("suggested_by == 'fastai_lp'")], "quick")
+    assert "34 of its 34 labels are on rows that were picked" in capsys.readouterr().out
+    with pytest.raises(InputError, match="Label some rows at random"):
+        predict(learn, df, precision=0.8)

@@ -227,7 +227,7 @@ def test_input_past_a_limit_is_refused_within_2_gb(tmp_path, limit):
     code = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)
-from fastai_lp.data.labels import find_classes
+from fastai_lp.corpus.labels import find_classes
 from fastai_lp.io.tables import read_table
 find_classes(read_table(sys.argv[1]).label)
 """

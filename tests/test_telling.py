@@ -11,22 +11,22 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastai_lp.all import RunRecord, TrainingWarning, train
-from fastai_lp.check import evidence
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.rows import DEFAULT_MODEL
 from fastai_lp.report.run import did_it_help
-from fastai_lp.run.record import Check
+from fastai_lp.runtime.record import Check
+from fastai_lp.stats.metrics import verdict
 
 
 def test_rows_keep_their_numbers_when_files_are_joined_or_have_gaps(tmp_path):
     assert (
-        "Empty texts: 1 (row 19 of rows_main.csv)."
+        "Empty texts: 1 (row 20 of rows_main.csv)."
         in read_corpus([CASES / "rows_main.csv", CASES / "rows_round1.csv"]).findings
     )
     (tmp_path / "t.csv").write_text("text,label\nsea,a\n\n,\nSEA,b\ntin,a\n")
     (tmp_path / "u.csv").write_text("text,label\niron,a\nSea,b\n")
-    assert "in rows 1, 4. " in read_corpus(tmp_path / "t.csv").findings[-1]
-    assert "rows 1, 4 of t.csv and row 2 of u.csv" in read_corpus([tmp_path / "t.csv", tmp_path / "u.csv"]).findings[-1]
+    assert "in rows 2, 5. " in read_corpus(tmp_path / "t.csv").findings[-1]
+    assert "rows 2, 5 of t.csv and row 3 of u.csv" in read_corpus([tmp_path / "t.csv", tmp_path / "u.csv"]).findings[-1]
 
 
 def test_a_doubtful_validation_row_is_named_by_its_place_among_blank_ones(short_run, tmp_path):
@@ -34,15 +34,15 @@ def test_a_doubtful_validation_row_is_named_by_its_place_among_blank_ones(short_
     valid.loc[2, ["text", "label"]] = "zinc iron tin copper zinc", "fruit"
     valid.to_csv(tmp_path / "valid.csv", index=False)
     run = short_run(make_table(200, 60), "quick", valid_df=tmp_path / "valid.csv", out=tmp_path / "m").model.provenance
-    assert run["check"]["doubtful"][0]["row"] == 3
-    assert re.search(r"<td>3</td>\s*<td>zinc iron tin copper zinc", (tmp_path / "m/report.html").read_text())
+    assert run["check"]["doubtful"][0]["row"] == 4
+    assert re.search(r">4</td><td[^>]*>zinc iron tin copper zinc", (tmp_path / "m/report.html").read_text())
 
 
 def test_on_uneven_labels_the_score_stands_beside_the_commonest_answer(short_run, capsys):
     short_run(CASES / "imbalance_hard.csv", "quick", model=DEFAULT_MODEL)
     said = capsys.readouterr().out
     assert "Always answering 'ok' would be right on 99.5%" in said
-    assert re.search("Of the 3 rows of the rarest class, 'fraud', the model finds [0-3]", said)
+    assert re.search("The rarest class, 'fraud', has 3 rows; the model finds [0-3]", said)
 
 
 def test_texts_that_the_model_has_no_tokens_for():
@@ -75,7 +75,7 @@ def test_a_label_that_looks_misspelt(common, rare, asks):
 @given(st.integers(0, 40), st.integers(0, 40))
 @example(20, 10)
 def test_the_verdict_agrees_with_its_interval(won, lost):
-    found = evidence.verdict(np.arange(400) >= lost, np.arange(400) < 400 - won)
+    found = verdict(np.arange(400) >= lost, np.arange(400) < 400 - won)
     sentence = did_it_help(RunRecord(check=Check("validation", unlabeled=found)))
     gain, margin = map(float, re.search(r"of (\S+) ± (\S+) points", sentence).groups())
     assert abs(gain) >= margin if found["answer"] in ("helped", "hurt") else abs(gain) <= margin

@@ -12,7 +12,7 @@ from helpers import CASES
 
 from fastai_lp.all import read_table, save_classifier
 from fastai_lp.cli import main
-from fastai_lp.data.intake import read_corpus
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.io.writing import write_chunks
 
 

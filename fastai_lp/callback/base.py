@@ -5,15 +5,18 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/callback/base.ipynb #6c0c6215
+# %% ../../nbs/callback/base.ipynb #40e68d8d
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 from fastai.callback.core import Callback, CancelEpochException, CancelFitException
 from fastai.learner import Learner
 
-# %% ../../nbs/callback/base.ipynb #b0492c51
+from fastai_lp.compat import later_settings
+
+# %% ../../nbs/callback/base.ipynb #fe2138d4
 @contextmanager
 def _closing_on_error(learn: Learner, close: Callable[[], None]) -> Iterator[None]:
     "Until the block ends, call `close` when an epoch of `learn` raises. fastai has no event for that."
@@ -41,9 +44,17 @@ class FitCallback(Callback):
     run_valid = False
     _only_train_loop = True  # keeps it out of Learner.summary
     _undo: ExitStack | None = None
-    unset: tuple[str, ...] = ()  # the settings that were not given, which `auto` may fit to the table
+    unset: tuple[str, ...] = ()  # the settings that were not given, which a plan may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
-    newer: tuple[str, ...] = ()  # the arguments that release 0.1 lacked; at their defaults, records leave them out
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(later_settings(self) | state)
+
+    def planned(self, **settings: Any) -> Self:
+        "A copy, with those of `settings` that were not given to this one."
+        twin = copy.deepcopy(self)
+        twin.__dict__.update({name: settings[name] for name in self.unset if name in settings})
+        return twin
 
     def remembered(self) -> tuple[str, ...]:
         return self.remembers

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Consistency']
 
-# %% ../../nbs/callback/consistency.ipynb #beebe3ce
+# %% ../../nbs/callback/consistency.ipynb #84a0f3e6
 import math
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import gather
 from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.data.targets import Kind
+from fastai_lp.corpus.targets import Kind
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/callback/consistency.ipynb #feb12a18

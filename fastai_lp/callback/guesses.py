@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/callback/guesses.ipynb #8062597a
+# %% ../../nbs/callback/guesses.ipynb #c4fff539
 from contextlib import ExitStack
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastai_lp.callback.consistency import Consistency, cross_entropy, sharpen
 from fastai_lp.callback.distributed import gather
 from fastai_lp.messages import InputError, require_positive
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.reading import for_reading, logits
+from fastai_lp.models.reading import read
 
 # %% ../../nbs/callback/guesses.ipynb #17f1673f
 _ROUNDS = 20  # of Sinkhorn's scaling
@@ -31,7 +31,7 @@ def weights_for_shares(probs: Tensor, shares: Tensor) -> Tensor:
         weights = F.normalize(weights, p=1, dim=-1)
     return weights
 
-# %% ../../nbs/callback/guesses.ipynb #80351ff4
+# %% ../../nbs/callback/guesses.ipynb #fba4ded1
 _SMOOTHING = 0.1
 _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
 
@@ -40,8 +40,6 @@ class Guessing(Consistency):
     "A method whose target is the model's own guess. A subclass passes that through `sharpened`."
 
     _stateattrs: tuple[str, ...] = (*Consistency._stateattrs, "shares", "recent")
-    newer: tuple[str, ...] = ("pseudo_labels",)
-    pseudo_labels, temperature = False, 1.0  # for a learner that release 0.1 exported
 
     def __init__(self, weight: float | None, temperature: float, pseudo_labels: bool) -> None:
         super().__init__(weight)
@@ -63,7 +61,7 @@ class Guessing(Consistency):
     def clean_pass(self, rows: np.ndarray) -> Tensor:
         "The model's probabilities for `rows`, with no noise."
         with torch.autocast("cuda", enabled=False):
-            scores = logits(for_reading(self.model), self.mixed_batches.loader.dataset.subset(rows))
+            scores = read(self.model, self.mixed_batches.loader.dataset, rows).logits
         return self.kind.distributions(self.shares.new_tensor(scores))
 
     def first_guesses(self, pool: np.ndarray, enough: int) -> Tensor:

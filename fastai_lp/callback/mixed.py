@@ -5,7 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/callback/mixed.ipynb #d23a7786
+# %% ../../nbs/callback/mixed.ipynb #ad2540da
+import ctypes
+import platform
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from fastai.callback.tracker import TrackerCallback
 from fastai.torch_core import apply, rank_distrib
 from torch import Tensor
 
+from fastai_lp.callback.base import FitCallback
 from fastai_lp.data.batches import NO_VALIDATION, MixedDL
 from fastai_lp.messages import InputError
 
@@ -82,3 +86,20 @@ class OptionalValidation(Callback):
     def after_cancel_validate(self) -> None:
         if self.recorder.valid_metrics:  # keep the table's later columns in their places
             self.recorder.log += [None] * (1 + len(self.metrics))
+
+# %% ../../nbs/callback/mixed.ipynb #1f62792b
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
+_MB = 2**20
+
+# %% ../../nbs/callback/mixed.ipynb #15567d3a
+class ReuseMemory(FitCallback):
+    "Stops glibc from shrinking the heap during a fit. Elsewhere it does nothing."
+
+    def begin(self, undo: ExitStack) -> None:
+        if platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            # Left to itself, glibc raises these to 32 and 64 MB once it has seen large blocks.
+            libc.mallopt(_MMAP_THRESHOLD, 32 * _MB)
+            libc.mallopt(_TRIM_THRESHOLD, 2047 * _MB)
+            undo.callback(libc.malloc_trim, 0)
+            undo.callback(libc.mallopt, _TRIM_THRESHOLD, 64 * _MB)

@@ -5,21 +5,26 @@
 # %% auto #0
 __all__ = ['FitLog']
 
-# %% ../../nbs/callback/monitor.ipynb #d02b8a48
+# %% ../../nbs/callback/monitor.ipynb #8b3d9574
+import sys
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
+from fastai.imports import in_notebook
+from fastai.learner import Learner
 from torch import Tensor
+from tqdm import tqdm
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.consistency import Consistency, Step
 from fastai_lp.callback.distributed import gather
-from fastai_lp.messages import listing, note, warn
+from fastai_lp.messages import is_heard, listing, note, warn
 
 _COLLAPSED = 0.98  # the share of recent predictions in one class that counts as collapse
 _DOMINANT = 0.9  # of the labels: a class that has as many may well get every prediction
@@ -144,3 +149,52 @@ class FitLog(FitCallback):
         right.set(ylabel="w(t)")
         right.legend(handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         return ax
+
+# %% ../../nbs/callback/monitor.ipynb #1a9f5d9c
+class TimeLeft(FitCallback):
+    "A progress bar called `title`, and a line for each epoch."
+
+    order = 55  # closes the bar before FitLog's closing notes
+
+    def __init__(self, title: str) -> None:
+        self.title = title
+
+    def begin(self, undo: ExitStack) -> None:
+        loader = self.mixed_batches.loader if hasattr(self.learn, "mixed_batches") else self.dls.train
+        steps, own = self.n_epoch * len(loader), getattr(loader, "n_labeled", loader.bs)
+        methods = [cb for cb in self.cbs if isinstance(cb, Consistency)]
+        self._costs = [own + sum(cb.extra_rows(step / steps) for cb in methods) for step in range(steps)]
+        bar = tqdm(
+            total=sum(self._costs),
+            desc=self.title,
+            bar_format="{desc}: {percentage:3.0f}% |{bar:30}| {elapsed} so far, {remaining} left",
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+            smoothing=0.05,
+            disable=not is_heard() or in_notebook(),
+        )
+        self._bar = undo.enter_context(bar)
+        undo.callback(setattr, self.learn, "logger", self.logger)
+        self.learn.logger = self._write_epoch
+
+    def after_batch(self) -> None:
+        self._bar.update(self._costs[self.epoch * self.n_iter + self.iter])
+
+    def after_cancel_epoch(self) -> None:
+        steps = len(self._costs) // self.n_epoch
+        self._bar.total -= sum(self._costs[self.epoch * steps : (self.epoch + 1) * steps])  # done before a resume
+
+    def _write_epoch(self, values: list[Any]) -> None:
+        named = zip(self.recorder.metric_names[1:], values[1:], strict=False)
+        cells = "  ".join(f"{name} {value:.4f}" for name, value in named if isinstance(value, float))
+        if cells and is_heard():
+            tqdm.write(f"epoch {self.epoch + 1}/{self.n_epoch}  {cells}", file=sys.stderr)
+
+
+@contextmanager
+def progress(learn: Learner, title: str) -> Iterator[None]:
+    "Show the fits in this block with fastai's table in a notebook, and with `TimeLeft` elsewhere."
+    with ExitStack() as stack:
+        if not (in_notebook() and is_heard()):
+            stack.enter_context(learn.no_bar())
+            stack.enter_context(learn.added_cbs(TimeLeft(title)))
+        yield

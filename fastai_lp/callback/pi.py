@@ -11,13 +11,12 @@ from torch import Tensor
 
 from fastai_lp.callback.guesses import Guessing
 
-# %% ../../nbs/callback/pi.ipynb #00ba4bf3
+# %% ../../nbs/callback/pi.ipynb #586f6806
 class PiModel(Guessing):
     "Make two noisy passes over each unlabeled row agree."
 
     passes = 2
     weight_per_class = 0.025
-    newer = ("temperature", "pseudo_labels")
 
     def __init__(
         self,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Baseline']
 
-# %% ../../nbs/compare/baseline.ipynb #a127199f
+# %% ../../nbs/compare/baseline.ipynb #c5065d54
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fastai_lp.data.corpus import Corpus
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.messages import InputError
 
 Scorer = Callable[[pd.DataFrame], Any]

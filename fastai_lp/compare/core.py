@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['compare']
 
-# %% ../../nbs/compare/core.ipynb #85d9c69d
+# %% ../../nbs/compare/core.ipynb #e8690a3b
 import itertools
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,22 +14,23 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from fastai_lp import compat
 from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.runs import Experiment, Method, Run, stored_recipes
 from fastai_lp.compare.statistics import advice, summarise
-from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination, staged
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
+from fastai_lp.methods.job import DEFAULT_LM, Job
 from fastai_lp.models.loading import load_backbone
-from fastai_lp.recipes import Recipe, at_split_level, get_recipe, named_in_release_0_1
-from fastai_lp.report.comparison import comparison_page
-from fastai_lp.run.job import DEFAULT_LM, Job
+from fastai_lp.recipes import Recipe, at_split_level, get_recipe
+from fastai_lp.report.comparison import comparison_page, unfinished_page
 
-# %% ../../nbs/compare/core.ipynb #75c95c83
+# %% ../../nbs/compare/core.ipynb #4aaec5a9
 _USUAL = ("supervised", "pi", "te", "auto")
 
 
@@ -47,16 +47,17 @@ def _recipes(
     split_levels: Sequence[int],
     stored: list[Any],
 ) -> list[Method]:
-    "A comparison that release 0.1 began, and so has `stored` its recipes, goes on with those."
+    "A comparison that has `stored` the recipes of some methods goes on with those."
+
+    def first_settings(recipe: Recipe) -> dict[str, Any]:
+        return _variants(recipe, epochs, split_levels)[0].settings()
+
     recipes: list[Method] = []
     for method in methods:
         if isinstance(method, Baseline):
             recipes.append(method)
             continue
-        older = None if preset else named_in_release_0_1(method)
-        if older and json.loads(json.dumps(_variants(older, epochs, split_levels)[0].settings())) in stored:
-            note(f"The folder has runs of {method} from release 0.1, so it keeps that recipe. A new one gets today's.")
-            method = older
+        method = method if preset else compat.recipe_of_comparison(method, stored, first_settings, get_recipe)
         recipes += _variants(get_recipe(method, preset), epochs, split_levels)
     names = [recipe.name for recipe in recipes]
     if not names or len(set(names)) < len(names):
@@ -76,7 +77,7 @@ def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
 
 
 def _test_rows(corpus: Corpus, table: pd.DataFrame, no_label: NoLabel) -> Corpus:
-    rows, unknown = scored_rows(table, corpus, no_label, role="test")
+    rows, unknown, _ = scored_rows(table, corpus, no_label, role="test")
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
     return rows
@@ -100,7 +101,7 @@ def _write(folder: PathLike, name: str, content: str) -> None:
         with staged(folder) as scratch:
             (scratch / name).write_text(content, encoding="utf-8", newline="")
 
-# %% ../../nbs/compare/core.ipynb #7241f92f
+# %% ../../nbs/compare/core.ipynb #388f3330
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
     methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto
@@ -150,7 +151,16 @@ def compare(
         check_destination(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
     corpus, valid, _ = read_corpus(
-        df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, sheet, encoding, multi_label
+        df,
+        text_col=text_col,
+        label_col=label_col,
+        pair_col=pair_col,
+        valid_df=valid_df,
+        unlabeled_df=unlabeled_df,
+        unlabeled_value=unlabeled_value,
+        sheet=sheet,
+        encoding=encoding,
+        multi_label=multi_label,
     )
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
     test = None
@@ -158,17 +168,26 @@ def compare(
         table = read_table(test_df, columns=corpus.columns[:2], sheet=sheet, encoding=encoding)
         test = _test_rows(corpus, table, unlabeled_value)
     shared = Job(
-        Recipe(""), model, teachers, max_len, keep, 0, max_steps, balanced, None, cache, device, mixed_precision
+        Recipe(""),
+        model=model,
+        teachers=teachers,
+        max_len=max_len,
+        keep=keep,
+        max_steps=max_steps,
+        balanced=balanced,
+        cache=cache,
+        device=device,
+        mixed_precision=mixed_precision,
     )
     experiment = Experiment(
         corpus,
-        test,
-        valid if len(valid) else None,
-        folds,
-        draw == "per-class" and not multi_label,
-        shared,
-        check,
-        minutes,
+        test=test,
+        valid=valid if len(valid) else None,
+        folds=folds,
+        per_class=draw == "per-class" and not multi_label,
+        job=shared,
+        check=check,
+        minutes=minutes,
     )
     prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
     if split_levels:
@@ -186,6 +205,7 @@ def compare(
         results = pd.DataFrame(run.row for run in runs)
         if out is not None:
             _write(out, "results.csv", results.to_csv(index=False))
+            _write(out, "report.html", unfinished_page(len(runs), len(plan)))
     metric = "f1" if "f1" in results and (pair_col is not None if balanced is None else balanced) else "accuracy"
     metric = "micro_f1" if multi_label else metric
     summary = summarise(runs, metric)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/runs.ipynb #248963c7
+# %% ../../nbs/compare/runs.ipynb #ad7e2048
 import hashlib
 import json
 import time
@@ -19,29 +19,29 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fastai_lp.check.metrics import calibration_error, metrics
+from fastai_lp import compat
 from fastai_lp.compare.baseline import Baseline
-from fastai_lp.data.corpus import Corpus
+from fastai_lp.corpus.intake import scored_rows
+from fastai_lp.corpus.labels import draw_labeled
+from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import strata
 from fastai_lp.data.declared import Pooling
-from fastai_lp.data.intake import scored_rows
-from fastai_lp.data.labels import draw_labeled
-from fastai_lp.data.rows import Task, TextRows
-from fastai_lp.data.splits import cross_validation, text_groups
-from fastai_lp.data.targets import strata
-from fastai_lp.flow import run_job
+from fastai_lp.data.rows import Task
 from fastai_lp.io.folders import read_versioned, staged
-from fastai_lp.models.losses import threshold_of
-from fastai_lp.models.reading import for_reading, logits
-from fastai_lp.recipes import Recipe, as_in_release_0_1
-from fastai_lp.run.job import Job, settle, tasks_of
-from fastai_lp.run.record import Check, RunRecord
+from fastai_lp.methods.job import Job, resolved, tasks_of
+from fastai_lp.methods.run import run_job
+from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.runtime.classifier import Classifier
+from fastai_lp.runtime.record import Check, RunRecord
+from fastai_lp.stats.folds import cross_validation, text_groups
+from fastai_lp.stats.metrics import calibration_error, metrics
 
 RUN_FORMAT = 1
 _TIE = 1e-9  # keeps a threshold of 1 finite
 Method = Recipe | Baseline
 _COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
-# %% ../../nbs/compare/runs.ipynb #7a24a2e0
+# %% ../../nbs/compare/runs.ipynb #a1776381
 @dataclass(frozen=True)
 class Run:
     "A row of the results, and the scored rows' true and predicted classes."
@@ -86,12 +86,12 @@ class Experiment:
         return self.corpus.subset(self.corpus.is_labeled) if self.test is None else self.test
 
     def prepare(self, method: Method) -> tuple[Job, list[Task]]:
-        "The settled job of `method`, and its tasks."
+        "The resolved job of `method`, and its tasks."
         job = replace(self.job, teachers=())
         if isinstance(method, Recipe):
             teachers, minutes = self.job.teachers if method.panel else (), self.minutes if method.adaptive else None
             job = replace(job, recipe=method, teachers=teachers, minutes=minutes)
-        job = settle(job, self.corpus)
+        job = resolved(job, self.corpus)
         return job, tasks_of(job, self.corpus)
 
     @cached_property
@@ -101,14 +101,17 @@ class Experiment:
     def _fingerprint(self, job: Job, tasks: list[Task]) -> list[Any]:
         task = tasks[0]
         usual = [task.max_len, self.folds, self.per_class, self.job.balanced, self.job.max_steps]
-        # These are left out at their defaults, so that the runs which earlier releases stored are known.
-        newer = [task.keep, self.check, self.minutes]
-        pooling = None if task.pooling == Pooling(("mean",)) else task.pooling and repr(task.pooling)
-        teachers = [job.model is None, *([each.model, each.model_files()] for each in tasks[1:])] * job.recipe.panel
-        newest = [task.prefix, pooling, teachers, job.mixed_precision]
-        extra = [*newer * (newer != ["start", False, None]), *newest * (newest != ["", None, [], True])]
-        several = [task.multi_label] * bool(task.multi_label)
-        return [self._digests, task.model, task.model_files(), *usual, *extra, *several]
+        later = compat.run_settings(
+            keep=task.keep,
+            check=self.check,
+            minutes=self.minutes,
+            prefix=task.prefix,
+            pooling=None if task.pooling == Pooling(("mean",)) else task.pooling and repr(task.pooling),
+            teachers=[job.model is None, *([each.model, each.model_files()] for each in tasks[1:])] * job.recipe.panel,
+            mixed_precision=job.mixed_precision,
+            multi_label=task.multi_label,
+        )
+        return [self._digests, task.model, task.model_files(), *usual, *later]
 
     def run(self, method: Method, job: Job, tasks: list[Task], n_labels: int, folder: Path | None) -> Run:
         "Make a run of what `prepare` gave, unless `folder` has it."
@@ -120,8 +123,8 @@ class Experiment:
             return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
 
         file = file_of(method)
-        if isinstance(method, Recipe) and not method.panel and (older := file_of(as_in_release_0_1(method))).exists():
-            file = older
+        if isinstance(method, Recipe) and not method.panel:
+            file = older if (older := file_of(compat.as_in_0_1(method, get_recipe))).exists() else file
         if not file.exists():
             run = self._train(method, job, tasks, n_labels)
             arrays = {"targets": run.targets.tolist(), "predicted": run.predicted.tolist()}
@@ -142,8 +145,9 @@ class Experiment:
             valid = scored_rows(self.valid.items, corpus)[0]
         corpus = replace(corpus, suggested=np.zeros(len(corpus), dtype=bool))
         learn, record = run_job(job, tasks, corpus, valid, self.check)
-        scores = logits(for_reading(learn.model), TextRows(learn.dls.task, texts, None))
-        if (threshold := threshold_of(learn)) is not None:  # each fold has its own, so all are moved to one half
+        classifier = Classifier(learn)
+        scores = classifier.logits(texts)
+        if (threshold := classifier.threshold) is not None:  # each fold has its own, so all are moved to one half
             scores -= special.logit(threshold - _TIE)
         return scores, record, learn.dls.task
 

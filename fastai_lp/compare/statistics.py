@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/compare/statistics.ipynb #9959a337
+# %% ../../nbs/compare/statistics.ipynb #aab17340
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fastai_lp.check.evidence import resampling_weights
-from fastai_lp.check.metrics import f1_scores
 from fastai_lp.compare.runs import Run
-from fastai_lp.data.labels import positive_class
+from fastai_lp.corpus.labels import positive_class
+from fastai_lp.stats.metrics import f1_scores, resampling_weights
 
 BASELINE = "supervised"
 
-# %% ../../nbs/compare/statistics.ipynb #23a66aff
+# %% ../../nbs/compare/statistics.ipynb #f1552418
 def _resampled(run: Run, metric: str, weights: np.ndarray) -> np.ndarray:
     "The run's accuracy or F1 under each row of `weights`."
     if metric == "accuracy":
@@ -38,51 +38,55 @@ def paired_difference(runs: Sequence[Run], baseline: Sequence[Run], metric: str)
     differences = np.array([a.row[metric] - b.row[metric] for a, b in pairs])
     if len(pairs) < 2:
         return float(differences.mean()), math.nan
-    weights = resampling_weights(len(runs[0].targets)) + 1e-9
+    weights = resampling_weights(len(runs[0].targets))
     over_rows = np.mean([_resampled(a, metric, weights) - _resampled(b, metric, weights) for a, b in pairs], axis=0)
     over_seeds = stats.t.ppf(0.975, len(pairs) - 1) * stats.sem(differences)
     return float(differences.mean()), math.hypot(over_seeds, 1.96 * over_rows.std())
 
 
 def summarise(runs: Sequence[Run], metric: str) -> pd.DataFrame:
-    "A row for each label count and method: mean, spread, difference from the baseline, and time."
+    "A row for each label count and method: mean, spread, differences from the baseline and the best, and time."
     cells: dict[tuple[int, str], list[Run]] = {}
     for run in runs:
         cells.setdefault((run.row["labels"], run.row["method"]), []).append(run)
+    tables = {key: pd.DataFrame(run.row for run in cell) for key, cell in cells.items()}
+
+    def against(key: tuple[int, str], other: tuple[int, str]) -> tuple[float, float]:
+        is_pair = other in cells and other != key
+        return paired_difference(cells[key], cells[other], metric) if is_pair else (math.nan, math.nan)
+
     summary = []
-    for (labels, method), cell in cells.items():
-        rows = pd.DataFrame(run.row for run in cell)
-        baseline = cells.get((labels, BASELINE)) if method != BASELINE else None
-        difference, margin = paired_difference(cell, baseline, metric) if baseline else (math.nan, math.nan)
-        summary.append(
-            {
-                "labels": labels,
-                "method": method,
-                "mean": rows[metric].mean(),
-                "spread": rows[metric].std(),
-                "difference": difference,
-                "margin": margin,
-                "seconds": rows.seconds.mean(),
-                "stages": rows.stages[0],
-            }
-        )
+    for (labels, method), rows in tables.items():
+        best = max((key for key in tables if key[0] == labels), key=lambda key: tables[key][metric].mean())
+        row = {"labels": labels, "method": method, "mean": rows[metric].mean(), "spread": rows[metric].std()}
+        row["difference"], row["margin"] = against((labels, method), (labels, BASELINE))
+        row["behind"], row["behind_margin"] = against((labels, method), best)
+        row |= {"trained_on": round(rows.labeled_rows.mean()), "seconds": rows.seconds.mean(), "stages": rows.stages[0]}
+        summary.append(row)
     return pd.DataFrame(summary)
 
 
+def _lead(row: Any) -> str:
+    margin = "" if math.isnan(row.behind_margin) else f" ± {100 * row.behind_margin:.1f}"
+    return f"{row.method} by {abs(100 * row.behind):.1f}{margin} points"
+
+
 def advice(summary: pd.DataFrame) -> str:
-    "One sentence on which method to use, at the largest label count."
+    "Which method to use, at the largest label count: the fastest of those that the best does not clearly beat."
     top = summary[summary.labels == summary.labels.max()].sort_values("mean", ascending=False, kind="stable")
-    best, where = top.iloc[0], f"With {top.labels.iloc[0]:,} labels"
-    if BASELINE not in set(top.method):
-        return f"{where}, {best.method} scored best; add {BASELINE} to learn whether the unlabeled rows helped."
-    if len(clear := top[top.difference > top.margin]):
-        best = clear.iloc[0]
-        gain = f"{100 * best.difference:.1f} ± {100 * best.margin:.1f} points"
-        return f"{where}, use {best.method}: it beat {BASELINE} by {gain}."
-    if not best.difference > 0:
-        return f"{where}, use {BASELINE}: no other method scored higher."
-    doubt = "one seed can't tell that from chance" if math.isnan(best.margin) else "that is within chance"
+    best, *others = top.itertuples()
+    where = f"With {best.trained_on:,} labels"
+    if not others:
+        return f"{where}, {best.method} scored {best.mean:.1%}. Add another method to compare it with."
+    level = [row for row in others if not -row.behind > row.behind_margin]
+    beaten = " and ".join(_lead(row) for row in others if -row.behind > row.behind_margin)
+    if not level:
+        return f"{where}, use {best.method}: it beat {beaten}."
+    fastest = min([best, *level], key=lambda row: row.seconds)
+    doubt = "one seed can't tell that from chance" if math.isnan(level[0].behind_margin) else "that is within chance"
     return (
-        f"{where}, {best.method} led {BASELINE} by {100 * best.difference:.1f} points, but {doubt}: "
-        f"use {BASELINE} if time matters, or run more seeds."
+        f"{where}, it is a tie: {best.method} led {' and '.join(map(_lead, level))}, but {doubt}."
+        + f" It beat {beaten}." * bool(beaten)
+        + f" Of those that tie, {fastest.method} was the fastest, at {fastest.seconds:,.0f} s a run:"
+        + " use it, or run more seeds."
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/hub.ipynb #a3531b8b
+# %% ../../nbs/data/hub.ipynb #60559404
 import functools
 import json
 from contextlib import suppress
@@ -15,6 +15,11 @@ from typing import Any
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+)
 
 from fastai_lp.messages import warn
 
@@ -82,3 +87,19 @@ def revision(model: str) -> str:
         return model if config is None else config.parent.name
     files = sorted(file for file in Path(model).resolve().rglob("*") if file.is_file())
     return repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+# %% ../../nbs/data/hub.ipynb #6f3f5199
+def has_encoder_and_decoder(config: Any) -> bool:
+    "Whether `AutoModel` builds both. A T5 checkpoint with no decoder says that it has none, but gets one."
+    return config.is_encoder_decoder or type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+
+
+def is_decoder(config: Any) -> bool:
+    only_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
+    return not has_encoder_and_decoder(config) and (only_causal or getattr(config, "is_decoder", False))
+
+
+def is_causal(config: Any) -> bool:
+    "Some embedding models are decoders whose tokens see both ways."
+    both_ways = getattr(config, "use_bidirectional_attention", False) in (True, "all")
+    return is_decoder(config) and not both_ways and getattr(config, "is_causal", None) is not False

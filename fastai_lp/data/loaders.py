@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SemiSupervisedDataLoaders']
 
-# %% ../../nbs/data/loaders.ipynb #985fa9e9
+# %% ../../nbs/data/loaders.ipynb #d47415fb
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +15,11 @@ import torch
 from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device, num_distrib
 
-from fastai_lp.data.batches import MixedDL, TextDL
-from fastai_lp.data.intake import NoLabel, read_corpus, scored_rows
-from fastai_lp.data.labels import hold_out
+from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.corpus.labels import hold_out
+from fastai_lp.corpus.targets import strata
+from fastai_lp.data.batches import MixedDL, MixedSampler, TextDL
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.sampling import MixedSampler
-from fastai_lp.data.targets import strata
 from fastai_lp.data.tasks import make_task, report_on
 from fastai_lp.io.columns import Names, input_table
 from fastai_lp.io.folders import PathLike

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/rows.ipynb #07d8b409
+# %% ../../nbs/data/rows.ipynb #7d96f7b7
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +17,14 @@ import torch
 from fastai.data.transforms import CategoryMap
 from torch import Tensor
 
-from fastai_lp.data.corpus import Columns, Corpus
+from fastai_lp.corpus.labels import Label
+from fastai_lp.corpus.table import Columns, Corpus
+from fastai_lp.corpus.targets import Kind, has_label, kind_for, label_cells
 from fastai_lp.data.declared import Pooling
-from fastai_lp.data.labels import Label
-from fastai_lp.data.lengths import both_ends, tokenizer_input
-from fastai_lp.data.onehot import label_cells
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
-from fastai_lp.data.targets import Kind, has_label, kind_for
 from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
 from fastai_lp.io.columns import text_columns
+from fastai_lp.runtime.tokens import padded, tokenized
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -87,7 +86,7 @@ class Task:
         targets = None if cells is None else self.kind.encode(cells, self.classes)
         return TextRows(self, text_columns(df, self.text_col, self.pair_col), targets)
 
-# %% ../../nbs/data/rows.ipynb #890a7a3e
+# %% ../../nbs/data/rows.ipynb #0d1fb2c5
 _LONG = 64  # tokens in a row, on average, above which texts count as long
 
 
@@ -130,14 +129,17 @@ class TextRows:
         return self.mean_length > _LONG
 
     @property
+    def corpus(self) -> Corpus:
+        task = self.task
+        blank = self.targets is None
+        targets = task.kind.encode(pd.Series([None] * len(self)), task.classes) if blank else self.targets
+        assert targets is not None
+        return Corpus(self.texts, targets, np.zeros(len(self), bool), task.classes, task.columns, kind=task.kind)
+
+    @property
     def items(self) -> pd.DataFrame:
         "The rows under the user's column names, as fastai's `Interpretation` wants them."
-        task = self.task
-        targets = (
-            task.kind.encode(pd.Series([None] * len(self)), task.classes) if self.targets is None else self.targets
-        )
-        items = Corpus(self.texts, targets, np.zeros(len(self), bool), task.classes, task.columns, kind=task.kind).items
-        return items.drop(columns=task.label_col) if self.targets is None else items
+        return self.corpus.items.drop(columns=self.task.label_col) if self.targets is None else self.corpus.items
 
     def subset(self, which: np.ndarray) -> "TextRows":
         "The rows that a mask or an array of positions picks."
@@ -151,22 +153,13 @@ class TextRows:
     def tokens(self, rows: Sequence[int]) -> list[np.ndarray]:
         "For each row, its token ids above their segments."
         if new := [row for row in dict.fromkeys(rows) if row not in self._tokens]:
-            max_len, keep = self.task.max_len, self.task.keep
-            texts, *pairs = (
-                [tokenizer_input(text, max_len, keep, prefix) for text in self.texts[name].array[new]]
-                for name, prefix in zip(self.texts, (self.task.prefix, ""), strict=False)
-            )
-            encoded = self.task.tokenizer.encode(
-                texts, pairs[0] if pairs else None, None if keep == "ends" else max_len
-            )
-            self._tokens.update(zip(new, (both_ends(np.array(row, np.int32), max_len) for row in encoded), strict=True))
+            task = self.task
+            encode = partial(task.tokenizer.encode, max_len=None if task.keep == "ends" else task.max_len)
+            found = tokenized(encode, self.texts.iloc[new], max_len=task.max_len, keep=task.keep, prefix=task.prefix)
+            self._tokens.update(zip(new, found, strict=True))
         return [self._tokens[row] for row in rows]
 
     def inputs(self, rows: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
         "Token ids, attention mask and segments of `rows`, padded on the right."
-        tokens = self.tokens(rows)
-        lengths = np.array([row.shape[1] for row in tokens])
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        ids, segments = np.full(mask.shape, self.task.tokenizer.pad_id), np.zeros(mask.shape, np.int64)
-        ids[mask], segments[mask] = np.concatenate(tokens, axis=1)
-        return torch.from_numpy(ids), torch.from_numpy(mask).long(), torch.from_numpy(segments)
+        ids, mask, segments = map(torch.from_numpy, padded(self.tokens(rows), self.task.tokenizer.pad_id))
+        return ids, mask, segments

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/subwords.ipynb #3cff7ec6
+# %% ../../nbs/data/subwords.ipynb #825d6459
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,12 +16,11 @@ from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
-from fastai_lp.data.families import is_causal
-from fastai_lp.data.hub import is_on_disk
+from fastai_lp.data.hub import is_causal, is_on_disk
 from fastai_lp.messages import InputError, first_line
+from fastai_lp.runtime.tokens import Encoded, encoded_by
 
 ENCODER_FILE = "encoder.json"  # a saved classifier's config.json, under a name that transformers won't load
-Encoded = tuple[list[int], list[int]]  # token ids, and for each token its segment: 0, or 1 in a pair's second text
 
 # %% ../../nbs/data/subwords.ipynb #807dab2c
 class Tokenizer(Protocol):
@@ -85,7 +84,7 @@ def closing_template(token: str, token_id: int, separator: tuple[str, int] | Non
         special_tokens=list({between, (token, token_id)}),
     )
 
-# %% ../../nbs/data/subwords.ipynb #5301e66b
+# %% ../../nbs/data/subwords.ipynb #35df70f9
 class SubwordTokenizer:
     "Wraps the transformers tokenizer `hf` of a model with the configuration `config`."
 
@@ -120,8 +119,7 @@ class SubwordTokenizer:
             self.backend.no_truncation()
         else:
             self.backend.enable_truncation(max_len)
-        inputs = texts if pairs is None else list(zip(texts, pairs, strict=True))
-        return [(row.ids, row.type_ids) for row in self.backend.encode_batch_fast(inputs)]
+        return encoded_by(self.backend, texts, pairs)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.backend.decode(list(ids))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/columns.ipynb #0845ef7c
+# %% ../../nbs/io/columns.ipynb #13c734cf
 import csv
 import io
 import re
@@ -21,6 +21,7 @@ TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "review
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent", "sentiment", "topic", "tag")
 SUGGESTED = "suggested_by"  # marks the rows that `suggest` and `label` wrote, with one of these:
 PICKED, AT_RANDOM, CORRECTED = MARKS = "fastai_lp", "fastai_lp, at random", "fastai_lp, corrected"
+RANDOM_SHARE = 0.25  # of the rows that are offered for labeling; only those are scored, as the others are hard ones
 Names = str | Sequence[str]  # of one column, or of several
 
 
@@ -137,7 +138,7 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
     names = {"text": text_col} if pair_col is None else {"text": text_col, "pair": pair_col}
     return pd.DataFrame({role: _joined(df, name, role) for role, name in names.items()})
 
-# %% ../../nbs/io/columns.ipynb #9f8ee7ca
+# %% ../../nbs/io/columns.ipynb #d75a854c
 def _filled(cells: pd.Series) -> pd.Series:
     cells = cells.dropna()
     strings = as_text(cells.map(str) if cells.dtype == object else cells).str.strip()
@@ -188,6 +189,14 @@ def find_text_column(df: pd.DataFrame, taken: Sequence[str | None] = ()) -> str:
 def find_label_column(df: pd.DataFrame, taken: Sequence[str | None] = ()) -> str:
     "The name of the obvious column of labels, which is not among `taken`."
     return _find(df, "label", LABEL_NAMES, _like_labels, taken)
+
+
+_ANSWER = re.compile(r"(prediction|confidence)(_\d+)?|probability_.*|familiarity|explanation")
+
+
+def without_answers(df: pd.DataFrame) -> pd.DataFrame:
+    "`df`, less the columns that `predict` adds, so that a model's answers are not taken for labels."
+    return df.loc[:, [not _ANSWER.fullmatch(plain_name(name)) for name in df.columns]]
 
 
 def other_text_columns(df: pd.DataFrame, taken: Sequence[str | None]) -> list[str]:

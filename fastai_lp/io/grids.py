@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/grids.ipynb #c7406145
+# %% ../../nbs/io/grids.ipynb #2255fba4
 import csv
 import itertools
 import re
@@ -66,6 +66,14 @@ def _check_header(name: str, header: Row, below: list[Row], wanted: Sequence[str
         )
 
 
+class Header(list[Any]):
+    "The names of a grid's columns, and the `row` that a spreadsheet shows them in."
+
+    def __init__(self, names: Iterable[Any], row: int) -> None:
+        super().__init__(names)
+        self.row = row
+
+
 def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[str]) -> Iterator[Row]:
     "From numbered `rows`: the header, then each row at the header's width, or `[]` for a line with no row."
     rows, ahead = itertools.tee(rows)
@@ -78,7 +86,7 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
     _check_header(name, header, [row for _, row in top[at + 1 :]], wanted)
     if at:
         note(f"The header of {name} is on line {start}; what is above it is left out.")
-    yield ["" if cell is None else str(cell) for cell in header]
+    yield Header(("" if cell is None else str(cell) for cell in header), row=start)
     for number, row in itertools.dropwhile(lambda pair: pair[0] <= start, rows):
         if not row or (row == header and len(header) > 1):  # joined files repeat the header
             yield []

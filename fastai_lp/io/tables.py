@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #42186833
+# %% ../../nbs/io/tables.ipynb #c75bcec3
 import itertools
 import json
 import os
@@ -71,10 +71,10 @@ def _rows(source: Source, wanted: Sequence[str], sheet: str | None) -> Iterator[
     return _text_rows(source, wanted)
 
 
-def _numbered(rows: Iterable[Row], keep_empty: bool) -> Iterator[tuple[int, Row]]:
-    "The rows with their places below the header. Empty ones count, but are left out, unless kept between others."
+def _numbered(rows: Iterable[Row], first: int, keep_empty: bool) -> Iterator[tuple[int, Row]]:
+    "The rows with their places, from `first`. Empty ones count, but are left out, unless kept between others."
     waiting: list[tuple[int, Row]] = []
-    for place, row in enumerate(rows):
+    for place, row in enumerate(rows, first):
         if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
             continue  # it closes a table that was copied from Markdown
         if all(map(is_blank, row)):
@@ -148,7 +148,8 @@ def read_chunks(
                 str(part) for name in wanted if name is not None for part in dict.fromkeys([name, *names_in(name)])
             ]
             found = _rows(source, names, sheet)
-            header, body = next(found), _numbered(found, keep_empty)
+            header = next(found)
+            body = _numbered(found, header.row if isinstance(header, grids.Header) else 0, keep_empty)
             yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
             while chunk := dict(itertools.islice(body, rows)):
                 yield _frame(source.name, header, chunk)
@@ -157,7 +158,7 @@ def read_chunks(
 def read_numbered(
     table: Table, columns: Sequence[str | None] = (), sheet: str | None = None, encoding: str | None = None
 ) -> pd.DataFrame:
-    "As `read_table`, but the index is each row's place in its file, from 0 below the header."
+    "As `read_table`, but the index is each row's place in its file, from 0. In a spreadsheet, the header has one too."
     try:
         chunks = list(read_chunks(table, wanted=columns, sheet=sheet, encoding=encoding))
         df = exports.accepted_labels(pd.concat(chunks))

@@ -22,7 +22,7 @@ from fastai_lp.messages import InputError, first_line, listing, note
 MAX_WORKBOOK = 2**29  # bytes of XML
 Sheets = dict[str, tuple[bool, Callable[[], Iterator[Row]]]]  # by name: whether it is visible, and its rows
 
-# %% ../../nbs/io/workbooks.ipynb #98d89176
+# %% ../../nbs/io/workbooks.ipynb #7bb1cca8
 def _shown(computed: Any, typed: Any) -> Any:
     value = typed if computed.value is None and computed.data_type == "n" else computed.value
     if type(value) is int and re.fullmatch("00+", computed.number_format or ""):
@@ -42,7 +42,8 @@ def _xlsx_sheets(file: IO[bytes], stack: ExitStack) -> Sheets:
     def rows(name: str) -> Iterator[Row]:
         for book in books:
             book[name].reset_dimensions()  # some programs record a wrong size
-        return (list(map(_shown, *row)) for row in zip(computed[name].rows, typed[name].values, strict=True))
+        both = zip(computed[name].rows, typed[name].values, strict=True)
+        return (list(map(_shown, *row)) or [""] for row in both)  # a row with no cell is still a row
 
     return {sheet.title: (sheet.sheet_state == "visible", partial(rows, sheet.title)) for sheet in computed.worksheets}
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/book.ipynb #44dafc5b
+# %% ../../nbs/labeling/book.ipynb #a4c9eabe
 import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.data.audit import text_key
-from fastai_lp.data.corpus import Columns
-from fastai_lp.data.intake import NoLabel, plain_table, unescaped
-from fastai_lp.data.labels import label_key, only_label, spelt_classes
-from fastai_lp.data.targets import NO_CLASS, Kind
+from fastai_lp.corpus.intake import NoLabel, joined, plain_table, unescaped
+from fastai_lp.corpus.labels import label_key, only_label, spelt_classes
+from fastai_lp.corpus.table import Columns, text_key
+from fastai_lp.corpus.targets import NO_CLASS, Kind
 from fastai_lp.io.columns import CORRECTED, MARKS, SUGGESTED, column, for_labeling, has_column
 from fastai_lp.io.folders import read_versioned, staged, write_json
 from fastai_lp.io.tables import read_table
@@ -64,7 +63,7 @@ def _earlier_labels(file: Path, columns: Columns) -> pd.DataFrame | None:
         raise InputError(f"{file} exists, and is not from fastai-lp label or suggest. Give a new file for the labels.")
     return None if earlier.empty else earlier
 
-# %% ../../nbs/labeling/book.ipynb #fac71960
+# %% ../../nbs/labeling/book.ipynb #7139b146
 class LabelBook:
     "The labels of `table`: its own, and those in `file`."
 
@@ -75,9 +74,7 @@ class LabelBook:
         self._page_file = file.with_name(f"{file.name}.page.json")
         saved = read_versioned(self._page_file, PAGE_FORMAT, "a labeling page") if self._page_file.exists() else {}
         tables = [table] if (earlier := _earlier_labels(file, columns)) is None else [table, earlier]
-        parts = [plain_table(each, columns, kind, "optional") for each in tables]
-        labels = pd.concat([kind.parse(part.label, no_label) for part in parts], ignore_index=True)
-        texts = pd.concat(parts, ignore_index=True).filter(["text", "pair"])
+        texts, labels = joined([plain_table(each, columns, kind, "optional") for each in tables], kind, no_label)
 
         # Each text has one row: its first. One that only the labels' file has is kept, and so never lost.
         keys = text_key(texts)

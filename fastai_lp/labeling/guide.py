@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/guide.ipynb #88993e1a
+# %% ../../nbs/labeling/guide.ipynb #20f4c110
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -14,68 +14,64 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.check.core import with_scores
-from fastai_lp.data.corpus import Columns, Corpus, in_fair_order
-from fastai_lp.data.labels import UNLABELED
-from fastai_lp.data.targets import Kind, has_label, keeping, kind_of
+from fastai_lp.corpus.labels import UNLABELED
+from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
+from fastai_lp.corpus.targets import Kind, has_label, kind_of
 from fastai_lp.io.columns import AT_RANDOM
 from fastai_lp.labeling.book import State
 from fastai_lp.labeling.session import Advice
 from fastai_lp.messages import notes_to
+from fastai_lp.methods.job import Job, resolved
+from fastai_lp.methods.panel import encoders_of
+from fastai_lp.methods.plan import usual_plan
 from fastai_lp.recipes import get_recipe
 from fastai_lp.report.run import how_good
-from fastai_lp.run.job import Job, settle, tasks_of
-from fastai_lp.run.plan import usual_plan
-from fastai_lp.run.record import Evaluation, RunRecord
-from fastai_lp.teaching.picking import least_certain, margins, uncertain_and_varied, varied
-from fastai_lp.teaching.vote import Vote, fit_vote
+from fastai_lp.runtime.record import Evaluation, RunRecord
+from fastai_lp.runtime.scoring import with_scores
+from fastai_lp.stats.folds import fair_folds
 from fastai_lp.training import train
-from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import unclear_names
-from fastai_lp.views.panel import Panel, Views, read_panel
+from fastai_lp.views.panel import panel_of, read_panel
+from fastai_lp.vote.estimator import Guesses, Vote
+from fastai_lp.vote.features import Features
+from fastai_lp.vote.picking import margins, pick
 
-# %% ../../nbs/labeling/guide.ipynb #a1a9e0c4
+# %% ../../nbs/labeling/guide.ipynb #afa4f30c
 _QUEUE = 8  # rows that are picked at once, for a labeler who is faster than the vote
 TYPICAL_FIRST = 16  # labels
 
 
-def next_rows(views: Views, vote: Vote | None, targets: np.ndarray, free: np.ndarray) -> np.ndarray:
+def next_rows(embedding: np.ndarray, vote: Guesses | None, targets: np.ndarray, free: np.ndarray) -> np.ndarray:
     "Of the rows `free`, those to label next, in order."
-    assert views.embedding is not None
     n_labeled = int(has_label(targets).sum())
     if vote is None or n_labeled < TYPICAL_FIRST:
-        typical = varied(views.embedding, n_labeled + _QUEUE, seed=0)
-        labeled = views.embedding[has_label(targets)]
-        nearest = (views.embedding[typical] @ labeled.T).max(1, initial=-1)
+        typical = pick(embedding, n_labeled + _QUEUE, seed=0)
+        nearest = (embedding[typical] @ embedding[has_label(targets)].T).max(1, initial=-1)
         typical = typical[nearest.argsort(kind="stable")]
         return typical[np.isin(typical, free)][:_QUEUE]
-    margin = margins(vote.probs[free], vote.threshold)
-    order = least_certain(margin, _QUEUE)
-    picked = free[order[uncertain_and_varied(margin[order], views.embedding[free[order]], _QUEUE, seed=n_labeled)]]
+    picked = free[pick(embedding[free], _QUEUE, seed=n_labeled, margin=margins(vote.probs[free], vote.threshold))]
     unmet = np.flatnonzero(kind_of(targets).indicators(targets, vote.logits.shape[1]).sum(0) == 0)
     if len(unmet) and len(free) and n_labeled % 2:  # every other time, as the pool may have no such row
         return np.append(free[vote.probs[free, unmet[n_labeled // 2 % len(unmet)]].argmax()], picked)
     return picked
 
-# %% ../../nbs/labeling/guide.ipynb #9485eed6
-_FOLDS, _FEWEST_SCORED, _ESTIMATE_EVERY = 4, 5, 10  # the last in labels
+# %% ../../nbs/labeling/guide.ipynb #b11f4650
+_FOLDS, _ESTIMATE_EVERY = 4, 10  # the last in labels
 
 
-def _estimate(views: Views, read: Corpus, known: np.ndarray, at_random: np.ndarray) -> dict[str, Any]:
-    "`known` are the classes of the vote. Any other can't be predicted."
-    logits, targets = np.full((len(at_random), len(read.classes)), -1e4), read.kind.narrowed(read.targets, known)
-    threshold = None
-    for fold in range(_FOLDS):
-        held = np.arange(fold, len(at_random), _FOLDS)
-        vote = fit_vote(views, keeping(targets, np.setdiff1d(range(len(read)), at_random[held])), len(known))
-        logits[np.ix_(held, known)], threshold = vote.logits[at_random[held]], vote.threshold
-    scores = with_scores(Evaluation("cross-validation"), read.subset(at_random), logits, threshold)
+def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
+    if not (folds := fair_folds(read, _FOLDS, seed=0)):
+        return None
+    votes = list(Vote().cross_validate(features, read.targets, len(read.classes), folds))
+    logits = np.concatenate([vote.logits[fold.held] for fold, vote in zip(folds, votes, strict=True)])
+    scored = read.subset(np.concatenate([fold.held for fold in folds]))
+    scores = with_scores(Evaluation("cross-validation"), scored, logits, votes[0].threshold)
     low, high = scores.micro_f1_interval or scores.interval or (0, 1)
     value = scores.accuracy if scores.micro_f1 is None else scores.micro_f1
     return {"labels": len(read.labels), "rows": scores.rows, "value": value, "low": low, "high": high}
 
-# %% ../../nbs/labeling/guide.ipynb #58449364
+# %% ../../nbs/labeling/guide.ipynb #740dda71
 _PORTIONS, _VOTES_AFTER = 10, (1, 3, 10)  # the pool is read in so many parts, and the views grow after these
 
 
@@ -85,12 +81,11 @@ class Guide:
     def __init__(self, texts: pd.DataFrame, columns: Columns, kind: Kind, options: dict[str, Any]) -> None:
         self.blank = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
         self.kind, self.options, self.portions_read = kind, options, 0
-        self._panel: tuple[Any, Panel] | None = None
+        self._panel: tuple[Any, Features] | None = None
 
     @cached_property
     def encoders(self) -> list[Encoder]:
-        job = settle(Job(get_recipe("quick"), **self.options), self.blank)
-        return [Encoder(task, FeatureCache(), job.device) for task in tasks_of(job, self.blank)]
+        return encoders_of(resolved(Job(get_recipe("quick"), **self.options), self.blank), self.blank)
 
     def _pool(self, n_classes: int) -> np.ndarray:
         rows = self.encoders[0].task.encode(replace(self.blank, classes=list(range(n_classes))))
@@ -101,8 +96,11 @@ class Guide:
         for row, entry in state.entries.items():
             cells.at[row] = [names[i] for i in entry.classes] if self.kind.separator else names[entry.classes[0]]
         described: dict[Any, str] = {name: description for name, description in state.classes.items() if description}
-        targets = self.kind.encode(cells, names)
-        return replace(self.blank, targets=targets, classes=list(names), kind=self.kind, descriptions=described)
+        targets, picked = self.kind.encode(cells, names), np.ones(len(cells), bool)
+        picked[[row for row, entry in state.entries.items() if entry.mark == AT_RANDOM]] = False
+        return replace(
+            self.blank, targets=targets, suggested=picked, classes=list(names), kind=self.kind, descriptions=described
+        )
 
     def _read_on(self, corpus: Corpus) -> np.ndarray:
         "Read the next portion into the cache, and return the rows for the views."
@@ -110,42 +108,50 @@ class Guide:
             self.portions = np.array_split(self._pool(len(corpus.classes)), _PORTIONS)
         if self.portions_read < _PORTIONS:
             for encoder in self.encoders * bool(len(portion := self.portions[self.portions_read])):
-                encoder.read(corpus.texts.iloc[portion])
+                encoder.layers(corpus.texts.iloc[portion])
             self.portions_read += 1
         shown = max(count for count in _VOTES_AFTER if count <= self.portions_read)
         return np.union1d(np.concatenate(self.portions[:shown]), np.flatnonzero(corpus.is_labeled))
 
-    def _views_of(self, corpus: Corpus, rows: np.ndarray) -> Views:
-        key = rows.tolist(), corpus.classes, corpus.descriptions
+    def _features(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        views = panel_of(self.encoders, corpus)
+        key = [view.fingerprint for view in views], rows.tolist(), corpus.classes, corpus.descriptions
         if self._panel is None or self._panel[0] != key:
-            self._panel = key, read_panel(corpus, rows, self.encoders, students=[])
-        return self._panel[1].views
+            self._panel = key, read_panel(views, corpus, rows)
+        return self._panel[1]
 
     def __call__(self, state: State) -> Advice:
-        with notes_to(None):
-            corpus = self._corpus(state)
-            rows = self._read_on(corpus)
-            views, read = self._views_of(corpus, rows), corpus.subset(rows)
+        corpus = self._corpus(state)
         unclear = unclear_names(corpus)
         known = np.flatnonzero(
-            [count or name not in unclear for name, count in zip(read.classes, read.counts, strict=True)]
+            [n or name not in unclear for name, n in zip(corpus.classes, corpus.counts, strict=True)]
         )
-        targets, views = self.kind.narrowed(read.targets, known), views.for_classes(known)
+        corpus = replace(
+            corpus, classes=[corpus.classes[i] for i in known], targets=self.kind.narrowed(corpus.targets, known)
+        )
+        with notes_to(None):
+            rows = self._read_on(corpus)
+            features, read = self._features(corpus, rows), corpus.subset(rows)
         can_vote = len(known) > 1 and (len(read.labels) > 1 or not self.kind.separator)
-        vote = fit_vote(views, targets, len(known)) if can_vote else None
+        vote = Vote().fit(features, read.targets, len(known)) if can_vote else None
         free = np.flatnonzero(~read.is_labeled & ~np.isin(rows, list(state.skipped)))
-        advice = Advice(rows[next_rows(views, vote, targets, free)].tolist(), self.portions_read / _PORTIONS)
+        assert features.embedding is not None
+        advice = Advice(
+            rows[next_rows(features.embedding, vote, read.targets, free)].tolist(), self.portions_read / _PORTIONS
+        )
         if vote is None:
             return advice
 
         guessed = self.kind.indicators(self.kind.decide(vote.probs, vote.threshold), len(known))
         guesses = {int(row): known[guess > 0].tolist() for row, guess in zip(rows, guessed, strict=True)}
-        doubts = {int(rows[place]): doubt for place, doubt in vote.doubts.items()}
-        at_random = rows.searchsorted([row for row, entry in state.entries.items() if entry.mark == AT_RANDOM])
+        labels = self.kind.indicators(vote.targets[vote.regressed], len(known))
+        doubts = np.abs(labels - self.kind.probs(vote.left_out)).max(1)
         is_due = len(read.labels) >= (state.curve[-1]["labels"] + _ESTIMATE_EVERY if state.curve else 0)
-        is_due &= len(at_random) >= _FEWEST_SCORED and self.portions_read == _PORTIONS
+        estimate = _estimate(features, read) if is_due and self.portions_read == _PORTIONS else None
         return advice._replace(
-            guesses=guesses, doubts=doubts, estimate=_estimate(views, read, known, at_random) if is_due else None
+            guesses=guesses,
+            doubts=dict(zip(rows[vote.regressed].tolist(), doubts.tolist(), strict=True)),
+            estimate=estimate,
         )
 
 # %% ../../nbs/labeling/guide.ipynb #36253754

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label']
 
-# %% ../../nbs/labeling/server.ipynb #46098922
+# %% ../../nbs/labeling/server.ipynb #4a5ad0df
 import inspect
 import secrets
 import socket
@@ -25,10 +25,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from fastai_lp.data.classes import Classes, read_classes
-from fastai_lp.data.corpus import Columns
-from fastai_lp.data.intake import NoLabel, find_columns
-from fastai_lp.data.targets import kind_for
+from fastai_lp.corpus.classes import Classes, read_classes
+from fastai_lp.corpus.intake import NoLabel, find_columns
+from fastai_lp.corpus.table import Columns
+from fastai_lp.corpus.targets import kind_for
 from fastai_lp.io.columns import Names, has_column, one_name
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.tables import Table, read_table

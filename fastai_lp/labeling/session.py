@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/session.ipynb #4d530771
+# %% ../../nbs/labeling/session.ipynb #9619b4ea
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.data.corpus import in_fair_order
-from fastai_lp.io.columns import AT_RANDOM, PICKED, SUGGESTED, names_in, plain_name
+from fastai_lp.corpus.table import in_fair_order
+from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, SUGGESTED, names_in, plain_name
 from fastai_lp.io.writing import escaped
 from fastai_lp.labeling.book import LabelBook, State
 from fastai_lp.labeling.child import Child
 from fastai_lp.messages import InputError
 
-# %% ../../nbs/labeling/session.ipynb #140230c7
+# %% ../../nbs/labeling/session.ipynb #2b1ec32d
 class Advice(NamedTuple):
     "What the guide makes of the labels so far."
 
@@ -29,9 +29,6 @@ class Advice(NamedTuple):
     guesses: dict[int, list[int]] = {}  # for each row that was read, its likeliest classes  # noqa: RUF012
     doubts: dict[int, float] = {}  # for each labeled one, how unlikely its label is  # noqa: RUF012
     estimate: dict[str, Any] | None = None  # a new point of the curve
-
-
-RANDOM_SHARE = 0.25  # of the rows that are offered
 
 
 def is_random_turn(state: State) -> bool:

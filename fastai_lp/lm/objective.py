@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/lm/objective.ipynb #75531239
+# %% ../../nbs/lm/objective.ipynb #023a5fc0
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,9 +19,9 @@ from fastai.metrics import Perplexity
 from fastai.torch_core import default_device, num_distrib, rank_distrib, to_detach
 from torch import Tensor
 
-from fastai_lp.callback.progress import progress
+from fastai_lp.callback.monitor import progress
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
-from fastai_lp.data.sampling import Cycle
+from fastai_lp.data.batches import Cycle
 from fastai_lp.io.folders import PathLike, staged, write_json
 from fastai_lp.learner import layered_learner
 from fastai_lp.messages import is_main_process, note

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/heads.ipynb #9f660195
+# %% ../../nbs/models/heads.ipynb #b6839472
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +14,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastai_lp.compat import take_familiarity, upgrade_pickled_model
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, Group
-from fastai_lp.models.familiarity import Familiarity
 from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
 from fastai_lp.models.pooling import Pooler, largest, last, mean
+from fastai_lp.runtime.decision import Decision
 
-# %% ../../nbs/models/heads.ipynb #83487c1c
-_mean, _last = mean, last  # the names under which exported learners of release 0.1 know them
+# %% ../../nbs/models/heads.ipynb #de770fea
+_mean, _last = mean, last  # exported learners know them by these names too
 
 
 def _concat(hidden: Tensor, mask: Tensor) -> Tensor:
@@ -44,12 +45,11 @@ class _BatchNorm(nn.BatchNorm1d):
 def _block(n_in: int, n_out: int, dropout: float) -> list[nn.Module]:
     return [_BatchNorm(n_in), nn.Dropout(dropout), nn.Linear(n_in, n_out)]
 
-# %% ../../nbs/models/heads.ipynb #eebfc767
+# %% ../../nbs/models/heads.ipynb #3335c62b
 class TextClassifier(nn.Module):
     "A backbone, pooling and a head."
 
     class_bias: Tensor  # added to the logits in evaluation, to undo balanced batches
-    mixed_precision = False  # whether prediction may use a narrower type; never for the models of release 0.1
     several_labels = False  # whether each class has a sigmoid of its own
 
     def __init__(
@@ -57,7 +57,7 @@ class TextClassifier(nn.Module):
         backbone: Backbone,
         n_classes: int,
         head: str = "linear",
-        mixed_precision: bool = False,
+        mixed_precision: bool = False,  # Whether prediction may use a narrower type
         pooler: Pooler | None = None,
     ) -> None:
         super().__init__()
@@ -78,23 +78,20 @@ class TextClassifier(nn.Module):
     def forget_calibration(self) -> None:
         "Forget what was added after training, which more training would outdate."
         self.snapshots = nn.ModuleList()  # earlier versions of this model, which vote with it
-        self.temperature = 1.0  # divides the logits in evaluation, to calibrate them
-        self.familiarity: Familiarity | None = None
-        self.familiar_from: float | None = None  # a row that is less familiar belongs to no class
+        self.decision = Decision()
+
+    @property
+    def temperature(self) -> float:
+        return self.decision.temperature
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "decision" not in state:
+            state["decision"] = Decision.from_json(*upgrade_pickled_model(state))
+            state["_modules"].setdefault("snapshots", nn.ModuleList())
         super().__setstate__(state)
-        if "temperature" not in state:  # a learner exported by release 0.1
-            self.forget_calibration()
-        if "familiar_from" not in state:
-            self.familiarity = self.familiar_from = None
 
     def _load_from_state_dict(self, state_dict: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-        "Weights load whether or not they, or this model, have learnt what is familiar."
-        if f"{prefix}familiarity.plain.weight" not in state_dict:
-            self.familiarity = self.familiar_from = None
-        elif self.familiarity is None:
-            self.familiarity = Familiarity(self.pooled_width, len(self.class_bias)).to(self.class_bias.device)
+        take_familiarity(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @property
@@ -111,21 +108,19 @@ class TextClassifier(nn.Module):
             hidden = self.backbone(ids, mask, segments)
         return self.pool(hidden.float(), mask)
 
-    def _calibrated(self, logits: Tensor, *inputs: Tensor) -> Tensor:
+    def read(self, ids: Tensor, mask: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
+        "In evaluation: the logits before the decision's temperature, and the vectors that they come from."
+        pooled = self._pooled(ids, mask, segments)
+        logits = self.head(pooled)
         if self.snapshots:
-            votes = torch.stack([logits, *(snapshot(*inputs) for snapshot in self.snapshots)])
+            votes = torch.stack([logits, *(snapshot(ids, mask, segments) for snapshot in self.snapshots)])
             logits = votes.mean(0) if self.several_labels else votes.log_softmax(-1).logsumexp(0)
-        return (logits + self.class_bias) / self.temperature
+        return logits + self.class_bias, pooled
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-        logits = self.head(self._pooled(ids, mask, segments))
-        return logits if self.training else self._calibrated(logits, ids, mask, segments)
-
-    def read(self, ids: Tensor, mask: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
-        "In evaluation: the logits, and how familiar each row is."
-        pooled = self._pooled(ids, mask, segments)
-        logits = self._calibrated(self.head(pooled), ids, mask, segments)
-        return logits, 0 * logits[:, 0] if self.familiarity is None else self.familiarity(pooled)
+        if self.training:
+            return self.head(self._pooled(ids, mask, segments))
+        return self.read(ids, mask, segments)[0] / self.temperature
 
     def layer_groups(self) -> list[Group]:
         *lower, top = self.backbone.layer_groups()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/huggingface.ipynb #2ff46313
+# %% ../../nbs/models/huggingface.ipynb #6b1312ae
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from transformers import (
     AutoModelForMaskedLM,
 )
 
-from fastai_lp.data.families import has_encoder_and_decoder, is_causal, is_decoder
+from fastai_lp.data.hub import has_encoder_and_decoder, is_causal, is_decoder
 from fastai_lp.data.subwords import ENCODER_FILE, hub_options, load_config, loading
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, evaluating, transformer_groups

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/packed.ipynb #8083bfb9
+# %% ../../nbs/models/packed.ipynb #bd34c748
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastai_lp.data.lengths import length_buckets
 from fastai_lp.models.kernels import side_by_side
+from fastai_lp.runtime.tokens import length_buckets
 
 # %% ../../nbs/models/packed.ipynb #65ceff92
 def bucketed_forward(run: Callable[..., Tensor], inputs: dict[str, Tensor]) -> Tensor:

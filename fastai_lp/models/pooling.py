@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/pooling.ipynb #d304538a
+# %% ../../nbs/models/pooling.ipynb #215f6948
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from fastai_lp.compat import upgrade_pooler_weights
 from fastai_lp.data.declared import BEFORE_CLOSING, Dense, Pooling
 from fastai_lp.data.hub import model_file
 from fastai_lp.messages import InputError
@@ -87,7 +88,7 @@ class Pooler(nn.Module):
             mask = mask * (_places(mask) >= (mask.sum(1, keepdim=True) - 1).clamp(max=self.pooling.skip))
         return self.dense(torch.cat([_MODES[mode](hidden, mask) for mode in self.pooling.modes], dim=1))
 
-# %% ../../nbs/models/pooling.ipynb #73588f13
+# %% ../../nbs/models/pooling.ipynb #6422bd7d
 class BeforeClosing(Pooler):
     "The state before the closing token. An empty text has only that token."
 
@@ -98,7 +99,7 @@ class BeforeClosing(Pooler):
         self.register_buffer("back", torch.tensor(1))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-        state_dict.setdefault(f"{prefix}back", torch.tensor(0))  # release 0.1 trained its weights at that token
+        upgrade_pooler_weights(state_dict, prefix, zero=torch.tensor(0))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:

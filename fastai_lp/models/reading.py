@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/reading.ipynb #27140074
+# %% ../../nbs/models/reading.ipynb #b5962ffd
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,13 +17,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastai_lp.data.lengths import token_batches
+from fastai_lp.corpus.table import text_table
+from fastai_lp.corpus.targets import USUAL_THRESHOLD
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.targets import Reading
+from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, evaluating
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
 from fastai_lp.models.packed import packed_layout
+from fastai_lp.runtime.decision import Decision, Reading
+from fastai_lp.runtime.tokens import token_batches
 
 # %% ../../nbs/models/reading.ipynb #3a298bd8
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -73,7 +78,7 @@ def at_precision(model: Model, precision: Precision) -> Model:
     copies: dict[int, Any] = {id(p): p for p in model.parameters()} | {id(layer): convert(layer) for layer in layers}
     return copy.deepcopy(model, copies).eval()
 
-# %% ../../nbs/models/reading.ipynb #dc5228d4
+# %% ../../nbs/models/reading.ipynb #2e5e919b
 _TOKENISED_TOGETHER = 1024  # rows
 
 
@@ -92,26 +97,59 @@ def for_reading(model: TextClassifier) -> TextClassifier:
 
 
 @torch.no_grad()
-def read(model: TextClassifier, rows: TextRows) -> Reading:
-    "The noise-free outputs for `rows`, in their order."
-    reading = Reading(np.zeros((len(rows), rows.c), np.float32), np.zeros(len(rows), np.float32))
+def _read(model: TextClassifier, rows: TextRows, which: np.ndarray) -> Reading:
+    reading = Reading.zeros(len(which), rows.c, model.pooled_width)
     with evaluating(model):
-        for places, inputs in batches(model, rows, np.arange(len(rows))):
-            for whole, part in zip(reading, model.read(*inputs), strict=True):
-                whole[places] = part.cpu().numpy()
+        for places, inputs in batches(model, rows, which):
+            reading.logits[places], reading.embedding[places] = (part.cpu().numpy() for part in model.read(*inputs))
     return reading
 
 
+def read(model: TextClassifier, rows: TextRows, which: np.ndarray | None = None) -> Reading:
+    "The noise-free outputs for `rows`, or for those at the places `which`, before the model's decision."
+    return _read(for_reading(model), rows, np.arange(len(rows)) if which is None else which)
+
+
 def logits(model: TextClassifier, rows: TextRows) -> np.ndarray:
-    return read(model, rows).logits
+    "The calibrated logits of `model` as it is, with no narrower type."
+    return _read(model, rows, np.arange(len(rows))).logits / model.temperature
 
 
-@torch.no_grad()
-def embeddings(model: TextClassifier, rows: TextRows, which: np.ndarray) -> np.ndarray:
-    "The vectors that the head of `model` gets for the rows `which`, with no noise."
-    model = for_reading(model)
-    found = np.zeros((len(which), model.pooled_width), dtype=np.float32)
-    with evaluating(model):
-        for places, (ids, mask, segments) in batches(model, rows, which):
-            found[places] = model.pool(model.backbone(ids, mask, segments).float(), mask).cpu().numpy()
-    return found
+def decision_of(learn: Any) -> Decision:
+    "The decision of a learner's model. fastai's users set the threshold for several labels on the loss."
+    threshold = getattr(learn.loss_func, "thresh", USUAL_THRESHOLD) if learn.dls.task.multi_label else None
+    return replace(learn.model.decision, threshold=threshold)
+
+
+def adopt_decision(learn: Any, decision: Decision) -> None:
+    "Give it to the model, and its threshold to the loss, with which fastai decodes predictions."
+    learn.model.decision = decision
+    if decision.threshold is not None:
+        learn.loss_func.thresh = decision.threshold
+
+
+class TorchScorer:
+    "The model of a learner, as a `Classifier` runs it."
+
+    def __init__(self, learn: Any) -> None:
+        if not isinstance(getattr(learn, "model", None), TextClassifier):
+            raise InputError(f"The model is a {type(learn).__name__}. Give a learner from train, or its saved folder.")
+        self._task = task = learn.dls.task
+        self._model, self.threshold = learn.model.to(learn.dls.device), decision_of(learn).threshold
+        self.classes, self.columns, self.provenance = task.classes, task.columns, learn.model.provenance
+        self.multi_label, self.max_len, self.keep = task.multi_label, task.max_len, task.keep
+
+    @property
+    def decision(self) -> Decision:
+        return replace(self._model.decision, threshold=self.threshold)
+
+    @cached_property
+    def _reader(self) -> TextClassifier:
+        return for_reading(self._model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        "The narrow copy suits this processor alone."
+        return {name: value for name, value in vars(self).items() if name != "_reader"}
+
+    def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
+        return _read(self._reader, TextRows(self._task, text_table(texts, pairs), None), np.arange(len(texts)))

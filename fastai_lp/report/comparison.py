@@ -11,18 +11,18 @@ from matplotlib.figure import Figure
 
 from fastai_lp.report.page import element, page, picture, table
 
-# %% ../../nbs/report/comparison.ipynb #b1419bcf
+# %% ../../nbs/report/comparison.ipynb #f1222de9
 def _curves(summary: pd.DataFrame, metric: str) -> str:
     "The error against the label count, as in the ULMFiT slides; with one count, the methods side by side."
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     ax = figure.subplots()
-    is_error, counts = metric == "accuracy", sorted(set(summary.labels))
+    is_error, counts = metric == "accuracy", sorted(set(summary.trained_on))
     measure = "error rate, %" if is_error else "F1, %"
     for method, rows in summary.sort_values("labels", kind="stable").groupby("method", sort=False):
         name = str(method).replace("$", r"\$")  # matplotlib reads $…$ as a formula
         values, spread = 100 * (1 - rows["mean"] if is_error else rows["mean"]), 100 * rows.spread.fillna(0)
         if len(counts) > 1:
-            ax.errorbar(rows.labels, values, yerr=spread, marker="o", capsize=3, label=name)
+            ax.errorbar(rows.trained_on, values, yerr=spread, marker="o", capsize=3, label=name)
         else:
             ax.errorbar(values, [name], xerr=spread, marker="o", capsize=3)
     if len(counts) > 1:
@@ -48,17 +48,23 @@ def _difference(difference: float, margin: float) -> str:
 def _table(summary: pd.DataFrame, metric: str) -> str:
     rows = [
         {
-            "labels": f"{row['labels']:,}",
+            "labels": f"{row['trained_on']:,}",
             "method": row["method"],
             f"{metric.replace('f1', 'F1').replace('_', '-')}, %": f"{100 * row['mean']:.1f}"
             + ("" if pd.isna(row["spread"]) else f" ± {100 * row['spread']:.1f}"),
             "against supervised": _difference(row["difference"], row["margin"]),
+            "against the best": _difference(row["behind"], row["behind_margin"]),
             "seconds a run": f"{row['seconds']:,.0f}",
             "stages": row["stages"],
         }
         for row in summary.to_dict("records")
     ]
-    return table(pd.DataFrame(rows))
+    return table(pd.DataFrame(rows).loc[:, lambda df: (df != "").any()])
+
+
+def unfinished_page(done: int, planned: int) -> str:
+    said = f"{done:,} of {planned:,} runs are done, and are in results.csv. The same command goes on from there."
+    return page("Comparison of methods", [element("p", f"This comparison is unfinished: {said}", "lead")])
 
 
 def comparison_page(summary: pd.DataFrame, metric: str, advice: str, setting: str) -> str:
@@ -71,6 +77,7 @@ def comparison_page(summary: pd.DataFrame, metric: str, advice: str, setting: st
         _table(summary, metric),
         element(
             "p",
+            "Labels are those that a run trained on. "
             "Scores are the mean over seeds ± their standard deviation. A difference pairs runs that had the same "
             "labels; its 95% interval allows for the seed and for which rows were scored, and needs two seeds. "
             "No run chose anything on the scored rows, but the best of several methods scores a little high for "

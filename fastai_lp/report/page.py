@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/page.ipynb #10eda364
+# %% ../../nbs/report/page.ipynb #fa3a1d82
 import base64
 import io
 from html import escape
@@ -13,6 +13,9 @@ from typing import Any
 
 import pandas as pd
 
+from fastai_lp.messages import counted
+
+_SHOWN_ROWS, _FEWEST_FOLDED = 10, 4
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2rem; font-size: 1.2rem }
@@ -22,22 +25,55 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #d8dee6 }
 td { white-space: pre-line; overflow-wrap: break-word; max-width: 32rem }
 img { max-width: 100% }
+summary { cursor: pointer; padding: .5rem 0; color: #2b6cb0 }
+p, .quotes td, .facts td + td, .classes td:first-child, .confusions td { overflow-wrap: anywhere }
+.confusions td:last-child { white-space: nowrap }
 .matrix th, .matrix td { text-align: right; padding: .2rem .45rem; border: 1px solid #edf0f4 }
+.matrix tbody th { position: sticky; left: 0; background: white; max-width: 9rem; overflow-wrap: anywhere }
+@media (max-width: 40rem) {
+  table { font-size: .9rem }
+  th, td { padding-right: .5rem }
+  .quotes thead { display: none }
+  .quotes tr { display: block; border-bottom: 1px solid #d8dee6; padding: .4rem 0 }
+  .quotes td { display: block; border: 0; padding: 0 }
+  .quotes td::before { content: attr(data-name) ": "; font-weight: bold }
+}
 .matrix thead th { writing-mode: vertical-rl; text-align: right }
 """
 
-# %% ../../nbs/report/page.ipynb #765e435e
+# %% ../../nbs/report/page.ipynb #7ce41c37
 def element(tag: str, text: str, css_class: str = "") -> str:
     "`text`, escaped, inside `tag`."
     return f'<{tag} class="{css_class}">{escape(text)}</{tag}>' if css_class else f"<{tag}>{escape(text)}</{tag}>"
 
 
-def table(df: pd.DataFrame, header: bool = True) -> str:
+def table(df: pd.DataFrame, css_class: str = "", header: bool = True) -> str:
     "`df` as a table, its cells escaped."
-    head = "".join(element("th", str(name)) for name in df.columns)
-    rows = ("".join(element("td", str(cell)) for cell in row) for row in df.astype(object).itertuples(index=False))
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="scroll"><table>{f"<thead><tr>{head}</tr></thead>" * header}<tbody>{body}</tbody></table></div>'
+    names = [escape(str(name)) for name in df.columns]
+    head = f"<thead><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr></thead>" * header
+
+    def cells(row: tuple[Any, ...]) -> str:
+        return "".join(
+            f'<td data-name="{name}">{escape(str(cell))}</td>' for name, cell in zip(names, row, strict=True)
+        )
+
+    body = "\n".join(f"<tr>{cells(row)}</tr>" for row in df.astype(object).itertuples(index=False))
+    return f'<div class="scroll"><table class="{css_class}">{head}<tbody>{body}</tbody></table></div>'
+
+
+def folded(title: str, content: str) -> str:
+    "`content`, which is HTML, hidden until its `title` is clicked."
+    return f"<details>{element('summary', title)}{content}</details>"
+
+
+def long_table(df: pd.DataFrame, noun: str, css_class: str) -> str:
+    "The first rows of `df`, with the others, each a `noun`, folded away."
+    if len(df) <= _SHOWN_ROWS + _FEWEST_FOLDED:
+        return table(df, css_class)
+    others = df[_SHOWN_ROWS:]
+    return table(df[:_SHOWN_ROWS], css_class) + folded(
+        f"The other {counted(len(others), noun)}", table(others, css_class)
+    )
 
 
 def picture(figure: Any, alt: str) -> str:

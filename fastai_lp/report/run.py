@@ -5,21 +5,19 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/run.ipynb #d4519246
+# %% ../../nbs/report/run.ipynb #978f67c8
+import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from fastai.learner import Learner
 
-from fastai_lp.data.corpus import Corpus
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.io.folders import write_json
-from fastai_lp.messages import listing
-from fastai_lp.report.page import element, page, table
-from fastai_lp.report.scores import details, headline, quoted_rows, summary
-from fastai_lp.run.plan import MANY_LABELS
-from fastai_lp.run.record import Check, RunRecord
-from fastai_lp.store import describe
+from fastai_lp.messages import counted, listing
+from fastai_lp.report.page import element, folded, page, table
+from fastai_lp.report.scores import details, explained_summary, headline, quoted_rows
+from fastai_lp.runtime.record import Check, RunRecord
 
 _ANSWERS = {
     "helped": "Yes, the unlabeled rows helped",
@@ -39,7 +37,13 @@ def how_good(run: RunRecord) -> str:
     if (check := run.check) is None:
         return "The model was not scored, as the check was skipped. Run the check, or give labeled rows with --valid."
     if check.interval is None:
-        return "There are too few labels to score the model. Label three or more rows of each class."
+        if check.suggested_rows:
+            return (
+                f"The model can't be scored: {check.suggested_rows:,} of its {run.labeled_rows:,} labels are on rows "
+                "that were picked, and so are no fair sample. "
+                "Label 20 or more rows at random, or give them with --valid."
+            )
+        return "There are too few labels to score the model. Label three or more different texts of each class."
     return headline(check)
 
 
@@ -49,6 +53,8 @@ def did_it_help(run: RunRecord) -> str:
         used = run.unlabeled_used or run.unlabeled_read_by_lm
         return "Whether the unlabeled rows helped was not checked." if used else "This run used no unlabeled rows."
     shipped = " The saved model is therefore the one trained without them." if run.check and run.check.switched else ""
+    by_vote = run.check and run.check.source != "validation" and run.view_weights and run.steps
+    shipped += " These figures are of the vote that taught the model." * bool(by_vote)
     return (
         f"{_ANSWERS[found['answer']]}: {found['with']:.0%} right with them and {found['without']:.0%} without, a "
         f"difference of {100 * (found['with'] - found['without']):+.1f} ± {100 * found['margin']:.1f} points.{shipped}"
@@ -60,13 +66,13 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
     caveats = {
         "Each row was scored by a model that had fewer labels and less training than the saved one, so the figure "
         "tends to be low.": folds and check.refitted == "model",
-        "Each row was scored by a vote that was fitted again without its label.": check.refitted != "model",
-        "The student's start on the labels was repeated too, as it departs from the vote.": check.refitted
+        "Each row was scored by a vote of ready-made models, which taught this one, and was fitted again without the "
+        "row's label.": check.refitted != "model",
+        "The model's first training on the labels was repeated too, as it departs from that vote.": check.refitted
         == "vote and student",
-        "With this many labels, fine-tuning usually does better than the vote; --valid would score the model itself.": (
-            check.refitted == "vote" and run.steps and run.labeled_rows >= MANY_LABELS
-        ),
-        "The figure holds for texts with the labeled rows' mix of classes.": folds,
+        "The figure holds for texts with the labeled rows' mix of classes.": folds and not check.weighted,
+        "The table's mix of classes is estimated from the model's own answers.": check.weighted and run.unlabeled_rows,
+        "A text that repeats was scored once.": folds,
         "The better of two models was picked on these same rows, so its figure is a little high.": check.switched,
         f"Its F1 is {check.f1 or 0:.3f}, which is a little high: the threshold was chosen on the same rows.": (
             "validation" in (run.threshold_from or "")
@@ -74,7 +80,7 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
         f"These classes were trained on, but had too few rows to be scored: {listing(check.unscored_classes)}.": (
             check.unscored_classes
         ),
-        f"The {check.suggested_rows:,} suggested rows were trained on but not scored, as they are the hard cases.": (
+        f"{counted(check.suggested_rows, 'picked row')} trained the model, but as hard cases they can't score it.": (
             folds and check.suggested_rows
         ),
         "The threshold for giving a label was chosen on these rows, which adds a little.": check.micro_f1 is not None,
@@ -83,57 +89,76 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
     return [text for text, applies in caveats.items() if applies]
 
 
-def _doubtful(check: Check, scored: Corpus) -> list[str]:
-    kind = "validation" if check.source == "validation" else "training"
-    title = element("h2", "Which labels look wrong?")
-    if not check.doubtful:
-        return [title, element("p", f"None of the {kind} labels that were scored.")]
-    advice = f"A model that had not seen these {kind} rows disagrees with them. Read them again."
-    return [title, element("p", advice), quoted_rows(check, scored)]
+def _doubtful(check: Check, corpus: Corpus, valid: Corpus) -> list[str]:
+    lists = [("training", check.doubtful, check.more_doubtful, corpus)]
+    if check.source == "validation":
+        training = "training", check.training_doubtful, check.more_training_doubtful, corpus
+        lists = [training, ("validation", check.doubtful, check.more_doubtful, valid)]
+    parts = [element("h2", "Which labels look wrong?")]
+    for kind, rows, more, texts in lists:
+        advice = f"The model firmly disagrees with these {kind} labels. Read their rows again."
+        parts += [element("p", advice), quoted_rows(rows, more, texts)] if rows else []
+    return parts if len(parts) > 1 else [*parts, element("p", "None of those that were scored.")]
+
+
+_VIEWS = {
+    "clusters": "the group of similar texts that it lies in",
+    "words": "its words",
+    "characters": "its spelling and punctuation",
+}
+
+
+def _in_words(view: str) -> str:
+    if not (found := re.fullmatch(r"(.*), layer (\d+)(, opening)?", view)):
+        return _VIEWS.get(view, view)
+    model, layer, opening = found.groups()
+    part = "first words" if opening else "meaning"
+    return f"its {part}, as {Path(model).name} reads it after {counted(int(layer), 'layer')}"
 
 
 def _views(run: RunRecord) -> list[str]:
     heaviest = sorted(run.view_weights.items(), key=lambda item: -item[1])[:5]
-    shares = pd.DataFrame([(name, f"{share:.0%}") for name, share in heaviest], columns=["view", "weight"])
-    return [element("h2", "Which views counted most?"), table(shares)] if heaviest else []
+    shares = pd.DataFrame(
+        [(_in_words(view), f"{share:.0%}") for view, share in heaviest], columns=["of a text", "weight"]
+    )
+    return [element("h2", "What did the model learn from most?"), table(shares, "classes")] if heaviest else []
 
 
 def _facts(record: dict[str, Any], run: RunRecord) -> pd.DataFrame:
+    training = counted(run.steps, "training step") if run.steps else "a last layer on an unchanged model"
     facts = {
         "Method": run.recipe["name"],
-        "Model": record["model"] + (f", up to layer {run.student_layers}" if run.student_layers else ""),
+        "Model": record["model"] + (f", cut to {counted(run.student_layers, 'layer')}" if run.student_layers else ""),
         "Stages": ", ".join(run.stages),
         "Columns": f"texts in {record['text_col']!r}, labels in {record['label_col']!r}",
         "Classes": ", ".join(map(str, record["classes"])),
         "Labeled rows": f"{run.labeled_rows:,}",
         "Unlabeled rows": f"{run.unlabeled_rows:,}",
         "…used by the classifier": f"{run.unlabeled_used:,}",
-        "…read by the language model": f"{run.unlabeled_read_by_lm:,}",
-        "Training": f"{run.steps:,} steps in {run.seconds:,.0f} s, seed {run.seed}",
+        "…read by the language model": f"{run.unlabeled_read_by_lm:,}" * bool(run.unlabeled_read_by_lm),
+        "Training": f"{training}, in {run.seconds:,.0f} s, with seed {run.seed}",
         "The check": f"{run.check.seconds:,.0f} s; --no-check skips it" if run.check else "skipped",
-        "Callbacks": ", ".join(run.recipe["callbacks"]) or "none",
+        "Callbacks": ", ".join(run.recipe["callbacks"]),
     }
-    return pd.DataFrame(list(facts.items()))
+    return pd.DataFrame([fact for fact in facts.items() if fact[1]])
 
 
-def write_run_report(learn: Learner, run: RunRecord, scored: Corpus, folder: Path) -> None:
-    "Write both files for a learner that followed a recipe. The check's row numbers refer to `scored`."
-    record = describe(learn)
+def write_run_report(record: dict[str, Any], run: RunRecord, corpus: Corpus, valid: Corpus, folder: Path) -> None:
+    "Write both files for the model that `record` describes."
     check = run.check
     parts = [element("h2", "How good is the model?"), element("p", how_good(run), "lead")]
-    parts += [table(summary(check)), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
+    parts += [*explained_summary(check), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
     parts += [element("h2", "Did the unlabeled rows help?"), element("p", did_it_help(run), "lead")]
-    parts += [*_doubtful(check, scored), *details(check)] if check and check.rows else []
+    parts += [*_doubtful(check, corpus, valid), *details(check)] if check and check.rows else []
     parts += _views(run)
     if run.findings:
         parts += [element("h2", "What to know about the table"), *(element("p", text) for text in run.findings)]
+    is_quoting = check and (check.doubtful or check.training_doubtful)
     quotes = "the texts whose labels look wrong, so remove it before you share the folder"
     parts += [
         element("h2", "The run"),
-        table(_facts(record, run), header=False),
-        element(
-            "p", f"This page quotes class names and {quotes if check and check.doubtful else 'none of your texts'}."
-        ),
+        folded("Its settings", table(_facts(record, run), "facts", header=False)),
+        element("p", f"This page quotes class names and {quotes if is_quoting else 'none of your texts'}."),
     ]
     write_json(folder / "report.json", {"format_version": 1, **record})
     (folder / "report.html").write_text(page("Training report", parts), encoding="utf-8")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/scores.ipynb #a227a62e
+# %% ../../nbs/report/scores.ipynb #f1a87b7f
 from html import escape
 from typing import Any
 
@@ -14,33 +14,54 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fastai_lp.data.corpus import Corpus
-from fastai_lp.report.page import element, picture, table
-from fastai_lp.run.record import Evaluation
+from fastai_lp.corpus.table import Corpus
+from fastai_lp.messages import counted
+from fastai_lp.report.page import element, long_table, picture, table
+from fastai_lp.runtime.record import Evaluation
+from fastai_lp.stats.metrics import interval
 
-# %% ../../nbs/report/scores.ipynb #44e84bc0
+# %% ../../nbs/report/scores.ipynb #62242973
 _UNEVEN = 2  # the commonest class has more than this many times the rows of the rarest
-_ROWS = {"test": "test rows", "validation": "validation rows", "cross-validation": "labeled rows in cross-validation"}
+_FEW_COPIES = 0.9  # the effective share of the rows, above which copies are not worth a word
+_ROWS = {"test": "test row", "validation": "validation row", "cross-validation": "labeled row"}
+_MEANINGS = {
+    "accuracy": "Accuracy is the share of rows that get the right class.",
+    "rows with every label right": "A row has every label right if none is missed and none is added.",
+    "micro-F1": "Micro-F1 balances the labels that are missed against those wrongly given, and is 100% with neither.",
+    "macro-F1": "Macro-F1 balances misses against false alarms in each class, and then counts all classes alike.",
+}
 
 
 def _beside_guessing(scores: Evaluation) -> str:
     if not (scores.commonest and scores.rarest):
         return ""
-    (common, rare), share = (scores.commonest, scores.rarest), scores.commonest["rows"] / scores.rows
+    common, rare, share = scores.commonest, scores.rarest, scores.commonest["micro_f1"]
     if scores.micro_f1 is not None:
-        return f" Always answering {common['label']!r} would score {common['micro_f1']:.0%}."
+        return f" Always answering {common['label']!r} would score {share:.0%}."
     guessing = f" Always answering {common['label']!r} would be right on {share:.{1 if share > 0.95 else 0}%}."
-    recall = f" Of the {rare['rows']:,} rows of the rarest class, {rare['label']!r}, the model finds {rare['found']:,}."
+    recall = (
+        f" The rarest class, {rare['label']!r}, has {counted(rare['rows'], 'row')}; the model finds {rare['found']:,}."
+    )
     return guessing + recall * (common["rows"] > _UNEVEN * rare["rows"])
 
 
 def headline(scores: Evaluation) -> str:
     "A few sentences on the main figure."
-    (low, high), rows = scores.micro_f1_interval or scores.interval or (0, 1), f"{scores.rows:,} {_ROWS[scores.source]}"
-    found = f"The model is right on {scores.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%} of {rows}."
+    low, high = scores.micro_f1_interval or scores.interval or (0, 1)
+    rows = counted(scores.rows, _ROWS[scores.source]) + " in cross-validation" * (scores.source == "cross-validation")
+    accuracy, more = f"{scores.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%}", "On more rows like those"
+    found = f"The model is right on {accuracy} of {rows}."
     if scores.micro_f1 is not None:
-        found = f"The model has a micro-F1 of {scores.micro_f1:.0%} on {rows}."
-    return f"{found} On more rows like those, expect {low:.0%} to {high:.0%}.{_beside_guessing(scores)}"
+        found = f"The model scores {scores.micro_f1:.0%} on {rows}, counting each missed or wrong label (micro-F1)."
+    elif scores.weighted:
+        more = "On more rows like the table's"
+        found = (
+            f"The model is right on {scores.right_rows:,} of {rows}. The table seems to have another mix of classes "
+            f"than those, and at its mix that comes to {accuracy}."
+        )
+    if not scores.weighted and scores.effective_rows and scores.effective_rows < _FEW_COPIES * scores.rows:
+        found += f" Texts repeat, so those count as {scores.effective_rows:,.0f}."
+    return f"{found} {more}, expect {low:.0%} to {high:.0%}.{_beside_guessing(scores)}"
 
 
 def _percent(share: float | None) -> str:
@@ -55,7 +76,7 @@ def summary(scores: Evaluation) -> pd.DataFrame:
         "rows with every label right" if several else "accuracy": (
             scores.accuracy,
             scores.interval,
-            None if several else common["rows"] / scores.rows,
+            None if several else common.get("micro_f1"),
         ),
         "macro-F1": (scores.macro_f1, scores.macro_f1_interval, common.get("macro_f1")),
     }
@@ -64,41 +85,70 @@ def summary(scores: Evaluation) -> pd.DataFrame:
         for name, (value, interval, guessing) in measures.items()
         if interval
     ]
-    return pd.DataFrame(rows, columns=["measure", "the model", "95% interval", f"always {common['label']!r}"])
+    return pd.DataFrame(rows, columns=["measure", "the model", "95% interval", "always the commonest"])
+
+
+def explained_summary(scores: Evaluation) -> list[str]:
+    figures = summary(scores)
+    meanings = " ".join(_MEANINGS[measure] for measure in figures.measure)
+    return [table(figures), element("p", f"{meanings} An interval holds the true figure 19 times in 20.")]
 
 
 def by_class(scores: Evaluation) -> pd.DataFrame:
-    rows = [(c["label"], f"{c['rows']:,}", _percent(c["precision"]), _percent(c["recall"])) for c in scores.per_class]
+    "The classes, the worst by F1 first. Those that have no row come last."
+    classes = sorted(scores.per_class, key=lambda c: c["found"] / (c["rows"] + c["given"]) if c["rows"] else 1)
+    rows = [(c["label"], f"{c['rows']:,}", _percent(c["precision"]), _percent(c["recall"])) for c in classes]
     return pd.DataFrame(rows, columns=["class", "rows", "precision", "recall"])
 
-# %% ../../nbs/report/scores.ipynb #aba4295d
-_MATRIX_CLASSES = 25  # of more, those with most mistakes are shown
+# %% ../../nbs/report/scores.ipynb #d6857d7f
+_MATRIX_CLASSES = 15  # at most; a matrix of more is mostly empty, and can't be read
 
 
 def _matrix(scores: Evaluation) -> str:
-    mistakes = np.array(scores.mistakes, int).reshape(-1, 3)
-    involved = np.bincount(mistakes[:, :2].ravel(), mistakes[:, 2].repeat(2), len(scores.per_class))
-    shown = np.sort(np.argsort(-involved, kind="stable")[:_MATRIX_CLASSES]).tolist()
-    counts = {(a, b): rows for a, b, rows in scores.mistakes} | {(i, i): scores.per_class[i]["found"] for i in shown}
-    names = {i: escape(str(scores.per_class[i]["label"])) for i in shown}
+    classes, names = scores.per_class, [escape(str(each["label"])) for each in scores.per_class]
+    counts = {(a, b): rows for a, b, rows in scores.mistakes} | {(i, i): c["found"] for i, c in enumerate(classes)}
 
     def cell(a: int, b: int) -> str:
         rows, colour = counts.get((a, b), 0), "43 108 176" if a == b else "197 48 48"
-        shade = 0.55 * (rows / max(1, scores.per_class[a]["rows"])) ** 0.5
+        shade = 0.55 * (rows / max(1, classes[a]["rows"])) ** 0.5
         return f'<td style="background: rgb({colour} / {shade:.2f})">{rows or ""}</td>'
 
-    head = "".join(f"<th>{name}</th>" for name in names.values())
-    body = "".join(f"<tr><th>{names[a]}</th>{''.join(cell(a, b) for b in shown)}</tr>" for a in shown)
-    some = f" These are the {len(shown)} classes with most mistakes." * (len(shown) < len(scores.per_class))
-    return element("p", f"A row for each true class, and a column for what it was taken for.{some}") + (
+    head = "".join(f"<th>{name}</th>" for name in names)
+    body = "".join(
+        f"<tr><th>{name}</th>{''.join(cell(a, b) for b in range(len(names)))}</tr>" for a, name in enumerate(names)
+    )
+    return element("p", "A row for each true class, and a column for what it was taken for.") + (
         f'<div class="scroll"><table class="matrix"><thead><tr><td></td>{head}</tr></thead>{body}</table></div>'
     )
 
 
 def _confusions(scores: Evaluation) -> list[str]:
-    confused = [(c["label"], c["predicted"], f"{c['rows']:,} of {c['of']:,}") for c in scores.confusions]
-    commonest = table(pd.DataFrame(confused, columns=["class", "taken for", "rows"]))
-    return [element("h2", "Which classes get confused?"), commonest + _matrix(scores) if confused else "<p>None.</p>"]
+    title, classes = element("h2", "Which classes get confused?"), scores.per_class
+    if not scores.mistakes:
+        return [title, "<p>None.</p>"]
+    pairs = [
+        (classes[a]["label"], classes[b]["label"], f"{n:,} of {classes[a]['rows']:,}") for a, b, n in scores.mistakes
+    ]
+    listed = long_table(pd.DataFrame(pairs, columns=["class", "taken for", "rows"]), "pair", "confusions")
+    return [title, listed, _matrix(scores) if len(classes) <= _MATRIX_CLASSES else ""]
+
+# %% ../../nbs/report/scores.ipynb #33367cab
+_CLOSE = 0.05  # the gap between confidence and accuracy that does no harm
+
+
+def can_be_trusted(scores: Evaluation) -> str:
+    "Whether the model is about as sure of its answers as they are right; of several labels, the likely ones."
+    bands = np.array([band for band in scores.reliability if scores.micro_f1 is None or band[0] >= 0.5])
+    if not len(bands):
+        return "It is not known, as the model thinks no label likely."
+    said, right = np.average(bands[:, :2], axis=0, weights=bands[:, 2])
+    low, high = interval(right, bands[:, 2].sum() * (scores.effective_rows or scores.rows) / scores.rows)
+    figures = f"On average it is {said:.0%} sure of an answer, and {right:.0%} of them are right."
+    if abs(said - right) > _CLOSE and not low <= said <= high:
+        return f"No, it is {'too sure' if said > right else 'less sure than it could be'}. {figures}"
+    if max(said - low, high - said) > 2 * _CLOSE:
+        return f"There are too few rows to be certain, but they show no fault. {figures}"
+    return f"Yes, on the whole. {figures}"
 
 
 def _axes(x: str, y: str) -> Any:
@@ -117,10 +167,13 @@ def _confidence(scores: Evaluation) -> list[str]:
     reliability.scatter(said, was_right, s=12 + 150 * (answers / answers.max()) ** 0.5, zorder=2)
 
     (_, answered, right), several = np.array(scores.coverage).T, scores.micro_f1 is not None
-    coverage = _axes("true labels found" if several else "rows answered, the surest first", "precision")
-    coverage.plot(right / max(1, right[-1]) if several else answered / scores.rows, right / answered, marker=".", ms=3)
+    coverage = _axes("true labels found" if several else "rows answered, the surest first", "answers that are right")
+    coverage.plot(
+        right / max(1, right[-1]) if several else answered / answered.max(), right / answered, marker=".", ms=3
+    )
     return [
         element("h2", "Can its confidence be trusted?"),
+        element("p", can_be_trusted(scores), "lead"),
         element(
             "p",
             "In the first plot, points under the dashed line are too sure, and larger ones stand for more answers. "
@@ -133,20 +186,33 @@ def _confidence(scores: Evaluation) -> list[str]:
 
 def details(scores: Evaluation) -> list[str]:
     "The sections on each class, on confusions and on confidence."
-    classes = [element("h2", "How good is each class?"), table(by_class(scores))]
+    meanings = (
+        "The worst come first. Precision is the share of the model's answers of a class that are right, and recall "
+        "is the share of the class's rows that it finds."
+    )
+    classes = [
+        element("h2", "How good is each class?"),
+        element("p", meanings),
+        long_table(by_class(scores), "class", "classes"),
+    ]
     return [*classes, *(_confusions(scores) if scores.micro_f1 is None else []), *_confidence(scores)]
 
-# %% ../../nbs/report/scores.ipynb #efc3d59a
+# %% ../../nbs/report/scores.ipynb #a613f970
 _QUOTED_CHARACTERS = 300
 
 
-def quoted_rows(scores: Evaluation, scored: Corpus) -> str:
-    "A table of the `doubtful` rows, whose texts are in `scored`."
+def quoted_rows(doubtful: list[dict[str, Any]], more: int, corpus: Corpus) -> str:
+    "A table of the `doubtful` rows, whose texts are in `corpus`, and a word on the `more` that it has no room for."
 
     def cells(row: dict[str, Any]) -> tuple[Any, ...]:
-        text = " | ".join(scored.texts.loc[row["id"]])
-        name = str(row.get("own_id") or row["row"]) + f" of {row['file']}" * bool(row["file"])
+        text = " | ".join(corpus.texts.loc[row["id"]])
+        name = f"{row['row']}" + f" of {row['file']}" * bool(row["file"]) + f" ({row['own_id']})" * bool(row["own_id"])
         quote = text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)
-        return name, quote, row["label"], f"{row['predicted']} ({row['confidence']:.0%})"
+        says = f"{row['disputed']} ({row['confidence']:.0%})"
+        if separator := corpus.kind.separator:
+            is_labeled = str(row["disputed"]) in row["label"].split(separator)
+            says = f"{'not' if is_labeled else 'also'} {row['disputed']} ({row['confidence']:.0%} likely)"
+        return name, quote, row["label"], says
 
-    return table(pd.DataFrame(map(cells, scores.doubtful), columns=["row", "text", "label", "the model says"]))
+    listed = table(pd.DataFrame(map(cells, doubtful), columns=["row", "text", "label", "the model says"]), "quotes")
+    return listed + (element("p", f"And {more:,} more.") if more else "")

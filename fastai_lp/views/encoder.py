@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/encoder.ipynb #37e7a5a6
+# %% ../../nbs/views/encoder.ipynb #640d0230
 import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.hub import revision
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import SubwordTokenizer, load_config, loading
@@ -29,11 +30,18 @@ from fastai_lp.models.packed import packed_layout
 from fastai_lp.models.pooling import opening
 from fastai_lp.models.reading import at_precision, batches, best_precision
 from fastai_lp.views.cache import FeatureCache, cache_key
+from fastai_lp.views.names import class_texts, name_similarity
+from fastai_lp.vote.features import Features, centred
 
-# %% ../../nbs/views/encoder.ipynb #0f258056
+# %% ../../nbs/views/encoder.ipynb #91ce22a7
 _DEPTHS = (4 / 6, 5 / 6, 1)  # shares of a model's layers
 _SAVED_TOGETHER = 512  # texts; a run that is stopped loses no more
 _VERSION = 1  # raise it when the features of a text change
+
+
+def reading_cost(layers: int, width: int) -> float:
+    "A transformer's multiplications for each token."
+    return 12 * layers * width**2
 
 
 class Layer(NamedTuple):
@@ -46,17 +54,32 @@ class Layer(NamedTuple):
 
 @dataclass
 class Encoder:
-    "The frozen model of `task`. It is loaded only when a text is missing from the cache."
+    "The frozen model of `task`, as a view. It is loaded only when a text is missing from the cache."
 
     task: Task
     cache: FeatureCache
     device: Any = "cpu"
     mixed_precision: bool = True
+    loaded: tuple[Backbone, Any] | None = None  # a backbone and its pooler, to read with instead
+    _known: dict[bytes, bytes] = field(default_factory=dict, repr=False)  # even with no cache, a text is read once
 
     @cached_property
     def _config(self) -> Any:
+        if self.loaded is not None:
+            return getattr(self.loaded[0], "config", None)
         with loading(self.task.model):
             return load_config(self.task.model) if isinstance(self.task.tokenizer, SubwordTokenizer) else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        task = self.task
+        words = None if self._config else task.tokenizer.vocabulary()  # an LSTM's depend on the table
+        settings = task.max_len, task.keep, task.prefix, repr(task.pooling), self._precision
+        return cache_key(_VERSION, revision(task.model), words, settings).hex()
+
+    @property
+    def cost(self) -> float:
+        return reading_cost(self.depths[-1], getattr(self._config, "hidden_size", 1))
 
     @cached_property
     def depths(self) -> list[int]:
@@ -67,7 +90,7 @@ class Encoder:
         return sorted({math.ceil(n_layers * share) for share in _DEPTHS})
 
     @property
-    def can_shorten(self) -> bool:
+    def _can_shorten(self) -> bool:
         "Whether the model, cut after a layer, gives that layer's states. Other families end in a norm."
         return self._config is not None and packed_layout(self._config) is not None
 
@@ -77,8 +100,8 @@ class Encoder:
 
     @cached_property
     def _model(self) -> tuple[Backbone, Any]:
-        backbone = load_backbone(self.task).to(self.device).eval()
-        pooler = load_pooler(self.task, backbone)
+        backbone = self.loaded[0] if self.loaded else load_backbone(self.task).to(self.device).eval()
+        pooler = self.loaded[1] if self.loaded else load_pooler(self.task, backbone)
         return at_precision(backbone, self._precision), pooler and pooler.to(self.device)
 
     @torch.no_grad()
@@ -94,17 +117,9 @@ class Encoder:
             found.update(zip(places, torch.cat(parts, dim=1).cpu().numpy(), strict=True))
         return np.array([found[place] for place in range(len(rows))])
 
-    def _keys(self, texts: pd.DataFrame) -> list[bytes]:
-        task = self.task
-        words = None if self._config else task.tokenizer.vocabulary()  # an LSTM's depend on the table
-        settings = task.max_len, task.keep, task.prefix, repr(task.pooling), self._precision
-        model = cache_key(_VERSION, revision(task.model), words, settings).hex()
-        return [cache_key(model, *row) for row in texts.itertuples(index=False)]
-
-    def read(self, texts: pd.DataFrame) -> tuple[list[Layer], list[np.ndarray]]:
-        "The layers' features of `texts`, the lowest first, and those of their openings."
-        keys = self._keys(texts)
-        found = self.cache.get(keys)
+    def _features(self, texts: pd.DataFrame) -> np.ndarray:
+        keys, found = [cache_key(self.fingerprint, *row) for row in texts.itertuples(index=False)], self._known
+        found |= self.cache.get([key for key in keys if key not in found])
         new = list({key: row for row, key in enumerate(keys) if key not in found}.values())
         title, hidden = f"reading with {self.task.model}", not (new and is_heard())
         with tqdm(None, title, len(new), unit=" texts", mininterval=2, delay=2, disable=hidden, file=sys.stderr) as bar:
@@ -115,11 +130,32 @@ class Encoder:
                 found |= values
                 bar.update(len(rows))
         vars(self).pop("_model", None)  # the student needs the memory
-        return self._layers(np.array([np.frombuffer(found[key], np.float32) for key in keys]))
+        return np.array([np.frombuffer(found[key], np.float32) for key in keys])
 
-    def _layers(self, features: np.ndarray) -> tuple[list[Layer], list[np.ndarray]]:
-        n = len(self.depths)
+    def _parts(self, texts: pd.DataFrame) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        "The openings of `texts` at each depth, the lowest first; and their wholes."
+        features, n = self._features(texts), len(self.depths)
         width = state_width(self._config) if self._config else features.shape[1] // 2
         parts = np.split(features, width * np.arange(1, 2 * n), axis=1)
+        return parts[:n], parts[n:]
+
+    def layers(self, texts: pd.DataFrame) -> list[Layer]:
+        "The layers at which the model can end, the lowest first."
         tasks = [*(replace(self.task, depth=depth, pooling=None) for depth in self.depths[:-1]), self.task]
-        return list(map(Layer, tasks, self.depths, parts[n:])), parts[:n]
+        layers = list(map(Layer, tasks, self.depths, map(np.ascontiguousarray, self._parts(texts)[1])))
+        return layers if self._can_shorten else layers[-1:]
+
+    def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        texts, names, model = corpus.texts.iloc[rows], class_texts(corpus), self.task.model
+        openings, wholes = self._parts(pd.concat([texts, names]) if len(names) else texts)
+        vectors = {}
+        for depth, opening_part, whole in zip(self.depths, openings, wholes, strict=True):
+            vectors[f"{model}, layer {depth}"] = centred(whole[: len(rows)])
+            vectors[f"{model}, layer {depth}, opening"] = centred(opening_part[: len(rows)])
+        of_texts, of_names = np.split(wholes[-1], [len(rows)])
+        if not len(names):
+            return Features(vectors, embedding=centred(of_texts))
+        of_classes = np.zeros((len(corpus.classes), of_texts.shape[1]), np.float32)
+        of_classes[names.index] = centred(of_names, like=of_texts)
+        scores = name_similarity(of_texts, of_names, names.index.tolist(), len(corpus.classes))
+        return Features(vectors, {model: scores}, centred(of_texts), of_classes)

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/names.ipynb #3dcf3c06
+# %% ../../nbs/views/names.ipynb #bfb6e606
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,11 @@ from scipy.special import softmax
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
-from fastai_lp.data.corpus import Corpus
-from fastai_lp.data.labels import Label
+from fastai_lp.corpus.labels import Label
+from fastai_lp.corpus.table import Corpus
+from fastai_lp.vote.features import Features
 
-# %% ../../nbs/views/names.ipynb #ea4aecee
+# %% ../../nbs/views/names.ipynb #1e523917
 _SEPARATOR = r"[\W_]+|(?<=[a-z])(?=[A-Z])"
 _WORD = r"[^\W\d]{3}|[\u3040-\u9fff]"
 _SHARPNESS = 2  # multiplies the standardised similarities
@@ -29,6 +31,11 @@ def name_texts(classes: Sequence[Label], descriptions: Mapping[Label, str] | Non
     names = {i: re.sub(_SEPARATOR, " ", str(label)) for i, label in enumerate(classes)}
     names |= {i: descriptions[label] for i, label in enumerate(classes) if descriptions and label in descriptions}
     return pd.DataFrame({"text": pd.Series({i: n for i, n in names.items() if re.search(_WORD, n)}, dtype=str)})
+
+
+def class_texts(corpus: Corpus) -> pd.DataFrame:
+    "The `name_texts` of a corpus. A name says nothing of a pair of texts."
+    return name_texts(corpus.classes if corpus.columns.pair is None else [], corpus.descriptions)
 
 
 _CODE = r"[A-Z]{1,4}\d*"  # such as ENTY or C1
@@ -63,7 +70,7 @@ def name_similarity(texts: np.ndarray, names: np.ndarray, named: Sequence[int], 
     similarity[:, named] = normalize(texts) @ normalize(names).T
     return _standardised(softmax(_SHARPNESS * _standardised(similarity), axis=1))
 
-# %% ../../nbs/views/names.ipynb #9e307cca
+# %% ../../nbs/views/names.ipynb #b793809e
 _STEM = 5  # characters; a word's ending is ignored
 
 
@@ -71,9 +78,20 @@ def _stems(text: str) -> list[str]:
     return [word[:_STEM] for word in re.findall(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]", text.casefold())]
 
 
-def name_matches(texts: pd.Series, names: pd.Series, n_classes: int) -> dict[str, np.ndarray]:
-    "Whether each text has any word of each class's name, and what share of them; both less their means."
-    counter = CountVectorizer(analyzer=_stems, binary=True, dtype=np.float32).fit(names)
-    words = counter.transform(names.reindex(range(n_classes), fill_value=""))
-    share = (counter.transform(texts) @ words.T).toarray() / words.getnnz(axis=1).clip(min=1).astype(np.float32)
-    return {name: found - found.mean(0) for name, found in {"any word": np.sign(share), "words": share}.items()}
+@dataclass(frozen=True)
+class NameWords:
+    "A view of whether each text has any word of each class's name, and what share of them; both less their means."
+
+    fingerprint = "name words"
+    cost = 0.0
+
+    def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        names = class_texts(corpus)["text"]
+        if names.empty:
+            return Features()
+        counter = CountVectorizer(analyzer=_stems, binary=True, dtype=np.float32).fit(names)
+        words = counter.transform(names.reindex(range(len(corpus.classes)), fill_value=""))
+        matches = (counter.transform(corpus.texts["text"].iloc[rows]) @ words.T).toarray()
+        share = matches / words.getnnz(axis=1).clip(min=1).astype(np.float32)
+        found = {"any word": np.sign(share), "words": share}
+        return Features(scores={name: each - each.mean(0) for name, each in found.items()})

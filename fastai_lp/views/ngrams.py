@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/ngrams.ipynb #dec1defe
+# %% ../../nbs/views/ngrams.ipynb #5da9df1d
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,35 +14,52 @@ import pandas as pd
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from fastai_lp.data.lengths import CHARACTERS_PER_TOKEN, shortened
-from fastai_lp.views.clusters import centred
+from fastai_lp.corpus.table import Corpus
+from fastai_lp.runtime.tokens import CHARACTERS_PER_TOKEN, shortened
+from fastai_lp.vote.features import Features, centred
 
-# %% ../../nbs/views/ngrams.ipynb #f495adc7
+# %% ../../nbs/views/ngrams.ipynb #204e7f57
 _WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff?!]"  # in Chinese and Japanese, a character
 _WORD_REACH, _CHARACTER_REACH = 256 * CHARACTERS_PER_TOKEN, 600  # characters of a text, half from each end
 _COUNTS = {"min_df": 3, "max_features": 100_000, "sublinear_tf": True, "dtype": np.float32}
 _POWER_ITERATIONS = 3
 
 
-def _directions(table: pd.DataFrame, n_rows: int, reach: int, size: int, seed: int, **ngrams: Any) -> np.ndarray:
+def _directions(table: pd.DataFrame, n_rows: int, reach: int, size: int, **ngrams: Any) -> np.ndarray:
     texts = [shortened(" ".join(parts), reach, "ends") for parts in table.itertuples(index=False)]
     try:
         counts = TfidfVectorizer(**ngrams, **_COUNTS).fit_transform(texts)
         with np.errstate(invalid="ignore", divide="ignore"):  # texts that are all alike have no variance
-            svd = TruncatedSVD(min(size, counts.shape[1]), n_iter=_POWER_ITERATIONS, random_state=seed).fit(counts)
+            svd = TruncatedSVD(min(size, counts.shape[1]), n_iter=_POWER_ITERATIONS, random_state=0).fit(counts)
     except ValueError:  # hardly an n-gram occurs three times
         return np.zeros((n_rows, 1), dtype=np.float32)
     return centred(svd.transform(counts[:n_rows]))
 
 
-def word_view(texts: pd.DataFrame, which: np.ndarray, size: int, seed: int, most_rows: int) -> np.ndarray:
-    "The `size` strongest directions of words and word pairs, learnt from `most_rows`, for the rows `which`."
-    others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(texts)), which))
-    table = texts.iloc[np.concatenate([which, others[: max(0, most_rows - len(which))]])]
-    return _directions(table, len(which), _WORD_REACH, size, seed, ngram_range=(1, 2), token_pattern=_WORD)
+@dataclass(frozen=True)
+class Words:
+    "A view of the strongest directions of words and word pairs."
+
+    dimensions: int = 100
+    learns_from: int = 2  # times the rows that it describes
+    fingerprint = property(repr)
+    cost = 0.0
+
+    def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        others = np.random.default_rng(0).permutation(np.setdiff1d(np.flatnonzero(corpus.is_distinct), rows))
+        table = corpus.texts.iloc[np.concatenate([rows, others[: (self.learns_from - 1) * len(rows)]])]
+        ngrams = {"ngram_range": (1, 2), "token_pattern": _WORD}
+        return Features({"words": _directions(table, len(rows), _WORD_REACH, self.dimensions, **ngrams)})
 
 
-def character_view(texts: pd.DataFrame, size: int) -> np.ndarray:
-    "The `size` strongest directions of runs of one to three characters, in their own case."
-    runs = {"analyzer": "char_wb", "ngram_range": (1, 3), "lowercase": False}
-    return _directions(texts, len(texts), _CHARACTER_REACH, size, 0, **runs)
+@dataclass(frozen=True)
+class Characters:
+    "A view of the strongest directions of runs of one to three characters, in their own case."
+
+    dimensions: int = 100
+    fingerprint = property(repr)
+    cost = 0.0
+
+    def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        table, runs = corpus.texts.iloc[rows], {"analyzer": "char_wb", "ngram_range": (1, 3), "lowercase": False}
+        return Features({"characters": _directions(table, len(rows), _CHARACTER_REACH, self.dimensions, **runs)})
