@@ -80,3 +80,14 @@ def test_many_uneven_labels_all_train_and_are_scored_at_the_tables_mix(short_run
     check = Classifier(short_run(df, "quick")).record.check
     assert check.rows == 100 and check.weighted
     assert check.commonest["micro_f1"] == pytest.approx((df.label == "fruit").mean())
+
+
+@pytest.mark.parametrize("method", ["quick", "auto"])
+def test_careless_labels_are_counted_and_not_learnt(short_run, capsys, method):
+    df = make_table(400, 400).drop_duplicates("text", ignore_index=True)
+    careless = df.assign(label=df.label.mask(df.index % 5 < 2, df.label.sample(frac=1, random_state=0).to_numpy()))
+    classifier = Classifier(short_run(careless, method, check=method == "quick"))
+    assert classifier.record.wrong_share == pytest.approx((careless.label != df.label).mean(), abs=0.05)
+    assert (classifier.predict(df) == df.label).mean() > 0.95
+    assert ("seem to be wrong" in capsys.readouterr().out) == (method == "quick")
+    assert Classifier(short_run(df, method, check=False)).record.wrong_share == 0

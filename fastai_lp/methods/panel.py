@@ -126,7 +126,7 @@ def _announce_reading(job: Job, corpus: Corpus, rows: np.ndarray) -> None:
     some = f" of the {labeled:,}" * (len(rows) - pool < labeled)
     note(f"Reading {len(rows) - pool:,}{some} labeled texts, and {pool:,} of the {available:,} unlabeled ones.{left}")
 
-# %% ../../nbs/methods/panel.ipynb #1f64fff5
+# %% ../../nbs/methods/panel.ipynb #6984ae53
 _LAYER_COST = 0.002  # the share of the vote's variance that a layer has to explain to be worth its time
 
 
@@ -138,7 +138,7 @@ def _choose_student(job: Job, encoders: list[Encoder], read: Corpus, guesses: Gu
     deep = [layer for layer in layers if layer.depth >= frozen and (layer.task.depth is None or not job.recipe.lm)]
     before = job.journal.parts.get("student", {})
     same = [layer for layer in layers if before and before.items() <= _name_of(layer).items()]
-    probs = soft_targets(guesses.logits, read.targets)
+    probs = soft_targets(guesses, read.targets)
     student = min(
         same or deep or layers[-1:], key=lambda each: unexplained(each.whole, probs) + _LAYER_COST * each.depth
     )
@@ -149,7 +149,7 @@ def _choose_student(job: Job, encoders: list[Encoder], read: Corpus, guesses: Gu
 def _name_of(layer: Layer) -> dict[str, Any]:
     return {"model": layer.task.model, "depth": layer.depth}
 
-# %% ../../nbs/methods/panel.ipynb #9728d413
+# %% ../../nbs/methods/panel.ipynb #f7f4a989
 _VOTE_FOLDS, _VOTE_FOLDS_MANY, _MANY = 10, 5, 100  # folds; and with more than `_MANY` labels
 _TOLERATED = 0.08  # the share of the pool on which the student may differ from the vote
 _CONTRASTIVE_EFFORT, _STUDENT_EFFORT = 0.5, 2 / 3  # of the run's steps, for a fold's share of the labels
@@ -184,18 +184,16 @@ class PanelMethod:
             encoders = encoders_of(job := replace(job, teachers=teachers), corpus)
         read = rows_to_read(corpus, plan, may_read)
         _announce_reading(job, corpus, read)
-        method = cls._voted(job, corpus, plan, encoders, read, unseen, corpus)
+        method = cls._voted(job, corpus, plan, encoders, read, unseen)
         note(f"The student is {method.student.task.model}, up to layer {method.student.depth}.")
         return method
 
     @classmethod
     def _voted(
-        cls, job: Job, corpus: Corpus, plan: Plan, encoders: list[Encoder], rows: Any, unseen: Any, visible: Corpus
+        cls, job: Job, corpus: Corpus, plan: Plan, encoders: list[Encoder], rows: np.ndarray, unseen: np.ndarray
     ) -> "PanelMethod":
-        "The views learn from `visible`, which is `corpus` or only its `rows`."
-
         def work() -> tuple[Features, Guesses, Layer]:
-            places = rows if visible is corpus else np.arange(len(rows))
+            visible, places = (corpus, rows) if job.recipe.unlabeled else (corpus.subset(rows), np.arange(len(rows)))
             features = read_panel(panel_of(encoders, corpus), visible, places)
             guesses = vote.fit(features, corpus.targets[rows], len(corpus.classes))
             return features, guesses, _choose_student(job, encoders, corpus.subset(rows), guesses)
@@ -210,14 +208,14 @@ class PanelMethod:
 
     @cached_property
     def taught_targets(self) -> np.ndarray:
-        "With stand-ins for the classes that have no label, and with no label on a copy."
+        "With stand-ins for the classes that have no label, doubtful labels corrected, and none on a copy."
         targets = keeping(self.corpus.targets, self.corpus.is_distinct | (not self.job.sets_rows_aside))
-        targets[self.rows] = self.guesses.targets
+        targets[self.rows] = self.guesses.corrected
         return targets
 
     def _teacher(self, guesses: Guesses, which: Any = slice(None)) -> Teacher:
         "Of the rows that were read, it teaches only those `which`."
-        some = replace(guesses, logits=guesses.logits[which], targets=guesses.targets[which])
+        some = replace(guesses, **{name: getattr(guesses, name)[which] for name in ("logits", "targets", "believed")})
         return Teacher(self.vote, some, self.rows[which], self._read.targets[which], self.student.whole[which])
 
     def _student_rows(self, targets: np.ndarray) -> TextRows:
@@ -235,6 +233,7 @@ class PanelMethod:
         teacher, rows = self._teacher(self.guesses), self._student_rows(self.taught_targets)
         learn, record = fit(self.job, self._recipe(), rows, self.student.task.encode(valid), teacher=teacher, part=part)
         panel: dict[str, Any] = {"teachers": list(self.job.teachers), "view_weights": self.guesses.weights}
+        panel["wrong_share"] = self.guesses.wrong_share * bool(self._read.counts.all())  # stand-ins are not the user's
         return Trained(
             learn, replace(record, student_layers=self.student.depth, unlabeled_used=len(teacher.pool), **panel)
         )
@@ -243,9 +242,7 @@ class PanelMethod:
         if self._read.is_labeled.all() or not self._read.counts.all():  # a class with no label needs the pool
             return None
         job, labeled = replace(self.job.without_unlabeled(), journal=Journal()), self.rows[self._read.is_labeled]
-        return self._voted(
-            job, self.corpus, self.plan, self.encoders, labeled, self.unseen, self.corpus.subset(labeled)
-        )
+        return self._voted(job, self.corpus, self.plan, self.encoders, labeled, self.unseen)
 
     def read(self, learn: Learner, places: np.ndarray) -> Reading:
         if self.plan.taught_steps:
@@ -305,7 +302,7 @@ class PanelMethod:
 
     def _by_student(self, fold: Fold) -> list[Any]:
         [guesses], targets = self._cross_validated([fold]), self.taught_targets.copy()
-        targets[self.rows] = guesses.targets
+        targets[self.rows] = guesses.corrected
         targets[self.rows[fold.held]] = UNLABELED
         teacher, rows = self._teacher(guesses, fold.train), self._student_rows(targets)
         with notes_to(None):

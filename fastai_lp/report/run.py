@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/report/run.ipynb #978f67c8
+# %% ../../nbs/report/run.ipynb #542f97c9
 import re
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,11 @@ def how_good(run: RunRecord) -> str:
                 "Label 20 or more rows at random, or give them with --valid."
             )
         return "There are too few labels to score the model. Label three or more different texts of each class."
-    return headline(check)
+    if not run.wrong_share:
+        return headline(check)
+    doubt = f" About {run.wrong_share:.0%} of the training labels seem to be wrong, and were not taken as certain."
+    understated = " A score against them understates the model." * (check.source == "cross-validation")
+    return headline(check) + doubt + understated
 
 
 def did_it_help(run: RunRecord) -> str:

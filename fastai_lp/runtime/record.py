@@ -59,7 +59,7 @@ class Check(Evaluation):
     training_doubtful: list[dict[str, Any]] = field(default_factory=list)  # as `doubtful`, beside validation rows
     more_training_doubtful: int = 0
 
-# %% ../../nbs/runtime/record.ipynb #679ccfb9
+# %% ../../nbs/runtime/record.ipynb #35009554
 @dataclass(frozen=True)
 class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
@@ -74,6 +74,7 @@ class RunRecord:
     lm_perplexity: tuple[float, float] | None = None  # Before and after that stage
     teachers: list[str] = field(default_factory=list)  # The frozen encoders that were read
     view_weights: dict[str, float] = field(default_factory=dict)  # Each view's share of the vote
+    wrong_share: float = 0.0  # Of the labels, as the vote estimates it; 0 if it is under 5%, or not clear
     student_layers: int | None = None  # Kept of the student, if a panel chose it
     layer_rate: float | None = None
     steps: int = 0

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/panel.ipynb #d5aa0070
+# %% ../../nbs/views/panel.ipynb #6bb91828
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -46,7 +46,7 @@ def panel_of(encoders: Sequence[Encoder], corpus: Corpus) -> list[View]:
 def read_panel(views: Sequence[View], corpus: Corpus, rows: np.ndarray) -> Features:
     return Features.joined([view.read(corpus, rows) for view in views]).with_clusters()
 
-# %% ../../nbs/views/panel.ipynb #7e5ae7e7
+# %% ../../nbs/views/panel.ipynb #98cf19ff
 SHARPENING = 0.5  # the usual temperature of the targets
 
 
@@ -72,7 +72,7 @@ class Teacher:
         return self.rows[~has_label(self.targets)]
 
     def frozen_head(self) -> Head:
-        return Head.fit(self.vectors, soft_targets(self.guesses.logits, self.targets), several=self.targets.ndim > 1)
+        return Head.fit(self.vectors, soft_targets(self.guesses, self.targets), several=self.targets.ndim > 1)
 
     def lesson(
         self, model: TextClassifier, rows: TextRows, *, temperature: float, smoothing: float, is_trained: bool
@@ -81,14 +81,13 @@ class Teacher:
         if is_trained or model.head_name != "linear":
             vectors = read(model, rows, self.rows).embedding
             if not model.several_labels:
-                logits = (logits + self.vote.of_student(vectors, self.guesses.targets, like=self.guesses)) / 2
-        probs = soft_targets(logits, self.targets, temperature)
+                logits = (logits + self.vote.of_student(vectors, self.guesses.corrected, like=self.guesses)) / 2
+        probs = soft_targets(replace(self.guesses, logits=logits), self.targets, temperature)
         targets, head = rows.task.kind.smoothed(probs, smoothing), Head.fit(vectors, probs, model.several_labels)
         return Lesson(self.rows, targets, head if model.several_labels else head.scaled_to(vectors, targets))
 
 
-def soft_targets(logits: np.ndarray, targets: np.ndarray, temperature: float = SHARPENING) -> np.ndarray:
-    "The probabilities of `logits` at `temperature`, but for the rows that have a label in `targets`."
-    kind = kind_of(targets)
-    labels = kind.indicators(targets, logits.shape[1])
-    return np.where(has_label(targets)[:, None], labels, kind.probs(logits / temperature))
+def soft_targets(guesses: Guesses, targets: np.ndarray, temperature: float = SHARPENING) -> np.ndarray:
+    "The vote's probabilities at `temperature`; and for the rows that have a label in `targets`, what it believes."
+    probs = kind_of(targets).probs(guesses.logits / temperature)
+    return np.where(has_label(targets)[:, None], guesses.believed, probs)

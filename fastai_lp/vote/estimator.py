@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/vote/estimator.ipynb #be64d278
+# %% ../../nbs/vote/estimator.ipynb #a8ef1269
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,11 +17,12 @@ from fastai_lp.corpus.labels import UNLABELED, draw_labeled
 from fastai_lp.corpus.targets import has_label, keeping, kind_of, strata
 from fastai_lp.stats.calibration import best_threshold, fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
+from fastai_lp.stats.noise import beliefs
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
 from fastai_lp.vote.process import GaussianProcess
 from fastai_lp.vote.selftraining import Discriminant, Propagation, share_ceilings
 
-# %% ../../nbs/vote/estimator.ipynb #547dc27e
+# %% ../../nbs/vote/estimator.ipynb #b51608b8
 @dataclass(frozen=True)
 class Guesses:
     "What a vote found."
@@ -31,12 +32,22 @@ class Guesses:
     weights: dict[str, float]  # each view's share
     regressed: np.ndarray  # the places of the labeled rows that the Gaussian process took
     left_out: np.ndarray  # its logits for each of those, had that been left out; a little good, as it chose the weights
+    believed: np.ndarray  # rows × classes: for a labeled row, how likely each class is, given its label too
+    wrong_share: float = 0.0  # of the labels, as estimated; 0 unless they are clearly doubtful
     threshold: float | None = None  # with several labels a row, the best on the left-out ones
     ceilings: np.ndarray | float = 1.0  # on the classes' shares of the pool
 
     @property
     def probs(self) -> np.ndarray:
         return kind_of(self.targets).probs(self.logits)
+
+    @property
+    def corrected(self) -> np.ndarray:
+        "`targets`; if they are doubtful, with each label replaced by the class that is believed. No class is lost."
+        if not self.wrong_share:
+            return self.targets
+        labeled, believed = has_label(self.targets), self.believed.argmax(1)
+        return np.where(labeled & np.isin(self.targets, believed[labeled]), believed, self.targets)
 
     @property
     def confidence(self) -> float:
@@ -82,7 +93,7 @@ def _stacked(
     judge = LogisticRegression(C=_STACKING_C, max_iter=300).fit(of_labeled, labels.ravel())
     return [judge.decision_function(each).reshape(-1, labels.shape[1]) for each in (of_all, of_labeled)]
 
-# %% ../../nbs/vote/estimator.ipynb #21d8ac30
+# %% ../../nbs/vote/estimator.ipynb #c67f5edd
 def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
 
@@ -96,6 +107,8 @@ class Vote:
     usual_temperature: float = 0.135  # of the first guesses
     pool_per_class: float = 10  # unlabeled rows, below which there is nothing to self-train on
     clustered: tuple[float, float] = (0.15, 0.4)  # the cluster view's weight, over which propagation gains its say
+    least_doubt: float = 0.25  # the share of even clean labels that counts as redrawn, so odd rows bend no head
+    doubtful_from: float = 0.05  # the share of wrong labels from which they are corrected
     rare: float = 0.4  # a class's share of the pool against that of the labels, under which it gets a ceiling
     many_classes: int = 20  # from which it may have all the say; with fewer, half
     stand_in_shares: tuple[float, ...] = (0.2, 0.35)  # of an even share of the rows: by the names, then by the vote
@@ -139,14 +152,22 @@ class Vote:
         predicted, left_out = process.predict(views, scores, some, labels)
         if kind.separator:
             logits, left_out = _stacked(predicted, left_out, scores, some, labels)
-            return Guesses(logits, targets, weights, some, left_out, best_threshold(labels, expit(left_out)))
+            believed, threshold = kind.indicators(targets, n_classes), best_threshold(labels, expit(left_out))
+            return Guesses(logits, targets, weights, some, left_out, believed, threshold=threshold)
 
         temperature = fit_temperature(targets[some], left_out, self.usual_temperature, log_spread=1)
-        first = Guesses(predicted / temperature, targets, weights, some, left_out / temperature)
+        logits, held_out = predicted / temperature, predicted / temperature
+        held_out[some] = left_out / temperature
+        first = Guesses(logits, targets, weights, some, held_out[some], *self._believed(held_out, targets))
         if not self._has_pool(targets, n_classes):
             return first
         first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels, self.rare))
         return replace(first, logits=self._self_trained(features, first, bool(process.score_weights.any())))
+
+    def _believed(self, held_out: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
+        labeled, believed = has_label(targets), kind_of(targets).indicators(targets, held_out.shape[1])
+        believed[labeled], wrong_share = beliefs(held_out[labeled], believed[labeled], self.least_doubt)
+        return believed, wrong_share * (wrong_share >= self.doubtful_from)
 
     def _self_trained(self, features: Features, first: Guesses, names_fit: bool) -> np.ndarray:
         "The logits of the `first` guesses, after the self-training that suits their views' weights."
