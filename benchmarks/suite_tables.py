@@ -104,10 +104,10 @@ def ours() -> Markdown:
 
 def draws() -> Markdown:
     rows = []
-    for dataset, method in (("trec6", "auto"), ("banking77", "auto"), ("banking77", "co-training")):
-        scores = 100 * _runs(dataset, method, "draws").score
-        rows.append([dataset, f"`{method}`", len(scores), *(f"{x:.1f}" for x in scores.agg(["mean", "min", "max"]))])
-    return markdown(pd.DataFrame(rows, columns=["data", "method", "draws", "mean", "worst", "best"]))
+    for dataset in ("trec6", "banking77"):
+        scores = 100 * _runs(dataset, "auto", "draws").score
+        rows.append([dataset, len(scores), *(f"{score:.1f}" for score in scores.agg(["mean", "min", "max"]))])
+    return markdown(pd.DataFrame(rows, columns=["data", "draws", "`auto`'s mean", "worst", "best"]))
 
 
 def thousands() -> Markdown:
