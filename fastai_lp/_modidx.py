@@ -1924,8 +1924,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'fastai_lp/stats/metrics.py'),
                                          'fastai_lp.stats.metrics.resampling_weights': ( 'stats/metrics.html#resampling_weights',
                                                                                          'fastai_lp/stats/metrics.py'),
-                                         'fastai_lp.stats.metrics.row_worth': ( 'stats/metrics.html#row_worth',
-                                                                                'fastai_lp/stats/metrics.py'),
                                          'fastai_lp.stats.metrics.verdict': ('stats/metrics.html#verdict', 'fastai_lp/stats/metrics.py')},
             'fastai_lp.stats.noise': { 'fastai_lp.stats.noise.Beliefs': ('stats/noise.html#beliefs', 'fastai_lp/stats/noise.py'),
                                        'fastai_lp.stats.noise.beliefs': ('stats/noise.html#beliefs', 'fastai_lp/stats/noise.py')},

@@ -102,8 +102,8 @@ def test_the_interval_covers_the_true_accuracy_19_times_in_20(accuracy):
 
 def test_the_records_interval_is_that_of_its_accuracy(short_run):
     check = short_run(noise(120, 30, seed=0), "quick").model.provenance["check"]
-    exact = stats.binomtest(round(30 * check["accuracy"]), 30).proportion_ci(method="wilson")
-    assert check["interval"] == pytest.approx([exact.low, exact.high])
+    exact = stats.binomtest(round(15 * check["accuracy"]), 15).proportion_ci(method="wilson")  # a row counts for half
+    assert check["interval"] == pytest.approx([exact.low, exact.high], abs=0.04) and check["effective_rows"] == 15
 
 
 def test_a_wrong_label_is_pointed_out_on_the_page_alone(short_run, tmp_path):

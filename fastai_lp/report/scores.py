@@ -20,7 +20,7 @@ from fastai_lp.report.page import element, long_table, picture, table
 from fastai_lp.runtime.record import Evaluation
 from fastai_lp.stats.metrics import interval
 
-# %% ../../nbs/report/scores.ipynb #62242973
+# %% ../../nbs/report/scores.ipynb #918f7aab
 _UNEVEN = 2  # the commonest class has more than this many times the rows of the rarest
 _FEW_COPIES = 0.9  # the effective share of the rows, above which copies are not worth a word
 _ROWS = {"test": "test row", "validation": "validation row", "cross-validation": "labeled row"}
@@ -59,7 +59,11 @@ def headline(scores: Evaluation) -> str:
             f"The model is right on {scores.right_rows:,} of {rows}. The table seems to have another mix of classes "
             f"than those, and at its mix that comes to {accuracy}."
         )
-    if not scores.weighted and scores.effective_rows and scores.effective_rows < _FEW_COPIES * scores.rows:
+    if (
+        scores.source != "cross-validation"
+        and scores.effective_rows
+        and scores.effective_rows < _FEW_COPIES * scores.rows
+    ):
         found += f" Texts repeat, so those count as {scores.effective_rows:,.0f}."
     return f"{found} {more}, expect {low:.0%} to {high:.0%}.{_beside_guessing(scores)}"
 

@@ -9,7 +9,7 @@ __all__ = ['RunRecord']
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-# %% ../../nbs/runtime/record.ipynb #1490d8e1
+# %% ../../nbs/runtime/record.ipynb #b93b5a16
 def _known(kind: Any, saved: dict[str, Any]) -> dict[str, Any]:
     return {part.name: saved[part.name] for part in fields(kind) if part.name in saved}
 
@@ -39,7 +39,7 @@ class Evaluation:
     reliability: list[list[float]] = field(default_factory=list)  # Each band's confidence, share right, and answers
     coverage: list[list[float]] = field(default_factory=list)  # A threshold, the answers from it up, and those right
     right_rows: int | None = None  # Of `rows`, counted one by one
-    effective_rows: float | None = None  # That the intervals rest on; fewer than `rows` with copies or weights
+    effective_rows: float | None = None  # That the intervals rest on; fewer than `rows` with copies, weights or folds
     weighted: bool = False  # Whether the overall scores are weighted to the table's mix of classes
     more_doubtful: int = 0  # Rows that `doubtful` has no room for
     unknown_rows: int = 0  # Of `rows`: with a label that the model lacks, and so wrong

@@ -18,9 +18,10 @@ from fastai_lp.runtime.record import Evaluation
 from fastai_lp.stats import metrics
 from fastai_lp.stats.folds import text_groups
 
-# %% ../../nbs/runtime/scoring.ipynb #55d3c5f2
+# %% ../../nbs/runtime/scoring.ipynb #2e4efba7
 Scores = TypeVar("Scores", bound=Evaluation)
 _MOST_CONFUSIONS, _MOST_DOUBTFUL = 8, 10
+_FOLD_WORTH = 0.5
 _SURE, _LIKELIER = 0.6, 4  # a label is in doubt if another answer is this likely, and this many times as likely
 
 
@@ -91,9 +92,10 @@ def with_scores(
     weights = np.ones(len(scored)) if weights is None else weights
     predicted = kind.decide(kind.probs(logits), threshold)
     actual, given = (kind.indicators(values, len(scored.classes)) for values in (targets, predicted))
+    worth = _FOLD_WORTH if empty.source == "cross-validation" else 1
     figures = metrics.metrics(targets, logits, threshold, weights)
-    rows = metrics.effective_rows(weights, groups) * metrics.row_worth(weights)
-    micro, macro = metrics.f1_intervals(actual, given, weights, groups)
+    rows = metrics.effective_rows(weights, groups) * worth
+    micro, macro = metrics.f1_intervals(actual, given, weights, groups, worth)
     answers = metrics.answers(targets, logits, weights)
     # A test file shows the worst mistakes. Other rows show only the labels that are likely to be wrong.
     doubtful, more = disputed_rows(scored, logits, threshold, only_sure=empty.source != "test")

@@ -44,15 +44,9 @@ def metrics(
         found["average_precision"] = average_precision_score(targets == positive, margins, sample_weight=weights)
     return {name: float(value) for name, value in found.items()}
 
-# %% ../../nbs/stats/metrics.ipynb #f7c1e6dc
+# %% ../../nbs/stats/metrics.ipynb #6a044d07
 _Z_95 = float(stats.norm.ppf(0.975))
 _RESAMPLES = 400
-_WEIGHTED_WORTH = 0.5
-
-
-def row_worth(weights: np.ndarray) -> float:
-    "How much of a row each counts for in an interval."
-    return _WEIGHTED_WORTH if (weights != 1).any() else 1
 
 
 def effective_rows(weights: np.ndarray, groups: np.ndarray | None = None) -> float:
@@ -71,9 +65,11 @@ def resampling_weights(n_rows: int, seed: int = 0, worth: float = 1) -> np.ndarr
     return np.random.default_rng(seed).standard_gamma(worth, (_RESAMPLES, n_rows), np.float32)
 
 
-def f1_intervals(actual: np.ndarray, given: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> list[list[float]]:
-    "Those of micro and macro F1, for the indicators `given`."
-    resampled = resampling_weights(groups.max() + 1, worth=row_worth(weights))[:, groups] * weights
+def f1_intervals(
+    actual: np.ndarray, given: np.ndarray, weights: np.ndarray, groups: np.ndarray, worth: float = 1
+) -> list[list[float]]:
+    "Those of micro and macro F1, for the indicators `given`. A text counts for `worth` of one."
+    resampled = resampling_weights(groups.max() + 1, worth=worth)[:, groups] * weights
     counts = actual.sum(0)
     rarest = np.eye(len(counts))[np.where(counts > 0, counts, np.inf).argmin()]
     a_text = np.bincount(groups, weights)[groups]
