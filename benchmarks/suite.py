@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import rivals
-from common import LABELS, RESULTS, drawn, hardware, scored_rows
+from common import LABELS, RESULTS, hardware, hidden, read, scored_rows
 from filelock import FileLock
 from shapes import CachedScorer
 from sklearn.metrics import f1_score
@@ -50,12 +50,9 @@ class Task(NamedTuple):
 
 def table(data: Path, task: Task) -> pd.DataFrame:
     """The rows that an experiment trains on, with the labels that it shows."""
-    df, shown = drawn(data, task.dataset, task.seed)
-    return (
-        df.sample(THOUSANDS, random_state=task.seed)
-        if task.experiment == "thousands"
-        else df.assign(label=df.label.where(shown))
-    )
+    if task.experiment == "thousands":
+        return read(data, task.dataset, "train")[["text", "label"]].sample(THOUSANDS, random_state=task.seed)
+    return hidden(data, task.dataset, task.seed)
 
 
 def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:

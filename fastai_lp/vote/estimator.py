@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/vote/estimator.ipynb #a8ef1269
+# %% ../../nbs/vote/estimator.ipynb #11d934b6
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,7 +20,7 @@ from fastai_lp.stats.folds import Fold
 from fastai_lp.stats.noise import beliefs
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
 from fastai_lp.vote.process import GaussianProcess
-from fastai_lp.vote.selftraining import Discriminant, Propagation, share_ceilings
+from fastai_lp.vote.selftraining import Discriminant, Propagation, leads, share_ceilings
 
 # %% ../../nbs/vote/estimator.ipynb #b51608b8
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Guesses:
     def confidence(self) -> float:
         return float(self.probs.max(1).mean())
 
-# %% ../../nbs/vote/estimator.ipynb #f9154f89
+# %% ../../nbs/vote/estimator.ipynb #1fdf2f1d
 _FEWEST_STAND_INS = 5  # for a class, beside the labels of others
 
 
@@ -64,11 +64,9 @@ def _with_stand_ins(targets: np.ndarray, scores: np.ndarray, share: float) -> np
     wanted = max(1, int(share * len(free) / n_classes))
     if counts.any():  # about as many as the others have, and those with very few are filled up too
         wanted = min(wanted, max(_FEWEST_STAND_INS, int(np.median(counts[counts > 0]))))
-    second, best = np.sort(scores[free], axis=1)[:, -2:].T
-    found = targets.copy()
+    found, lead = targets.copy(), leads(scores[free])
     for target in np.flatnonzero(counts < min(wanted, _FEWEST_STAND_INS)):
-        own = scores[free, target]
-        rows = free[np.argsort(np.where(own == best, second, best) - own, kind="stable")]
+        rows = free[np.argsort(-lead[:, target], kind="stable")]
         found[rows[found[rows] == UNLABELED][: wanted - counts[target]]] = target
     return found
 

@@ -38,13 +38,13 @@ def _with_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
         probs /= probs.sum(1, keepdims=True)
     return probs
 
-# %% ../../nbs/vote/selftraining.ipynb #dabdf0d2
+# %% ../../nbs/vote/selftraining.ipynb #f8cad651
 _CEILING_ROUNDS = 12  # of lowering the logits
 _SKIPPED = 2 / 3  # of a class's labels: those with the highest scores, which say too little of its size
 _RISK = 0.01
 
 
-def _leads(scores: np.ndarray) -> np.ndarray:
+def leads(scores: np.ndarray) -> np.ndarray:
     "Each score, less the best of the other classes'."
     second, best = np.split(np.sort(scores, axis=1)[:, -2:], 2, axis=1)
     return scores - np.where(scores == best, second, best)
@@ -52,7 +52,7 @@ def _leads(scores: np.ndarray) -> np.ndarray:
 
 def share_ceilings(pool: np.ndarray, left_out: np.ndarray, labels: np.ndarray, rare: float) -> np.ndarray:
     "The most of the rows in `pool` that each class can have; 1 unless that is surely under `rare` times its labels'."
-    pool, left_out, ceilings = _leads(pool), _leads(left_out), np.ones(labels.shape[1])
+    pool, left_out, ceilings = leads(pool), leads(left_out), np.ones(labels.shape[1])
     for target in np.flatnonzero(labels.any(0)):
         own = -np.sort(-left_out[labels[:, target] > 0, target])
         ranks = np.arange(int(_SKIPPED * len(own)), len(own))
