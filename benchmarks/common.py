@@ -112,3 +112,18 @@ def record(file: str, experiment: str, rows: pd.DataFrame) -> None:
     with FileLock(path.with_suffix(".lock")):  # several may run side by side
         others = [pd.read_csv(path).query("experiment != @experiment")] if path.exists() else []
         pd.concat([*others, rows]).round(4).convert_dtypes().to_csv(path, index=False)
+
+
+def results_of(file: Path) -> pd.DataFrame:
+    return pd.read_csv(file) if file.exists() else pd.DataFrame()
+
+
+def run_once(file: Path, key: Row, measure: Callable[[], Row]) -> None:
+    """Add a row with `key` and what `measure` finds to a results file, unless it has one."""
+    if not any(key.items() <= row.items() for row in results_of(file).to_dict("records")):
+        started, found = time.perf_counter(), measure()
+        row = key | {"seconds": round(time.perf_counter() - started)} | found
+        with FileLock(file.with_suffix(".lock")):  # several may run side by side
+            rows = pd.DataFrame([*results_of(file).to_dict("records"), row | {"hardware": hardware()}])
+            rows.round(4).to_csv(file, index=False)
+        print(row, flush=True)

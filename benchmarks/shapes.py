@@ -3,13 +3,13 @@
 import argparse
 import itertools
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import LABELS, RESULTS, hardware, read
-from filelock import FileLock
+from common import LABELS, RESULTS, read, results_of, run_once
 
 from fastai_lp.corpus.labels import draw_labeled
 from fastai_lp.corpus.table import text_table
@@ -139,7 +139,7 @@ def run(data: Path, each: Run, dev: bool) -> dict[str, Any]:
             "seconds": round(time.perf_counter() - started),
             "refitted": learn.model.provenance["check"]["refitted"],
         }
-        return {**each._asdict(), **facts, **measure(learn, test), "test_rows": len(test), "hardware": hardware()}
+        return {**facts, **measure(learn, test), "test_rows": len(test)}
 
 
 def summary(runs: pd.DataFrame) -> dict[str, Any]:
@@ -178,17 +178,10 @@ def main() -> None:
     given = parser.parse_args()
     file = given.dev or RESULTS / "shapes.csv"
 
-    def stored() -> pd.DataFrame:
-        return pd.read_csv(file) if file.exists() else pd.DataFrame(columns=list(Run._fields))
-
     for seed, dataset, shape, method in itertools.product(given.seeds, given.datasets, given.shapes, given.methods):
         each = Run(dataset, shape, method, seed)
-        if each not in set(stored()[list(Run._fields)].itertuples(index=False, name=None)):
-            row = run(given.data, each, dev=given.dev is not None)
-            with FileLock(file.with_suffix(".lock")):  # several may run side by side
-                pd.DataFrame([*stored().to_dict("records"), row]).round(4).to_csv(file, index=False)
-            print(*each, f"{row['accuracy']:.3f}", flush=True)
-    print(table_of(stored()).to_string(index=False))
+        run_once(file, each._asdict(), partial(run, given.data, each, dev=given.dev is not None))
+    print(table_of(results_of(file)).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/all.ipynb #fa0c77e2
+# %% ../nbs/all.ipynb #db0c0c31
 # isort: off
 from fastai.text.all import *
 
+from fastai_lp.asking.core import ask
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.contrastive import Contrastive

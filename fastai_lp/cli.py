@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from fastai_lp import __version__
 from fastai_lp.messages import InputError
 
-# %% ../nbs/cli.ipynb #9aa1c8b4
+# %% ../nbs/cli.ipynb #3c7eaf9a
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
 
 
@@ -75,6 +75,10 @@ def _classes_flag(add: Any) -> None:
     add("--classes", metavar="A,B|FILE", help="class names, or a file of lines such as 'name: description'")
 
 
+def _hint_flag(add: Any) -> None:
+    add("--hint-col", metavar="C,C", help="columns of doubtful answers, such as an LLM's or old tags")
+
+
 def _device_flag(add: Any) -> None:
     add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
 
@@ -122,6 +126,8 @@ def _parser() -> argparse.ArgumentParser:
         help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
     )
     _classes_flag(add)
+    _hint_flag(add)
+    add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
     add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
     add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
@@ -159,10 +165,26 @@ def _parser() -> argparse.ArgumentParser:
     _file_flags(add)
     _column_flags(add)
     _unlabeled_value(add)
+    _hint_flag(add)
     add("--model", metavar="NAME", help="as in train")
     add("--teachers", metavar="M,M", type=_several(str), help="as in train")
     add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
     add("--port", metavar="N", type=int, help="default: any that is free")
+
+    add = _command(commands, "ask", "asking.core.ask", "add a column of hints from an LLM")
+    add("df", metavar="FILE", type=_file, help="a table; its labeled rows are asked first")
+    add("--out", metavar="FILE", required=True, help="the table to write; the same command goes on after a stop")
+    add("--llm", metavar="NAME", required=True, help="the server's model; or a local entailment or instruction model")
+    add("--url", metavar="URL", help="of a server that speaks OpenAI's protocol; its key is read from OPENAI_API_KEY")
+    add("--rows", metavar="N", type=int, help="ask only the N most useful unlabeled texts (default: all)")
+    _classes_flag(add)
+    _file_flags(add)
+    _column_flags(add)
+    _unlabeled_value(add)
+    add("--hint-col", metavar="C", help="the column to add (default: hint)")
+    add("--workers", metavar="N", type=int, help="requests at a time (default: 8)")
+    add("--timeout", metavar="SECONDS", type=float, help="after which a request is tried again (default: 120)")
+    _device_flag(add)
 
     add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
     add("model", metavar="DIR", type=_file, nargs="?", default=None, help="a folder from train, if you have one")
@@ -208,7 +230,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #32e1d3e9
+# %% ../nbs/cli.ipynb #fdddd590
 def _choose_format(arguments: dict[str, Any]) -> None:
     onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
     if onnx == transformers or ("texts" if onnx else "int8") in arguments:
@@ -252,6 +274,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("fastai-lp:", *_explain(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("fastai-lp: interrupted. train goes on with --resume, and compare by itself.", file=sys.stderr)
+        print(
+            "fastai-lp: interrupted. train goes on with --resume, and compare and ask by themselves.", file=sys.stderr
+        )
         return 130
     return 0

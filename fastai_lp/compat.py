@@ -123,18 +123,19 @@ def upgrade_pooler_weights(weights: dict[str, Any], prefix: str, zero: Any) -> N
     "Release 0.1 trained a causal model's weights at its closing token, and not one before."
     weights.setdefault(f"{prefix}back", zero)
 
-# %% ../nbs/compat.ipynb #0868e716
+# %% ../nbs/compat.ipynb #7d5ef79b
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "Recipe": {"epoch_steps": None, "unlabeled": True, "adaptive": False, "temperature": None, "panel": False}
     | {"fine_tune": True, "contrastive": False, "least_head_lr": 0.0},
     "Guessing": {"pseudo_labels": False},
     "PiModel": {"temperature": 1.0},
     "GradualUnfreezing": {"over": None},
+    "Corpus": {"hints": {}},
 }
 
 
 def later_settings(thing: Any) -> dict[str, Any]:
-    "The settings of a recipe or a callback that release 0.1 lacked, with the values under which it acts as then."
+    "The settings of a recipe, a callback or a corpus that release 0.1 lacked, with the values under which it acts as then."
     kinds = (_LATER_SETTINGS.get(kind.__name__, {}) for kind in type(thing).__mro__)
     return {name: value for settings in kinds for name, value in settings.items()}
 
@@ -158,13 +159,13 @@ def as_in_0_1(recipe: Any, get_recipe: GetRecipe) -> Any:
     name = recipe.name.replace("co-training", "auto")
     return recipe.replace(name=name, callbacks=callbacks, panel=False, temperature=temperature)
 
-# %% ../nbs/compat.ipynb #4dd6c927
+# %% ../nbs/compat.ipynb #d7246b68
 def resumed_as(
     version: int | None, method: Any, preset: str | None, recipe: Any, get_recipe: GetRecipe
 ) -> tuple[Any, dict[str, Any]]:
     "The recipe under which a checkpoint of that format `version` goes on, and what else differs in its `Job`."
     if version == 2:
-        return recipe, {"sets_rows_aside": False}
+        return recipe, {"sets_rows_aside": False, "doubts_labels": False}
     if version != 1:
         return recipe, {}
     renamed = " Its auto is now called co-training." * recipe.adaptive

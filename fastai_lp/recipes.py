@@ -88,7 +88,7 @@ class Recipe:
         fields = recorded_settings(self, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)})
         return {**fields, "callbacks": [describe_callback(cb) for cb in self.callbacks]}
 
-# %% ../nbs/recipes.ipynb #b044b138
+# %% ../nbs/recipes.ipynb #7eb18f33
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | dict):
         return all(part is None or _is_plain(part) for part in (value.values() if isinstance(value, dict) else value))
@@ -106,6 +106,13 @@ def describe_callback(cb: Callback) -> str:
     return (
         f"{type(cb).__name__}({', '.join(f'{name}={value!r}' for name, value in values.items() if _is_plain(value))})"
     )
+
+
+def swapped(recipe: Recipe, usual: Recipe, other: Sequence[Callback]) -> Recipe:
+    "`recipe`, with `other` callbacks in place of those that it has from `usual`. Those that a user gave stay."
+    from_usual = set(map(describe_callback, usual.callbacks))
+    given = [cb for cb in recipe.callbacks if describe_callback(cb) not in from_usual]
+    return recipe.replace(callbacks=other).replace(*given, contrastive=recipe.contrastive)
 
 
 def at_split_level(recipe: Recipe, n_frozen: int) -> Recipe | None:
@@ -146,10 +153,12 @@ def _tuned() -> list[Recipe]:
 
 def _release_0_1() -> list[Recipe]:
     clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
+    pi, te = PiModel(), TemporalEnsembling(temperature=0.5)
+    pi.unset = te.unset = ()  # whatever the table
     return [
         Recipe("supervised", [LayerParti(noise=0.1), clip]),
-        Recipe("pi", [LayerParti(), PiModel(), ConsistencyRamp(), clip]),
-        Recipe("te", [only_f, TemporalEnsembling(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
+        Recipe("pi", [LayerParti(), pi, ConsistencyRamp(), clip]),
+        Recipe("te", [only_f, te, ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
         Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
         Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),

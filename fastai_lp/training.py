@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../nbs/training.ipynb #e7175224
+# %% ../nbs/training.ipynb #0dd2dab6
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,12 +23,15 @@ from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
+from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.methods.job import Job, resolved, tasks_of
 from fastai_lp.methods.journal import Journal, stored_format
+from fastai_lp.methods.labels import labeled_table, ranked_labels, require_free_columns
 from fastai_lp.methods.run import run_job
 from fastai_lp.recipes import Recipe, get_recipe
-from fastai_lp.report.run import did_it_help, how_good, write_run_report
+from fastai_lp.report.run import did_it_help, hint_table, how_good, write_run_report
+from fastai_lp.runtime.classifier import Classifier
 
 LmTexts = Literal["all", "labeled", "off"]
 
@@ -48,7 +51,7 @@ def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpu
         **{name: getattr(asked, name) for name in ("max_steps", "minutes", "balanced", "seed", "mixed_precision")},
     }
 
-# %% ../nbs/training.ipynb #47dfce07
+# %% ../nbs/training.ipynb #e7983943
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
@@ -57,6 +60,7 @@ def train(
     label_col: Names | None = None,  # Or with `multi_label`, one of 0s and 1s for each class; likewise
     multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
     classes: Classes = None,  # Names, {name: description} or a file of them: for classes that have no label yet
+    hint_col: Names | None = None,  # Of doubtful answers, such as an LLM's or old tags: evidence, and never labels
     pair_col: str | None = None,  # The second text, to classify pairs
     valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
     unlabeled_df: Table | None = None,  # More unlabeled rows
@@ -79,6 +83,7 @@ def train(
     device: Any = None,  # By default CUDA or MPS if present
     mixed_precision: bool = True,  # False trains, reads and predicts in float32
     out: PathLike | None = None,  # Save the model and its report to this folder, and checkpoints on the way
+    labels_out: PathLike | None = None,  # Write the table to this file, with our best label for every row
     resume: bool = False,  # Go on from the checkpoint in `out`
 ) -> Learner:
     "Train a classifier on `df` by a whole recipe."
@@ -86,6 +91,8 @@ def train(
         check_destination(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
+    for source in (*(df if isinstance(df, list | tuple) else [df]), valid_df, unlabeled_df):
+        check_output(labels_out, source, overwrite=False, fix="Write to another.")
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
     version = stored_format(out) if resume and out is not None else None
     recipe, as_stored = compat.resumed_as(version, method, preset, recipe, get_recipe)
@@ -108,7 +115,7 @@ def train(
         mixed_precision=mixed_precision,
         **as_stored,
     )
-    corpus, valid, findings = read_corpus(
+    corpus, valid, findings, tables = intake = read_corpus(
         df,
         text_col=text_col,
         label_col=label_col,
@@ -120,14 +127,16 @@ def train(
         encoding=encoding,
         multi_label=multi_label,
         classes=classes,
+        hint_col=hint_col,
     )
+    require_free_columns(tables if labels_out else [])
     job = resolved(asked, corpus)
     tasks = tasks_of(job, corpus)
     with sole_writer(out):
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
         check = (recipe.adaptive or out is not None) if check is None else check
-        learn, record = run_job(job, tasks, corpus, valid, check)
+        learn, record, doubts, hinted = run_job(job, tasks, corpus, valid, check)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()
 
@@ -135,9 +144,16 @@ def train(
             note(how_good(record))
         elif record.check is not None:
             note(f"{how_good(record)}\n{did_it_help(record)}")
+        if record.check is not None and record.check.hints:
+            note(hint_table(record.check).to_string(index=False))
         if out is not None and is_main_process():
             with saving(learn, out) as scratch:
-                write_run_report(describe(learn), record, corpus, valid, scratch)
+                write_run_report(
+                    describe(learn), record, corpus, valid, doubts and ranked_labels(corpus, doubts), scratch
+                )
             job.journal.clear()
             note(f"Saved the model and report.html in {out}.")
+    if labels_out is not None and is_main_process():
+        write_chunks([labeled_table(Classifier(learn), intake, doubts, hinted)], labels_out)
+        note(f"Wrote a label for every row to {labels_out}.")
     return learn

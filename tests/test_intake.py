@@ -40,7 +40,7 @@ def test_a_model_that_has_both_spellings_keeps_them_apart():
 
 
 def findings_on(df, model, max_len=None, keep="start", **options):
-    corpus, _, findings = read_corpus(df, **options)
+    corpus, _, findings, _ = read_corpus(df, **options)
     return findings + report_on(make_task(corpus, model, max_len, keep).encode(corpus))
 
 
@@ -78,7 +78,7 @@ def test_each_trouble_is_reported_and_nothing_else(tiny, capsys, df, options, fi
 
 def test_unlabeled_values_and_both_ends_cure_their_findings(tiny):
     df = relabeled("-1.0", "?", "n/a")
-    corpus, valid, findings = read_corpus(
+    corpus, valid, findings, _ = read_corpus(
         df, valid_df=make_valid(3).assign(label=["?", "fruit", "?"]), unlabeled_value=[-1, "?", "N/A"]
     )
     assert (corpus.classes, len(corpus.labels), len(valid), findings) == (["fruit", "metal", "water"], 12, 1, [])

@@ -70,7 +70,7 @@ def test_notes_name_the_flag_and_the_word_for_no_label():
     assert any("--multi-label '|'" in finding for finding in read_corpus(make_tagged()).findings)
     with pytest.raises(InputError, match="--multi-label"):
         read_corpus(make_table(3, 3).assign(label=[["a", "b"], ["a"], ["b"]]))
-    corpus, _, findings = read_corpus(make_table(3, 3).assign(label=[["a", "b"], ["a"], []]), multi_label="|")
+    corpus, _, findings, _ = read_corpus(make_table(3, 3).assign(label=[["a", "b"], ["a"], []]), multi_label="|")
     assert corpus.is_labeled.tolist() == [True, True, False] and any("write none" in each for each in findings)
 
 

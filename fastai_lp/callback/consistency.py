@@ -20,7 +20,7 @@ from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.corpus.targets import Kind
 from fastai_lp.messages import InputError
 
-# %% ../../nbs/callback/consistency.ipynb #feb12a18
+# %% ../../nbs/callback/consistency.ipynb #d55f6a2c
 class Consistency(FitCallback):
     "The base of consistency methods. A subclass implements `targets`."
 
@@ -77,7 +77,7 @@ class Consistency(FitCallback):
         if sum(isinstance(cb, Consistency) for cb in self.cbs) > 1:
             raise InputError("This fit has two consistency methods; keep one.")
         if not any(isinstance(cb, ConsistencyRamp) for cb in self.cbs):
-            undo.enter_context(self.learn.added_cbs(ConsistencyRamp()))
+            undo.enter_context(self.learn.added_cbs(self.usual_ramp()))
         self._ramp = next(cb for cb in self.cbs if isinstance(cb, ConsistencyRamp))
         loader = self.mixed_batches.loader
         self.peak = self.usual_weight(loader.dataset.c) if self.weight is None else self.weight
@@ -87,6 +87,13 @@ class Consistency(FitCallback):
         sampler.set_pool(max(sampler.n_unlabeled, self.pool_size(slots)), draw=loader.epochs_done)
         undo.callback(sampler.set_pool, len(sampler.unlabeled), draw=0)
         undo.callback(setattr, self.learn, "consistency_step", None)
+
+    def usual_ramp(self) -> ConsistencyRamp:
+        return ConsistencyRamp()
+
+    def current_weight(self) -> float:
+        "w(t)."
+        return self.peak * self._ramp.value
 
     def usual_weight(self, n_classes: int) -> float:
         return self.weight_per_class * (2 if self.kind.separator else n_classes)
@@ -106,7 +113,7 @@ class Consistency(FitCallback):
 
     def before_batch(self) -> None:
         self.learn.consistency_step = None
-        self._w = self.peak * self._ramp.value
+        self._w = self.current_weight()
         if self._w and self.passes:
             self.learn.xb = apply(self._with_repeats, self.mixed_batches.inputs)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastai_lp.callback.guesses import Guessing
 
-# %% ../../nbs/callback/pi.ipynb #586f6806
+# %% ../../nbs/callback/pi.ipynb #8928acdc
 class PiModel(Guessing):
     "Make two noisy passes over each unlabeled row agree."
 
@@ -25,6 +25,7 @@ class PiModel(Guessing):
         pseudo_labels: bool = False,  # Train both passes on the mean of their guesses
     ) -> None:
         super().__init__(weight, temperature, pseudo_labels)
+        self.unset = ("weight",) * (weight is None)
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.pseudo_labels:

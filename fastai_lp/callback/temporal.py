@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['TemporalEnsembling']
 
-# %% ../../nbs/callback/temporal.ipynb #97168507
+# %% ../../nbs/callback/temporal.ipynb #f3e48812
 from contextlib import ExitStack
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -18,26 +19,29 @@ from fastai_lp.messages import InputError, require_fraction
 
 _LONG_HISTORY = 1000  # visits
 
-# %% ../../nbs/callback/temporal.ipynb #b2ea7d08
+# %% ../../nbs/callback/temporal.ipynb #89e2078c
 class TemporalEnsembling(Guessing):
     "Pull each unlabeled row's prediction towards the moving average of its earlier ones."
 
     _stateattrs = (*Guessing._stateattrs, "ensemble", "counts")
     remembers = ("ensemble", "counts")
+    against_wrong_labels: ClassVar[dict[str, float]] = {"alpha": 0.8, "temperature": 0.5}
 
     def __init__(
         self,
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
-        alpha: float = 0.6,  # The share of the average that survives a visit
+        alpha: float | None = None,  # The share of the average that survives a visit: 0.6, or against wrong labels 0.8
         visits: int = 5,  # How often each row of the pool should come up
-        temperature: float = 1.0,  # Below 1, targets are sharpened
+        temperature: float | None = None,  # Below 1, targets are sharpened: 1, or against wrong labels 0.5
         pseudo_labels: bool = False,  # Start the averages from a clean pass, and train on them as on labels
     ) -> None:
-        super().__init__(weight, temperature, pseudo_labels)
+        super().__init__(weight, 1.0 if temperature is None else temperature, pseudo_labels)
+        given = {"weight": weight, "alpha": alpha, "temperature": temperature}
+        self.unset = tuple(name for name, value in given.items() if value is None)
         require_fraction(alpha=alpha)
         if visits < 2:
             raise InputError(f"visits is {visits}, but a row has no target before its second visit. Give 2 or more.")
-        self.alpha, self.visits = alpha, visits
+        self.alpha, self.visits = 0.6 if alpha is None else alpha, visits
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)

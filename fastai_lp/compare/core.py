@@ -101,7 +101,7 @@ def _write(folder: PathLike, name: str, content: str) -> None:
         with staged(folder) as scratch:
             (scratch / name).write_text(content, encoding="utf-8", newline="")
 
-# %% ../../nbs/compare/core.ipynb #388f3330
+# %% ../../nbs/compare/core.ipynb #7801a5b8
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
     methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto
@@ -150,7 +150,7 @@ def compare(
     if out is not None:
         check_destination(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
-    corpus, valid, _ = read_corpus(
+    corpus, valid, *_ = read_corpus(
         df,
         text_col=text_col,
         label_col=label_col,

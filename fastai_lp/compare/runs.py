@@ -41,7 +41,7 @@ _TIE = 1e-9  # keeps a threshold of 1 finite
 Method = Recipe | Baseline
 _COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
-# %% ../../nbs/compare/runs.ipynb #a1776381
+# %% ../../nbs/compare/runs.ipynb #59733bce
 @dataclass(frozen=True)
 class Run:
     "A row of the results, and the scored rows' true and predicted classes."
@@ -144,7 +144,7 @@ class Experiment:
         if self.valid is not None:
             valid = scored_rows(self.valid.items, corpus)[0]
         corpus = replace(corpus, suggested=np.zeros(len(corpus), dtype=bool))
-        learn, record = run_job(job, tasks, corpus, valid, self.check)
+        learn, record, *_ = run_job(job, tasks, corpus, valid, self.check)
         classifier = Classifier(learn)
         scores = classifier.logits(texts)
         if (threshold := classifier.threshold) is not None:  # each fold has its own, so all are moved to one half

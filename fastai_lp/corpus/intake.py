@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/intake.ipynb #46cbaea4
+# %% ../../nbs/corpus/intake.ipynb #f5993c5e
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,9 +19,28 @@ from pandas.api.types import is_scalar
 
 from fastai_lp.corpus.audit import audit
 from fastai_lp.corpus.classes import Classes, all_classes, read_classes
+from fastai_lp.corpus.hints import (
+    about_hint,
+    classes_of_hints,
+    encode_hint,
+    hint_cells,
+    hint_names,
+    loose_key,
+    shared_by_copies,
+    without_hints,
+)
 from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
 from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
-from fastai_lp.corpus.targets import NO_CLASS, Kind, find_one_hot, has_label, has_unknown, kind_for, label_cells
+from fastai_lp.corpus.targets import (
+    NO_CLASS,
+    Kind,
+    find_one_hot,
+    has_label,
+    has_unknown,
+    keeping,
+    kind_for,
+    label_cells,
+)
 from fastai_lp.io.columns import (
     LABEL_NAMES,
     MARKS,
@@ -54,9 +74,10 @@ class Intake(NamedTuple):
     corpus: Corpus
     valid: Corpus
     findings: list[str]
+    tables: list[pd.DataFrame]  # as they were read
 
 
-def _marked(df: pd.DataFrame, marks: Sequence[str] = MARKS) -> np.ndarray:
+def is_ours(df: pd.DataFrame, marks: Sequence[str] = MARKS) -> np.ndarray:
     "A mask of the rows that `suggest` or `label` wrote."
     if not has_column(df, SUGGESTED):
         return np.zeros(len(df), dtype=bool)
@@ -76,7 +97,7 @@ def unescaped(cell: Any) -> Any:
 def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool = False) -> pd.DataFrame:
     "The inputs in `df`, less the escapes that `suggest` wrote. Unless it was `named`, `text_col` may be missing."
     text_col = text_col if named else text_column_for(df, text_col, pair_col)
-    texts, suggested = text_columns(df, text_col, pair_col), _marked(df)
+    texts, suggested = text_columns(df, text_col, pair_col), is_ours(df)
     for name in texts if suggested.any() else ():
         texts.loc[suggested, name] = texts.loc[suggested, name].map(unescaped)
     return texts
@@ -84,7 +105,7 @@ def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool 
 
 def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "required") -> pd.DataFrame:
     "`df` as the columns `text`, perhaps `pair`, `label`, and whether a row is `ours`, and was `suggested`."
-    label_col, ours = None if labels == "ignored" else names.label, _marked(df)
+    label_col, ours = None if labels == "ignored" else names.label, is_ours(df)
     if label_col is not None and not has_column(df, label_col):
         if ours.any():
             label_col = _before_marker(df)
@@ -93,7 +114,7 @@ def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "
     cells = None if label_col is None else label_cells(df, label_col, kind.separator)
     if cells is not None and ours.any():
         cells = cells.mask(ours, cells.map(unescaped))
-    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=_marked(df, [PICKED]))
+    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=is_ours(df, [PICKED]))
 
 
 def joined(parts: Sequence[pd.DataFrame], kind: Kind, no_label: NoLabel) -> tuple[pd.DataFrame, pd.Series]:
@@ -189,7 +210,7 @@ def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: I
 
 def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Iterable[Any] | None) -> Columns:
     "The `given` names, with the obvious one for each that is `None`. With `classes`, labels are optional."
-    first, ours = tables[0], [table for table in tables if _marked(table).any()]
+    first, ours = tables[0], [table for table in tables if is_ours(table).any()]
     taken = (*names_in(given.label), given.pair)
     names = given._replace(text=find_text_column(first, taken) if given.text is None else given.text)
     text_columns(first[:0], names.text, None)  # a name that was given must be there
@@ -201,6 +222,21 @@ def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes
     if classes is not None or any(table is not first for table in ours):
         return names._replace(label=label_column_if_any(first, names, kind, classes or ()))
     return names._replace(label=_label_column(first, names, kind))
+
+
+def _text_column_if_any(df: pd.DataFrame) -> Any:
+    with suppress(InputError):
+        return find_text_column(df)
+
+
+def with_hints(corpus: Corpus, sources: dict[str, pd.Series]) -> tuple[Corpus, list[str]]:
+    "`corpus` with the hints that were parsed for its rows, and a finding on each."
+    hints, findings = {}, []
+    for name, cells in sources.items():
+        targets, unmatched = encode_hint(cells, corpus.kind, corpus.classes)
+        findings.append(about_hint(name, targets, unmatched))
+        hints[name] = keeping(shared_by_copies(targets, text_key(corpus.texts)), ~is_empty(corpus.texts))
+    return replace(corpus, hints=hints), findings
 
 
 def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, labels: pd.Series, kind: Kind) -> list[str]:
@@ -225,6 +261,7 @@ def read_corpus(
     encoding: str | None = None,
     multi_label: str | None = None,
     classes: Classes = None,
+    hint_col: Names | None = None,
 ) -> Intake:
     "The rows of a user's tables. The arguments are those of `train`."
     wanted, kind = Columns(one_name(text_col), one_name(label_col), pair_col), kind_for(multi_label)
@@ -233,28 +270,39 @@ def read_corpus(
     tables = [read_numbered(table, wanted, sheet, encoding) for table in given]
     if all(table.empty for table in tables):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
-    names = find_columns(tables, wanted, kind, named or None)
-    # A table needs no labels if the classes are named, or if a file that we wrote has them.
-    is_optional = any(_marked(table).any() for table in tables[1:]) or (bool(named) and label_col is None)
-    parts = [plain_table(table, names, kind, "optional" if is_optional else "required") for table in tables]
+    # The header of the unlabeled rows' table is found by the names that the first table has.
+    known = wanted._replace(text=wanted.text or _text_column_if_any(tables[0]))
+    more = [] if unlabeled_df is None else [read_numbered(unlabeled_df, known, sheet, encoding)]
+    sources = hint_names([*tables, *more], hint_col, taken=wanted)
+    hints = {name: hint_cells([*tables, *more], name, kind, unlabeled_value) for name in sources}
+    offered = list(named) or (classes_of_hints(list(hints.values()), kind) if hints else None)
+    plain = [without_hints(table, sources) for table in tables]
+    names = find_columns(plain, wanted, kind, offered)
+    # A table needs no labels if classes or hints are given, or if a file that we wrote has them.
+    is_optional = any(is_ours(table).any() for table in tables[1:]) or (offered is not None and label_col is None)
+    parts = [plain_table(table, names, kind, "optional" if is_optional else "required") for table in plain]
     if unlabeled_df is not None:
         given.append(unlabeled_df)
-        tables.append(read_numbered(unlabeled_df, names, sheet, encoding))
+        tables += more
         parts.append(plain_table(tables[-1], names, kind, labels="ignored"))
 
     texts, labels = joined(parts, kind, unlabeled_value)
     ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
+    if hints and not named and len(spelt_classes(kind.each_label(labels))) < 2:
+        spelt = {loose_key(label): label for label in (*(offered or ()), *spelt_classes(kind.each_label(labels)))}
+        named = dict.fromkeys(spelt.values(), "")
     found, descriptions = all_classes(kind.each_label(labels), named)
     targets = kind.encode(labels, found)
     if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
         raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
     corpus = Corpus(texts, targets, suggested, found, names, _origins(given, tables), kind, descriptions)
+    corpus, about_hints = with_hints(corpus, hints)
     if not (kept := _undoubled(corpus, ours)).all():
         corpus = corpus.subset(kept)
         counts, named_keys = corpus.counts, set(map(label_key, named))  # corrections may leave a class no row
         in_use = [i for i, label in enumerate(found) if counts[i] or label_key(label) in named_keys]
         corpus = corpus.with_classes(np.array(in_use, int))
-    findings = _about_table(tables[0], names, text_col is not None, labels, kind)
+    findings = _about_table(plain[0], names, text_col is not None, labels, kind) + about_hints
     if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
         findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
 
@@ -272,4 +320,4 @@ def read_corpus(
     note(f"The texts are in the column {names.text!r}, and {where}.")
     for finding in findings:
         note(f"Note: {finding}")
-    return Intake(corpus, valid, findings)
+    return Intake(corpus, valid, findings, tables)

@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/table.ipynb #364c3bad
+# %% ../../nbs/corpus/table.ipynb #907ca05b
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fastai_lp.compat import later_settings
 from fastai_lp.corpus.labels import UNLABELED, Label
-from fastai_lp.corpus.targets import Kind, OneLabel, has_label, keeping
+from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, keeping
 from fastai_lp.messages import InputError
 
-# %% ../../nbs/corpus/table.ipynb #7928434b
+# %% ../../nbs/corpus/table.ipynb #4ee0433d
 class Columns(NamedTuple):
     "The user's names for the columns."
 
@@ -80,9 +81,13 @@ class Corpus:
     origins: tuple[Origin, ...] = ()
     kind: Kind = field(default_factory=OneLabel)
     descriptions: dict[Label, str] = field(default_factory=dict)  # of the classes that have one
+    hints: dict[str, np.ndarray] = field(default_factory=dict)  # by column: its answers, encoded as targets are
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(later_settings(self) | state)
 
     @property
     def is_labeled(self) -> np.ndarray:
@@ -98,6 +103,10 @@ class Corpus:
     def counts(self) -> np.ndarray:
         "The labeled rows of each class."
         return self.kind.counts(self.labels, len(self.classes))
+
+    @property
+    def is_hinted(self) -> np.ndarray:
+        return has_hint(self.hints, len(self))
 
     @cached_property
     def is_distinct(self) -> np.ndarray:
@@ -124,8 +133,9 @@ class Corpus:
         return "", position + 1, None
 
     def digest(self) -> str:
-        "A fingerprint of the texts, the labels and the columns' order."
-        return hashlib.sha256(pd.util.hash_pandas_object(self.items.astype(str)).to_numpy().tobytes()).hexdigest()
+        "A fingerprint of the texts, the labels, the hints and the columns' order."
+        parts = [pd.util.hash_pandas_object(self.items.astype(str)).to_numpy(), *self.hints.values()]
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def hiding(self, rows: np.ndarray) -> "Corpus":
         "The same rows, with no label on those that a mask or an array of positions picks."
@@ -135,7 +145,8 @@ class Corpus:
 
     def subset(self, which: np.ndarray | slice) -> "Corpus":
         "The rows that a mask, a slice or an array of positions picks."
-        return replace(self, texts=self.texts.iloc[which], targets=self.targets[which], suggested=self.suggested[which])
+        by_row = {"texts": self.texts.iloc[which], "targets": self.targets[which], "suggested": self.suggested[which]}
+        return replace(self, **by_row, hints={name: hint[which] for name, hint in self.hints.items()})
 
     def showing(self, labeled: np.ndarray) -> "Corpus":
         "The same rows, with only the labels in a mask, and only the classes that those have."
@@ -146,5 +157,9 @@ class Corpus:
         "The same rows, with only the classes at the sorted positions `present`."
         if len(present) < 2:
             raise InputError("The labels that are left have fewer than two classes. Label or draw more rows.")
-        targets = self.kind.narrowed(self.targets, present)
-        return replace(self, classes=[self.classes[i] for i in present], targets=targets)
+        return self.narrowed(present)
+
+    def narrowed(self, present: np.ndarray) -> "Corpus":
+        targets, *hints = (self.kind.narrowed(each, present) for each in (self.targets, *self.hints.values()))
+        hinted = dict(zip(self.hints, hints, strict=True))
+        return replace(self, classes=[self.classes[i] for i in present], targets=targets, hints=hinted)

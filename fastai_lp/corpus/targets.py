@@ -18,7 +18,7 @@ from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, 
 from fastai_lp.io.columns import column, columns_called, one_name
 from fastai_lp.messages import InputError, listing
 
-# %% ../../nbs/corpus/targets.ipynb #7f0dfd2f
+# %% ../../nbs/corpus/targets.ipynb #94d4ce6a
 @dataclass(frozen=True)
 class OneLabel:
     "Each row has one class."
@@ -49,7 +49,7 @@ class OneLabel:
 
     def narrowed(self, targets: np.ndarray, present: np.ndarray) -> np.ndarray:
         "`targets` for only the classes at the sorted positions `present`."
-        return np.where(has_label(targets), present.searchsorted(targets), UNLABELED)
+        return np.where(np.isin(targets, present), present.searchsorted(targets), UNLABELED)
 
     def probs(self, logits: np.ndarray) -> np.ndarray:
         odds = np.exp(logits - logits.max(1, keepdims=True))
@@ -171,7 +171,7 @@ class SeveralLabels:
 
 Kind = OneLabel | SeveralLabels
 
-# %% ../../nbs/corpus/targets.ipynb #8e1937c2
+# %% ../../nbs/corpus/targets.ipynb #d6d0c3da
 def kind_for(multi_label: str | None) -> Kind:
     "The kind that a user's separator, or its absence, asks for."
     return OneLabel() if multi_label is None else SeveralLabels(multi_label)
@@ -185,6 +185,11 @@ def kind_of(targets: Any) -> Kind:
 def has_label(targets: np.ndarray) -> np.ndarray:
     "A mask of the labeled rows."
     return (targets if targets.ndim == 1 else targets[:, 0]) != UNLABELED
+
+
+def has_hint(hints: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+    "A mask of the rows of which any source of `hints`, which are targets too, has an opinion."
+    return np.any([np.zeros(n_rows, bool), *map(has_label, hints.values())], axis=0)
 
 
 def keeping(targets: np.ndarray, shown: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def mixed_loader(
     sampler = MixedSampler(strata(rows.targets), bs or usual_bs, labeled_frac, balanced, seed, n_processes)
     return dl_type(rows, sampler, epoch_steps or max(fewest_steps, sampler.covering_steps()), n_processes)
 
-# %% ../../nbs/data/loaders.ipynb #d751094b
+# %% ../../nbs/data/loaders.ipynb #f93c2609
 class SemiSupervisedDataLoaders(DataLoaders):
     "Training batches that mix labeled and unlabeled rows, and validation batches if you ask for them."
 
@@ -95,7 +95,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
         if valid_df is not None and valid_pct:
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
-        corpus, held_out, _ = read_corpus(
+        corpus, held_out, *_ = read_corpus(
             df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, multi_label=multi_label
         )
         task = make_task(corpus, model, max_len, keep)

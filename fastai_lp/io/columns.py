@@ -138,7 +138,7 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
     names = {"text": text_col} if pair_col is None else {"text": text_col, "pair": pair_col}
     return pd.DataFrame({role: _joined(df, name, role) for role, name in names.items()})
 
-# %% ../../nbs/io/columns.ipynb #d75a854c
+# %% ../../nbs/io/columns.ipynb #fdb93ae7
 def _filled(cells: pd.Series) -> pd.Series:
     cells = cells.dropna()
     strings = as_text(cells.map(str) if cells.dtype == object else cells).str.strip()
@@ -212,6 +212,15 @@ def row_ids(df: pd.DataFrame) -> pd.Series | None:
         if is_id and (ids := as_text(cells.map(str, na_action="ignore"))).is_unique:
             return ids
     return None
+
+
+def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    "`tables`, one under another, with every column of each: also those whose names repeat."
+    numbered = (
+        table.set_axis(pd.MultiIndex.from_arrays([names, names.groupby(names, dropna=False).cumcount()]), axis=1)
+        for table, names in ((table, pd.Series(table.columns, dtype=object)) for table in tables)
+    )
+    return pd.concat(numbered, ignore_index=True, sort=False).droplevel(1, axis=1)
 
 
 def for_labeling(rows: pd.DataFrame, label_col: str, labels: Sequence[Any] | None, marks: Any) -> pd.DataFrame:

@@ -175,14 +175,16 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
             f"Parquet can't hold one of the columns ({first_line(error)}). Write a .jsonl file."
         ) from error
 
-# %% ../../nbs/io/writing.ipynb #3ae2a8ea
+# %% ../../nbs/io/writing.ipynb #04a7fe1c
 def _sheets_in(file: Path) -> list[str]:
     with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
         return [name for name in open_sheets(Source(file, str(file)), stack) if name != CHOICES_SHEET]
     return []
 
 
-def check_output(out: PathLike | None, source: object, overwrite: bool) -> None:
+def check_output(
+    out: PathLike | None, source: object, overwrite: bool, fix: str = "Write to another, or add --overwrite."
+) -> None:
     "Refuse to write a format that we can't, to a folder, over other sheets, or unasked to the input file."
     if found := _UNWRITABLE.search(str(out or "")):
         raise InputError(f"Can't write {found[0]} files. Give a .xlsx, .csv, .tsv, .jsonl, .json or .parquet file.")
@@ -191,7 +193,7 @@ def check_output(out: PathLike | None, source: object, overwrite: bool) -> None:
     if Path(out).is_dir():
         raise InputError(f"{out} is a folder; give a file to write to.")
     if not overwrite and isinstance(source, str | Path) and Path(source).exists() and Path(out).samefile(source):
-        raise InputError(f"{out} is the input file. Write to another, or add --overwrite.")
+        raise InputError(f"{out} is the input file. {fix}")
     if str(out).lower().endswith(".xlsx") and len(sheets := _sheets_in(Path(out))) > 1:
         raise InputError(f"{out} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
 

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/guide.ipynb #20f4c110
-from collections.abc import Callable
+# %% ../../nbs/labeling/guide.ipynb #f34d62be
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastai_lp.corpus.hints import encode_hint
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
-from fastai_lp.corpus.targets import Kind, has_label, kind_of
+from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of
 from fastai_lp.io.columns import AT_RANDOM
 from fastai_lp.labeling.book import State
 from fastai_lp.labeling.session import Advice
@@ -37,14 +38,22 @@ from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.picking import margins, pick
 
-# %% ../../nbs/labeling/guide.ipynb #afa4f30c
+# %% ../../nbs/labeling/guide.ipynb #2a2a8688
 _QUEUE = 8  # rows that are picked at once, for a labeler who is faster than the vote
 TYPICAL_FIRST = 16  # labels
 
 
-def next_rows(embedding: np.ndarray, vote: Guesses | None, targets: np.ndarray, free: np.ndarray) -> np.ndarray:
+def next_rows(
+    embedding: np.ndarray, vote: Guesses | None, targets: np.ndarray, free: np.ndarray, hints: Iterable[np.ndarray] = ()
+) -> np.ndarray:
     "Of the rows `free`, those to label next, in order."
     n_labeled = int(has_label(targets).sum())
+    if vote is not None:
+        kind = kind_of(targets)
+        answers = kind.decide(kind.probs(vote.by_text), vote.threshold)
+        disputed = [np.flatnonzero(has_label(hint) & ~is_right(hint, answers)) for hint in hints]
+        if len(rows := np.intersect1d(free, np.concatenate([free[:0], *disputed]))):
+            return rows[pick(embedding[rows], _QUEUE, n_labeled, margins(vote.probs[rows], vote.threshold))]
     if vote is None or n_labeled < TYPICAL_FIRST:
         typical = pick(embedding, n_labeled + _QUEUE, seed=0)
         nearest = (embedding[typical] @ embedding[has_label(targets)].T).max(1, initial=-1)
@@ -71,14 +80,22 @@ def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     value = scores.accuracy if scores.micro_f1 is None else scores.micro_f1
     return {"labels": len(read.labels), "rows": scores.rows, "value": value, "low": low, "high": high}
 
-# %% ../../nbs/labeling/guide.ipynb #740dda71
+# %% ../../nbs/labeling/guide.ipynb #be9cce61
 _PORTIONS, _VOTES_AFTER = 10, (1, 3, 10)  # the pool is read in so many parts, and the views grow after these
 
 
 class Guide:
-    "Advice on labeling `texts`. `options` are the `model` and `teachers` of `train`."
+    "Advice on labeling `texts`. `options` are the `model` and `teachers` of `train`, and `hints` its parsed cells."
 
-    def __init__(self, texts: pd.DataFrame, columns: Columns, kind: Kind, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        texts: pd.DataFrame,
+        columns: Columns,
+        kind: Kind,
+        options: dict[str, Any],
+        hints: dict[str, pd.Series] | None = None,
+    ) -> None:
+        self.hints = hints or {}
         self.blank = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
         self.kind, self.options, self.portions_read = kind, options, 0
         self._panel: tuple[Any, Features] | None = None
@@ -89,7 +106,9 @@ class Guide:
 
     def _pool(self, n_classes: int) -> np.ndarray:
         rows = self.encoders[0].task.encode(replace(self.blank, classes=list(range(n_classes))))
-        return in_fair_order(self.blank.texts)[: usual_plan(get_recipe("quick"), rows).pool]
+        order = in_fair_order(self.blank.texts)
+        is_hinted = np.any([cells.notna().to_numpy()[order] for cells in self.hints.values()] or [order < 0], axis=0)
+        return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(get_recipe("quick"), rows).pool]
 
     def _corpus(self, state: State) -> Corpus:
         names, cells = list(state.classes), pd.Series(None, self.blank.texts.index, object)
@@ -98,9 +117,9 @@ class Guide:
         described: dict[Any, str] = {name: description for name, description in state.classes.items() if description}
         targets, picked = self.kind.encode(cells, names), np.ones(len(cells), bool)
         picked[[row for row, entry in state.entries.items() if entry.mark == AT_RANDOM]] = False
-        return replace(
-            self.blank, targets=targets, suggested=picked, classes=list(names), kind=self.kind, descriptions=described
-        )
+        hints = {name: encode_hint(cells, self.kind, names)[0] for name, cells in self.hints.items()}
+        classes = {"classes": list(names), "kind": self.kind, "descriptions": described}
+        return replace(self.blank, targets=targets, suggested=picked, hints=hints, **classes)  # type: ignore[arg-type]
 
     def _read_on(self, corpus: Corpus) -> np.ndarray:
         "Read the next portion into the cache, and return the rows for the views."
@@ -126,9 +145,7 @@ class Guide:
         known = np.flatnonzero(
             [n or name not in unclear for name, n in zip(corpus.classes, corpus.counts, strict=True)]
         )
-        corpus = replace(
-            corpus, classes=[corpus.classes[i] for i in known], targets=self.kind.narrowed(corpus.targets, known)
-        )
+        corpus = corpus.narrowed(known)
         with notes_to(None):
             rows = self._read_on(corpus)
             features, read = self._features(corpus, rows), corpus.subset(rows)
@@ -137,7 +154,8 @@ class Guide:
         free = np.flatnonzero(~read.is_labeled & ~np.isin(rows, list(state.skipped)))
         assert features.embedding is not None
         advice = Advice(
-            rows[next_rows(features.embedding, vote, read.targets, free)].tolist(), self.portions_read / _PORTIONS
+            rows[next_rows(features.embedding, vote, read.targets, free, read.hints.values())].tolist(),
+            self.portions_read / _PORTIONS,
         )
         if vote is None:
             return advice

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label']
 
-# %% ../../nbs/labeling/server.ipynb #4a5ad0df
+# %% ../../nbs/labeling/server.ipynb #76a0a323
 import inspect
 import secrets
 import socket
@@ -26,6 +26,7 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from fastai_lp.corpus.classes import Classes, read_classes
+from fastai_lp.corpus.hints import classes_of_hints, hint_cells, hint_names, without_hints
 from fastai_lp.corpus.intake import NoLabel, find_columns
 from fastai_lp.corpus.table import Columns
 from fastai_lp.corpus.targets import kind_for
@@ -141,18 +142,19 @@ class LabelingPage:
     def _repr_html_(self) -> str:
         return f'<a href="{escape(self.url)}" target="_blank">Open the labeling page</a>'
 
-# %% ../../nbs/labeling/server.ipynb #3bcb88df
+# %% ../../nbs/labeling/server.ipynb #d277daa2
 def label(
     df: Table,  # The rows to label, of which some may have labels; it is never changed
     out: PathLike,  # The file of labels, to write or to go on with; `train([df, out])` takes it
     *,
     classes: Classes = None,  # Besides those in the table; more can be added on the page
-    multi_label: str | None = None,  # This and the next seven are as in `train`
+    multi_label: str | None = None,  # This and the next eight are as in `train`
     text_col: Names | None = None,
     label_col: Names | None = None,
     unlabeled_value: NoLabel = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    hint_col: Names | None = None,
     model: PathLike | None = None,
     teachers: Sequence[PathLike] = (),
     model_out: PathLike | None = None,  # Where the page's button saves a model; by default beside `out`
@@ -170,15 +172,18 @@ def label(
     table = read_table(df, columns=given, sheet=sheet, encoding=encoding)
     if table.empty:
         raise InputError("The table has no rows. Give one with texts to label.")
-    columns = find_columns([table], given, kind, named)
+    hints = hint_names([table], hint_col, taken=given)
+    columns = find_columns([without_hints(table, hints)], given, kind, named)
 
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))
         listener = cleanup.enter_context(_listen(port))
         book = LabelBook(table, columns, kind, named, unlabeled_value, file)
-        book.commit(classes=book.state.classes)  # so a file that can't be written shows now
+        cells = [hint_cells([table], name, kind, unlabeled_value) for name in hints]
+        of_hints = dict.fromkeys(sorted(map(str, classes_of_hints(cells, kind))), "") if cells else {}
+        book.commit(classes=book.state.classes or of_hints)  # so a file that can't be written shows now
         options: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
-        options |= {"text_col": columns.text, "unlabeled_value": unlabeled_value}
+        options |= {"text_col": columns.text, "unlabeled_value": unlabeled_value, "hint_col": hints}
         options["label_col"] = columns.label if has_column(table, columns.label) else None
         session = Session(book, table, options)
         cleanup.callback(session.close)

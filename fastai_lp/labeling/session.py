@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/session.ipynb #9619b4ea
+# %% ../../nbs/labeling/session.ipynb #34b9b7cb
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from fastai_lp.corpus.hints import hint_cells
 from fastai_lp.corpus.table import in_fair_order
 from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, SUGGESTED, names_in, plain_name
 from fastai_lp.io.writing import escaped
@@ -35,7 +36,7 @@ def is_random_turn(state: State) -> bool:
     marks = [entry.mark for entry in state.entries.values() if entry.mark in (PICKED, AT_RANDOM)]
     return marks.count(AT_RANDOM) < int(RANDOM_SHARE * (len(marks) + 1))
 
-# %% ../../nbs/labeling/session.ipynb #4dfe8614
+# %% ../../nbs/labeling/session.ipynb #c5f8966d
 ACTIONS = ("status", "next", "show", "label", "skip", "name_class", "find", "review", "train")
 _LISTED = 50  # rows
 _SHOWN_CHARACTERS, _LISTED_CHARACTERS = 20_000, 300
@@ -56,7 +57,10 @@ class Session:
         self._drawn = {row for row, entry in book.state.entries.items() if entry.mark == AT_RANDOM}
         self._shown: dict[str, int] = {}  # by tab
         models = {name: options[name] for name in ("model", "teachers")}
-        self._children = [Child("fastai_lp.labeling.guide.Guide", book.texts, book.columns, book.kind, models)]
+        hints = {
+            name: hint_cells([book.table], name, book.kind, options["unlabeled_value"]) for name in options["hint_col"]
+        }
+        self._children = [Child("fastai_lp.labeling.guide.Guide", book.texts, book.columns, book.kind, models, hints)]
         self._is_open = True
         threading.Thread(target=self._keep_advising, daemon=True).start()
 
@@ -116,9 +120,10 @@ class Session:
         }
 
     def show(self, tab: str, row: int) -> dict[str, Any]:
-        "A row with its other columns. One that was drawn at random comes with no guess, which would sway its label."
+        "A row with its other columns. One that was drawn at random comes with no guess or hint, which would sway its label."
         self._shown[tab] = self._row(row)
         hidden = {plain_name(part) for name in (*self.book.columns[:2], SUGGESTED) for part in (name, *names_in(name))}
+        hidden |= set(map(plain_name, self.options["hint_col"] if row in self._drawn else ()))
         cells = [
             (str(name), cell) for name, cell in self.book.table.iloc[row].items() if plain_name(name) not in hidden
         ]

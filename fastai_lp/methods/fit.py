@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/fit.ipynb #54cc6340
+# %% ../../nbs/methods/fit.ipynb #7b2bd947
 import copy
 import json
 from pathlib import Path
@@ -42,7 +42,7 @@ from fastai_lp.models.loading import load_language_model
 from fastai_lp.models.reading import logits
 from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.record import RunRecord
-from fastai_lp.views.panel import Teacher
+from fastai_lp.views.panel import SHARPENING, Teacher
 
 # %% ../../nbs/methods/fit.ipynb #2cc6e099
 _FACTS = ("stages", "perplexity", "unlabeled_read")
@@ -140,7 +140,7 @@ def undo_balancing(learn: Learner) -> str:
     bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
     return "class shares of the labels"
 
-# %% ../../nbs/methods/fit.ipynb #a1151e31
+# %% ../../nbs/methods/fit.ipynb #378155d1
 class Trained(NamedTuple):
     learn: Learner
     record: RunRecord
@@ -174,7 +174,7 @@ def fit(
     rows: TextRows,
     valid: TextRows | None = None,
     *,
-    teacher: Teacher | None = None,  # For its `Distillation`; or if it is not fine-tuned, for its head
+    teacher: Teacher | None = None,  # For its `Distillation`; or if it has none, for its head
     effort: float = 1.0,  # The share of the recipe's length
     part: str | None = None,  # The name under which the journal keeps a checkpoint
 ) -> Trained:
@@ -206,6 +206,11 @@ def fit(
         learn.model.to(job.device).eval().start_head(*teacher.frozen_head())
         return Trained(learn, RunRecord(**done))
 
+    if teacher is not None and not any(isinstance(cb, Distillation) for cb in recipe.callbacks):
+        lesson = teacher.lesson(
+            learn.model, rows, temperature=SHARPENING, smoothing=recipe.label_smoothing, is_trained=False
+        )
+        learn.model.start_head(*lesson.head)
     epochs, dls.train.epoch_steps = fit_length(recipe, len(dls.train), effort, job.max_steps, bool(job.recipe.epochs))
     callbacks = _callbacks(learn, recipe, teacher) + ([Checkpoint(file, resumes)] if file else [])
     with progress(learn, recipe.name):

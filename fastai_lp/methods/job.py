@@ -26,7 +26,7 @@ from fastai_lp.methods.journal import Journal
 from fastai_lp.recipes import Recipe, describe_callback, get_recipe
 from fastai_lp.views.names import unclear_names
 
-# %% ../../nbs/methods/job.ipynb #9d311dad
+# %% ../../nbs/methods/job.ipynb #32a34523
 DEFAULT_LM = "distilbert/distilbert-base-uncased"  # the default model has no language-model head
 ENGLISH_PANEL = ("intfloat/e5-small-v2", DEFAULT_MODEL)
 MULTILINGUAL_PANEL = (MULTILINGUAL_MODEL,)
@@ -52,6 +52,7 @@ class Job:
     declared: bool = True  # False ignores what the model declares
     preset: str | None = None  # of the method that stands in where a panel doesn't apply
     sets_rows_aside: bool = True  # False has a panel teach every row, copies too, and leaves none unseen
+    doubts_labels: bool = True  # False plans no term against wrong labels
     may_grow: bool = False  # whether spare time may buy larger teachers
     journal: Journal = field(default_factory=Journal)
 
@@ -66,7 +67,7 @@ class Job:
     def without_unlabeled(self) -> "Job":
         return replace(self, recipe=self.recipe.replace(name=f"{self.recipe.name}, labels only", unlabeled=False))
 
-# %% ../../nbs/methods/job.ipynb #7eac90ea
+# %% ../../nbs/methods/job.ipynb #14fb5141
 def _for_balanced_batches(recipe: Recipe, preset: str | None) -> Recipe:
     "The teachers know nothing of pairs, or of balanced batches. So `te` runs, with whatever the user added."
     built_in = {describe_callback(cb) for name in ("auto", "co-training") for cb in get_recipe(name).callbacks}
@@ -107,13 +108,18 @@ def _default_panel(corpus: Corpus) -> Sequence[str]:
 
 def _require_enough_labels(recipe: Recipe, corpus: Corpus) -> None:
     unlabeled = [label for label, count in zip(corpus.classes, corpus.counts, strict=True) if not count]
-    if corpus.kind.separator and not len(corpus.labels):
+    if corpus.hints and not recipe.panel:
+        raise InputError(f"Hints are weighed by a panel's vote, which {recipe.name} lacks here. Use auto or quick.")
+    if corpus.kind.separator and not (len(corpus.labels) or corpus.is_hinted.any()):
         raise InputError("With several labels a row, class names are not enough. Label a few dozen rows too.")
     if unlabeled and not (recipe.panel and recipe.unlabeled and corpus.columns.pair is None):
         raise InputError(
             f"No row has the label {listing(unlabeled)}. Only auto and quick can learn a class from its name, and "
             "only for single texts: use one of those, or label some rows."
         )
+    for hint in corpus.hints.values():
+        is_given = corpus.kind.indicators(hint, len(corpus.classes)).sum(0)
+        unlabeled = [label for label in unlabeled if not is_given[corpus.classes.index(label)]]
     if unlabeled and (unclear := [label for label in unclear_names(corpus) if label in unlabeled]):
         raise InputError(
             f"The names {listing(unclear)} don't say what their classes hold. Describe each in a few words: give "

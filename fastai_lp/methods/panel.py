@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/panel.ipynb #69e24e61
+# %% ../../nbs/methods/panel.ipynb #f975ecad
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,8 +18,10 @@ from fastai.learner import Learner
 
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.contrastive import Contrastive
+from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.distributed import once
 from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
 from fastai_lp.corpus.table import Corpus, in_fair_order
 from fastai_lp.corpus.targets import keeping, strata
@@ -28,6 +30,7 @@ from fastai_lp.messages import listing, note, notes_to
 from fastai_lp.methods.fit import Trained, fit
 from fastai_lp.methods.job import Job, tasks_of
 from fastai_lp.methods.journal import Journal
+from fastai_lp.methods.labels import Doubts, Hinted, score_of
 from fastai_lp.methods.plain import (
     FEWEST_UNSEEN,
     MODEL_FOLDS,
@@ -40,9 +43,18 @@ from fastai_lp.methods.plain import (
     scored_by,
     typical_rows,
 )
-from fastai_lp.methods.plan import MANY_LABELS, Plan, plan_within, planned, readable_within, seconds_per_row, usual_plan
+from fastai_lp.methods.plan import (
+    MANY_LABELS,
+    Plan,
+    against_wrong_labels,
+    plan_within,
+    planned,
+    readable_within,
+    seconds_per_row,
+    usual_plan,
+)
 from fastai_lp.models.reading import read
-from fastai_lp.recipes import Recipe
+from fastai_lp.recipes import Recipe, describe_callback
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.folds import Fold, fair_folds
 from fastai_lp.views.cache import FeatureCache
@@ -52,7 +64,7 @@ from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.head import unexplained
 
-# %% ../../nbs/methods/panel.ipynb #f192465f
+# %% ../../nbs/methods/panel.ipynb #f6dede4b
 class LargerPanel(NamedTuple):
     teachers: tuple[str, ...]
     cost: float
@@ -64,7 +76,7 @@ LARGER_PANELS = (
     LargerPanel(("intfloat/e5-small-v2", _MPNET), reading_cost(12, 384) + reading_cost(12, 768)),
 )
 _LARGE_MODEL_EFFICIENCY = 1.15  # wider matrices multiply faster
-_SET_ASIDE = 0.25  # of the unlabeled texts
+_SET_ASIDE, _HINTED_SET_ASIDE = 0.25, 40  # a share of the unlabeled texts; and a number, where all have hints
 
 
 def encoders_of(job: Job, corpus: Corpus, tasks: list[Task] | None = None) -> list[Encoder]:
@@ -102,18 +114,24 @@ def _plan(job: Job, rows: TextRows, encoders: list[Encoder]) -> tuple[Plan, Sequ
     return Plan(**sizes), teachers
 
 
+def _hinted_first(corpus: Corpus, places: np.ndarray) -> np.ndarray:
+    return places[np.argsort(~corpus.is_hinted[places], kind="stable")]
+
+
 def _unseen_rows(job: Job, corpus: Corpus, rows: TextRows) -> np.ndarray:
     unlabeled = distinct_unlabeled(corpus)
     count = min(sample_size(rows), int(len(unlabeled) * (_SET_ASIDE if job.recipe.unlabeled else 1)))
     if corpus.counts.all():  # no class needs them, and so few teach little
         count = min(max(count, FEWEST_UNSEEN), len(unlabeled))
-    return np.sort(unlabeled[::-1][: count * (count >= FEWEST_UNSEEN)])
+    unhinted = int((~corpus.is_hinted[unlabeled]).sum())
+    count, order = min(count, max(unhinted, _HINTED_SET_ASIDE)), _hinted_first(corpus, unlabeled)
+    return np.sort(order[::-1][: count * (count >= FEWEST_UNSEEN)])
 
 
 def rows_to_read(corpus: Corpus, plan: Plan, may_read: np.ndarray) -> np.ndarray:
     "Of the mask `may_read`, the places of the labeled rows, and of the unlabeled ones among the pool."
-    order = in_fair_order(corpus.texts)
-    lowest = order[may_read[order]][: plan.pool]
+    order = _hinted_first(corpus, in_fair_order(corpus.texts))
+    lowest = order[(may_read & ~(corpus.is_hinted & corpus.is_labeled))[order]][: plan.pool]
     labeled = draw_labeled(strata(keeping(corpus.targets, may_read)), plan.labeled, seed=0)
     return np.union1d(lowest[~corpus.is_labeled[lowest]], np.flatnonzero(labeled))
 
@@ -149,13 +167,14 @@ def _choose_student(job: Job, encoders: list[Encoder], read: Corpus, guesses: Gu
 def _name_of(layer: Layer) -> dict[str, Any]:
     return {"model": layer.task.model, "depth": layer.depth}
 
-# %% ../../nbs/methods/panel.ipynb #f7f4a989
+# %% ../../nbs/methods/panel.ipynb #e81459e7
 _VOTE_FOLDS, _VOTE_FOLDS_MANY, _MANY = 10, 5, 100  # folds; and with more than `_MANY` labels
 _TOLERATED = 0.08  # the share of the pool on which the student may differ from the vote
 _CONTRASTIVE_EFFORT, _STUDENT_EFFORT = 0.5, 2 / 3  # of the run's steps, for a fold's share of the labels
 _DEPARTURE_ROWS = 150  # of the pool, on which that is measured
 _LEAST_POOL = 40  # rows; with fewer, the student learns mostly from labels
 _ENOUGH_SCORED = 600  # rows, after which no more students are trained
+_LEAST_SKILL = 0.6  # of the vote on labels that it has not seen; under that, they are not learnt by heart
 _UNSEEN_ERRORS = 1.2  # the vote's true error against the one that it expects, unless a contrastive start wins that back
 
 
@@ -221,10 +240,23 @@ class PanelMethod:
     def _student_rows(self, targets: np.ndarray) -> TextRows:
         return self.student.task.encode(replace(self.corpus, targets=targets))
 
+    @property
+    def _doubts_labels(self) -> bool:
+        "Whether the student learns mostly from labels, many of which are wrong or don't follow from their texts."
+        callbacks, n_labeled = self.job.recipe.callbacks, len(self._read.labels)
+        is_usual = describe_callback(Distillation()) in map(describe_callback, callbacks) and self.job.doubts_labels
+        are_doubtful = self.guesses.wrong_share > 0 or self.guesses.skill < _LEAST_SKILL
+        is_called_for = are_doubtful and n_labeled >= max(MANY_LABELS, len(self.rows) / 2) and not self.corpus.hints
+        return is_usual and (is_called_for or any(isinstance(cb, TemporalEnsembling) for cb in callbacks))
+
     def _recipe(self) -> Recipe:
         if not self.plan.taught_steps:
             return self.job.recipe.replace(callbacks=(), fine_tune=False, head="linear", lm=None)
         rows = self._student_rows(self.taught_targets)
+        if self._doubts_labels:
+            return planned(
+                against_wrong_labels(self.job.recipe), rows.subset(rows.is_labeled), self.plan, self.student.depth
+            )
         taught = rows.subset(rows.is_labeled) if self._read.is_labeled.all() and self.job.recipe.unlabeled else rows
         return planned(self.job.recipe, taught, self.plan, self.student.depth)
 
@@ -233,7 +265,6 @@ class PanelMethod:
         teacher, rows = self._teacher(self.guesses), self._student_rows(self.taught_targets)
         learn, record = fit(self.job, self._recipe(), rows, self.student.task.encode(valid), teacher=teacher, part=part)
         panel: dict[str, Any] = {"teachers": list(self.job.teachers), "view_weights": self.guesses.weights}
-        panel["wrong_share"] = self.guesses.wrong_share * bool(self._read.counts.all())  # stand-ins are not the user's
         return Trained(
             learn, replace(record, student_layers=self.student.depth, unlabeled_used=len(teacher.pool), **panel)
         )
@@ -281,10 +312,14 @@ class PanelMethod:
         logits = self._teacher(guesses, fold.train).frozen_head().logits(vectors[fold.held])
         return Scores(self.rows[fold.held], logits, np.array(familiarity.cosines(vectors[fold.held])))
 
+    @cached_property
+    def _fold_votes(self) -> list[tuple[Fold, Guesses]]:
+        folds = self._folds(_VOTE_FOLDS if len(self._read.labels) <= _MANY else _VOTE_FOLDS_MANY)
+        return list(zip(folds, self._cross_validated(folds), strict=True))
+
     def _by_vote(self) -> tuple[Scores, Scores]:
         "Every fair label's scores by the folds' votes; and by a head on those, if the student is frozen."
-        folds = self._folds(_VOTE_FOLDS if len(self._read.labels) <= _MANY else _VOTE_FOLDS_MANY)
-        pairs = list(zip(folds, self._cross_validated(folds), strict=True))
+        pairs = self._fold_votes
         votes = self._joined([Scores(self.rows[fold.held], guesses.logits[fold.held]) for fold, guesses in pairs])
         return votes, votes if self.plan.taught_steps else self._joined([self._by_head(*pair) for pair in pairs])
 
@@ -345,3 +380,29 @@ class PanelMethod:
 
     def doubts(self, trained: Trained) -> Scores:
         return self._by_vote()[0]
+
+    def believed(self) -> Doubts | None:
+        labeled = self._read.is_labeled
+        if self.corpus.kind.separator or not labeled.any():
+            return None
+        wrong_share = self.guesses.wrong_share * bool(self._read.counts.all())  # stand-ins are not the user's
+        return Doubts(self.rows[labeled], self.guesses.believed[labeled], wrong_share)
+
+    def hinted(self) -> Hinted | None:
+        guesses = self.guesses
+        return Hinted(self.rows, guesses.by_text, guesses.trust, guesses.threshold) if guesses.trust else None
+
+    def hint_scores(self) -> list[dict[str, Any]]:
+        rows, kind, n_classes = self._read, self.corpus.kind, len(self.corpus.classes)
+        if not rows.hints:
+            return []
+        folds = [fold.held for fold, _ in self._fold_votes]
+        held = np.concatenate(folds) if folds else np.flatnonzero(rows.is_labeled & ~rows.suggested)
+        answers: dict[str | None, np.ndarray] = {name: hint[held] for name, hint in rows.hints.items() if len(held)}
+        if folds:
+            answers[None] = np.concatenate([self._with_own_hints(*pair) for pair in self._fold_votes])
+        return [score_of(name, kind, rows.targets[held], each, n_classes) for name, each in answers.items()]
+
+    def _with_own_hints(self, fold: Fold, guesses: Guesses) -> np.ndarray:
+        evidence = guesses.trust.evidence(self._read.subset(fold.held).hints) if guesses.trust else 0
+        return self.corpus.kind.decide(self.corpus.kind.probs(guesses.logits[fold.held] + evidence), guesses.threshold)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/plain.ipynb #23eced03
+# %% ../../nbs/methods/plain.ipynb #a487361c
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +24,17 @@ from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import note, notes_to
 from fastai_lp.methods.fit import Trained, fit
 from fastai_lp.methods.job import Job
-from fastai_lp.methods.plan import Plan, completed, plan_within, planned, readable_within, seconds_per_row, usual_plan
+from fastai_lp.methods.labels import Doubts, Hinted
+from fastai_lp.methods.plan import (
+    Plan,
+    completed,
+    for_labeled_table,
+    plan_within,
+    planned,
+    readable_within,
+    seconds_per_row,
+    usual_plan,
+)
 from fastai_lp.models.reading import read
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.familiarity import Familiarity
@@ -32,7 +42,7 @@ from fastai_lp.stats.folds import Fold, fair_folds
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
 
-# %% ../../nbs/methods/plain.ipynb #16e0e119
+# %% ../../nbs/methods/plain.ipynb #a80a94f7
 class Scores(NamedTuple):
     "Of some labeled rows."
 
@@ -76,6 +86,14 @@ class Method(Protocol):
 
     def doubts(self, trained: Trained) -> Scores:
         "Calibrated scores by which to find wrong training labels, where validation rows take the folds' place."
+
+    def believed(self) -> Doubts | None:
+        "What it takes the labeled rows for, if it has judged their labels in training."
+
+    def hinted(self) -> Hinted | None: ...
+
+    def hint_scores(self) -> list[dict[str, Any]]:
+        "The `hints` of a `Check`."
 
     def labels_only(self) -> "Method | None":
         "The same method with no unlabeled row, if those could make a difference and are not needed."
@@ -128,7 +146,7 @@ def scored_by(learn: Learner, held: TextRows) -> list[Any]:
     familiarity = familiarity_of(read(learn.model, known, typical).embedding, known, typical)
     return [reading.logits.tolist(), np.array(familiarity.cosines(reading.embedding)).tolist()]
 
-# %% ../../nbs/methods/plain.ipynb #cad1fb33
+# %% ../../nbs/methods/plain.ipynb #cd415ba6
 MODEL_FOLDS, _FOLD_EFFORT = 3, 1 / 3
 _COST_OF_CHECK = {"none": 1, "validation": 1.5, "folds": 3}  # of a whole run, against its one fit
 
@@ -170,6 +188,7 @@ class PlainMethod:
 
     def _fit(self, corpus: Corpus, valid: TextRows | None = None, **options: Any) -> Trained:
         recipe, rows = self.job.recipe, self.task.encode(corpus)
+        recipe = for_labeled_table(recipe, rows) if self.job.doubts_labels else recipe
         complete = planned(recipe, rows, self.plan or usual_plan(recipe, rows)) if recipe.adaptive else None
         return fit(self.job, complete or completed(recipe, rows), rows, valid, **options)
 
@@ -205,6 +224,15 @@ class PlainMethod:
 
     def at_hand(self, trained: Trained) -> None:
         return None
+
+    def believed(self) -> None:
+        return None
+
+    def hinted(self) -> None:
+        return None
+
+    def hint_scores(self) -> list[dict[str, Any]]:
+        return []
 
     def doubts(self, trained: Trained) -> Scores:
         "The saved model's own: a label that it disputes although it has trained on it is well worth a look."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/plan.ipynb #eda4a77f
+# %% ../../nbs/methods/plan.ipynb #7e918135
 import math
 import time
 from collections.abc import Callable
@@ -14,18 +14,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from fastai.callback.training import GradientClip
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.distillation import CoTraining
+from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.callback.spans import RandomSpans
+from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import warn
-from fastai_lp.recipes import Recipe
+from fastai_lp.recipes import Recipe, get_recipe, swapped
 
-# %% ../../nbs/methods/plan.ipynb #6d73ef7e
+# %% ../../nbs/methods/plan.ipynb #8864c4b0
 FEW_LABELS = 200  # with more, the first phase passes over each too seldom for `Contrastive`
 MANY_LABELS = 500  # from which passing over them all matters more than the budget
 _LABEL_PASSES = 3  # at least, from then on
@@ -82,6 +86,8 @@ def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
         return _co_training_plan(recipe, rows)
     n_labeled, by_tokens = int(rows.is_labeled.sum()), _POOL_TOKENS[rows.is_long] / rows.mean_length
     pool = int(min(np.clip(_POOL_PER_CLASS * rows.c, by_tokens, 2 * by_tokens), _MOST_POOL, len(rows)))
+    n_hinted = int((rows.corpus.is_hinted & ~rows.is_labeled).sum())
+    pool = max(pool, min(n_hinted, _MOST_POOL))  # they have been paid for
     plan = Plan(pool * recipe.unlabeled, _MOST_LABELED)
     if not recipe.fine_tune:
         return plan
@@ -90,6 +96,7 @@ def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
     taught = min(_TAUGHT_TOKENS[rows.is_long] / rows.mean_length, _MOST_TAUGHT * len(rows)) / bs
     taught *= _SEVERAL_LABELS_EFFORT if rows.task.multi_label else 1
     taught = max(taught, _LEAST_TAUGHT, _LABEL_PASSES * one_pass * (n_labeled >= MANY_LABELS))
+    taught = max(taught, min(n_hinted, _MOST_POOL) / max(1, bs - labeled_in_batch))
     pays = _contrastive_pays(rows) and any(isinstance(cb, Contrastive) for cb in recipe.callbacks)
     first = np.clip(_CONTRASTIVE_PASSES * one_pass, *_CONTRASTIVE_STEPS) * pays
     return replace(plan, first_steps=math.ceil(first), taught_steps=math.ceil(taught))
@@ -135,9 +142,16 @@ def plan_within(readable: float, recipe: Recipe, rows: TextRows) -> Plan:
         return replace(usual, taught_steps=int((spare - first) / step))
     return replace(usual, first_steps=0, taught_steps=int(spare / step) * (spare >= _LEAST_TAUGHT * step))
 
-# %% ../../nbs/methods/plan.ipynb #1dac767f
+# %% ../../nbs/methods/plan.ipynb #fa30409f
 _EPOCHS = 6  # a checkpoint is written after each
 _FROZEN_SHARE = 0.4  # of a panel's student's layers are F
+_DOUBTING_NOISE = 0.2  # in F, against wrong labels
+
+
+def against_wrong_labels(recipe: Recipe) -> Recipe:
+    "A panel's `recipe` with temporal ensembling as its term. The student then starts at the vote, so that is early."
+    term = [LayerParti(noise=_DOUBTING_NOISE, unfreeze_at=None), TemporalEnsembling(), GradientClip(1.0)]
+    return swapped(recipe, get_recipe("auto"), term)
 
 
 def planned(recipe: Recipe, rows: TextRows, plan: Plan, depth: int | None = None) -> Recipe:
@@ -182,10 +196,21 @@ def warn_of_many_classes(corpus: Corpus) -> None:
             f"and {math.ceil(scores * _BYTES_PER_SCORE / 1e9)} GB of memory. --method supervised needs far less."
         )
 
-# %% ../../nbs/methods/plan.ipynb #336ac0af
+# %% ../../nbs/methods/plan.ipynb #bbebc06a
 _USUAL_STEPS, _EPOCH_RANGE = 800, (3, 6)
 _FEWEST_STEPS = 100  # of a fit that is shortened for a fold
+_NEARLY_ALL = 0.9  # of the rows
 _SPANS_BATCH = 4, 24  # labeled rows, which are whole, and unlabeled ones, for long texts
+
+
+def for_labeled_table(recipe: Recipe, rows: TextRows) -> Recipe:
+    "The tuned `te` or `pi`, with its term turned against wrong labels if next to no row is unlabeled."
+    is_tuned = recipe.name in ("te", "pi") and any(isinstance(cb, RandomSpans) for cb in recipe.callbacks)
+    is_plain = not rows.task.multi_label and rows.task.pair_col is None and recipe.labeled_frac in (None, 1)
+    if not (is_tuned and is_plain and rows.is_labeled.mean() >= _NEARLY_ALL):
+        return recipe
+    control, term = get_recipe("supervised"), PiModel() if recipe.name == "pi" else TemporalEnsembling()
+    return swapped(recipe, get_recipe(recipe.name), [*control.callbacks, term]).replace(labeled_frac=1.0)
 
 
 def completed(recipe: Recipe, rows: TextRows) -> Recipe:

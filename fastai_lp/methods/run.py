@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/run.ipynb #34d60f6e
+# %% ../../nbs/methods/run.ipynb #9350fc2c
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from fastai.learner import Learner
 from fastai.torch_core import get_random_states, set_random_states
 
 from fastai_lp.corpus.table import Corpus, fingerprints
@@ -23,18 +24,27 @@ from fastai_lp.data.tasks import report_on
 from fastai_lp.messages import InputError, listing, note
 from fastai_lp.methods.fit import Trained
 from fastai_lp.methods.job import Job
+from fastai_lp.methods.labels import Doubts, Hinted
 from fastai_lp.methods.panel import PanelMethod
 from fastai_lp.methods.plain import HeldOut, Method, PlainMethod, Scores, familiarity_of, typical_rows
 from fastai_lp.methods.plan import warn_of_many_classes
 from fastai_lp.models.reading import adopt_decision, read
 from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
 from fastai_lp.runtime.decision import Reading
-from fastai_lp.runtime.record import Check
+from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.runtime.scoring import disputed_rows, with_scores
 from fastai_lp.stats.calibration import best_threshold, mix_weights
 from fastai_lp.stats.metrics import verdict
+from fastai_lp.stats.noise import beliefs
 
-# %% ../../nbs/methods/run.ipynb #b74c9f6c
+# %% ../../nbs/methods/run.ipynb #19bfa058
+class Finished(NamedTuple):
+    learn: Learner
+    record: RunRecord
+    doubts: Doubts | None
+    hinted: Hinted | None
+
+
 class _Scored(NamedTuple):
     "The evidence of a run."
 
@@ -106,10 +116,21 @@ def _calibrated(
     return calibrate(evidence)
 
 
-def _with_doubts(check: Check, method: Method, trained: Trained, scored: _Scored, threshold: float | None) -> Check:
+def _doubts(corpus: Corpus, scores: Scores, is_held_out: bool) -> Doubts | None:
+    "From the calibrated `scores` of labeled rows. Only held-out ones can tell the share that is wrong."
+    if not len(scores.places):
+        return None
+    if corpus.kind.separator:
+        return Doubts(scores.places, corpus.kind.probs(scores.logits))
+    probs, wrong_share = beliefs(
+        scores.logits, corpus.kind.indicators(corpus.targets[scores.places], len(corpus.classes))
+    )
+    return Doubts(scores.places, probs, wrong_share * is_held_out)
+
+
+def _with_doubtful(check: Check, method: Method, doubts: Scores | None, threshold: float | None) -> Check:
     "`check`, with the training labels that look wrong."
     is_validated = check.source == "validation"
-    doubts = method.doubts(trained) if is_validated else scored.held.of_all_labels
     if doubts is None or not len(doubts.places):
         return check
     rows, more = disputed_rows(method.corpus.subset(doubts.places), doubts.logits, threshold, only_sure=True)
@@ -117,7 +138,7 @@ def _with_doubts(check: Check, method: Method, trained: Trained, scored: _Scored
         return replace(check, training_doubtful=rows, more_training_doubtful=more)
     return replace(check, doubtful=rows, more_doubtful=more)
 
-# %% ../../nbs/methods/run.ipynb #7cda139b
+# %% ../../nbs/methods/run.ipynb #3e1eb070
 @contextmanager
 def _keeping_random_state() -> Iterator[None]:
     "A run seeds the global generators. The caller gets them back as they were."
@@ -149,7 +170,7 @@ def _unseen(method: Method, trained: Trained) -> Reading | None:
 
 @explaining_memory()
 @_keeping_random_state()
-def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool) -> Trained:
+def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool) -> Finished:
     "Train, calibrate and check the classifier of a resolved `job`."
     started, n_classes = time.perf_counter(), len(corpus.classes)
     note(f"The {n_classes} classes are {listing(corpus.classes)}.")
@@ -181,8 +202,18 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
     decision, logits = _calibrated(method, trained, scored, weights, unseen)
     adopt_decision(trained.learn, decision if check or len(valid) else replace(decision, coverage=()))
 
+    of_labels = method.doubts(trained) if check and len(valid) else scored.held.of_all_labels
+    own = None if len(valid) else Scores(scored.held.scores.places, logits)
+    doubts = method.believed()
+    if doubts is None and (scores := of_labels or own):
+        doubts = _doubts(corpus, scores, is_held_out=scores is own)
+    if doubts and doubts.wrong_share:
+        of_labels = Scores(doubts.places, np.log(doubts.probs + 1e-12))
+
     record = replace(
         trained.record,
+        wrong_share=doubts.wrong_share if doubts else 0.0,
+        hints=list(corpus.hints),
         labeled_rows=len(corpus.labels),
         unlabeled_rows=(len(corpus) - len(corpus.labels)) * trained.record.recipe.get("unlabeled", True),
         seconds=round(fitted - started, 1),
@@ -190,17 +221,19 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
         fingerprints=" ".join(sorted(set(fingerprints(corpus.texts[corpus.is_labeled])))),
     )
     if not (check or len(valid)):
-        return Trained(trained.learn, record)
+        return Finished(trained.learn, record, doubts, method.hinted())
     result = Check(
         "validation" if len(valid) else "cross-validation",
         suggested_rows=int(corpus.suggested[corpus.is_labeled].sum()),
         unlabeled=helped,
         switched=switched,
         refitted=scored.held.refitted,
+        hints=method.hint_scores() if check else [],
     )
     result = with_scores(result, rows, logits, decision.threshold, weights) if len(rows) else result
-    result = _with_doubts(result, method, trained, scored, decision.threshold) if check else result
+    result = _with_doubtful(result, method, of_labels, decision.threshold) if check else result
     figures = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
     validation = {name: value for name in figures if (value := getattr(result, name)) is not None}
     result = replace(result, seconds=round(time.perf_counter() - fitted, 1))
-    return Trained(trained.learn, replace(record, check=result, validation=validation if len(valid) else None))
+    record = replace(record, check=result, validation=validation if len(valid) else None)
+    return Finished(trained.learn, record, doubts, method.hinted())

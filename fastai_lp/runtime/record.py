@@ -9,7 +9,7 @@ __all__ = ['RunRecord']
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-# %% ../../nbs/runtime/record.ipynb #b93b5a16
+# %% ../../nbs/runtime/record.ipynb #7483e75f
 def _known(kind: Any, saved: dict[str, Any]) -> dict[str, Any]:
     return {part.name: saved[part.name] for part in fields(kind) if part.name in saved}
 
@@ -58,8 +58,9 @@ class Check(Evaluation):
     seconds: float = 0.0
     training_doubtful: list[dict[str, Any]] = field(default_factory=list)  # as `doubtful`, beside validation rows
     more_training_doubtful: int = 0
+    hints: list[dict[str, Any]] = field(default_factory=list)  # hint, rows, answered, score; with no hint, our labels'
 
-# %% ../../nbs/runtime/record.ipynb #35009554
+# %% ../../nbs/runtime/record.ipynb #6aac2372
 @dataclass(frozen=True)
 class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
@@ -74,7 +75,8 @@ class RunRecord:
     lm_perplexity: tuple[float, float] | None = None  # Before and after that stage
     teachers: list[str] = field(default_factory=list)  # The frozen encoders that were read
     view_weights: dict[str, float] = field(default_factory=dict)  # Each view's share of the vote
-    wrong_share: float = 0.0  # Of the labels, as the vote estimates it; 0 if it is under 5%, or not clear
+    wrong_share: float = 0.0  # Of the labels, as estimated; 0 if it is under 5%, or not clear
+    hints: list[str] = field(default_factory=list)  # The columns that were weighed
     student_layers: int | None = None  # Kept of the student, if a panel chose it
     layer_rate: float | None = None
     steps: int = 0

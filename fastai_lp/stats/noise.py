@@ -5,37 +5,65 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/stats/noise.ipynb #5603ca9a
+# %% ../../nbs/stats/noise.ipynb #b7501514
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import optimize
 from scipy.special import softmax
 
-# %% ../../nbs/stats/noise.ipynb #05ee01c2
+# %% ../../nbs/stats/noise.ipynb #2841c142
 _MOST_REDRAWN, _LOG_SCALE_RANGE = 0.9, 2
-_EVIDENCE = 4  # the gain in log likelihood that it takes to believe in wrong labels
+_SURE = 0.5  # the share of each class's rows that show how its labels are confused
+_EVIDENCE = 4  # the gain in log likelihood that it takes to believe in each way of going wrong
+_LEAST_SHARE = 0.05  # of wrong labels, under which none is reported or corrected
+_LEAST_DOUBT = 0.25  # the share of even clean labels that counts as redrawn, so that odd rows bend no head
+_TELLING_LABELS = 10  # a class
 
 
 class Beliefs(NamedTuple):
     probs: np.ndarray  # rows × classes: of each row's true class, given its label and its scores
-    wrong_share: float  # of the labels; 0 unless there is clear evidence of any
+    wrong_share: float  # of the labels; 0 unless there is clear evidence of enough
 
 
-def beliefs(logits: np.ndarray, labels: np.ndarray, least_doubt: float = 0) -> Beliefs:
-    "From held-out `logits` and one-hot `labels`. In `probs`, at least `least_doubt` of those count as redrawn."
-    by_chance = labels @ labels.mean(0)[:, None]
+def are_telling(labels: np.ndarray) -> bool:
+    "Whether one-hot `labels` are enough to show how they are confused."
+    return len(labels) >= _TELLING_LABELS * labels.shape[1]
 
-    def joint(log_scale: float, redrawn: float) -> np.ndarray:
-        return softmax(logits * np.exp(log_scale), axis=1) * ((1 - redrawn) * labels + redrawn * by_chance) + 1e-12
 
-    def fitted(most: float) -> optimize.OptimizeResult:
+def _confused(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    "For each row and class, how often the other sure rows of that class have this row's label."
+    answers = logits.argmax(1)
+    is_sure = pd.Series(logits.max(1)).groupby(answers).rank(pct=True).to_numpy() > 1 - _SURE
+    sure = np.eye(labels.shape[1])[answers] * is_sure[:, None]
+    counts = sure.T @ labels + np.eye(labels.shape[1])
+    return (labels @ counts.T - sure) / (counts.sum(1) - sure)
+
+
+def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
+    "From one-hot `labels`, and `logits` that were held out and are about calibrated."
+    by_chance, confusions = labels @ labels.mean(0)[:, None], _confused(logits, labels)
+
+    def joint(log_scale: float, redrawn: float, confused: float) -> np.ndarray:
+        of_label = (1 - redrawn) * ((1 - confused) * labels + confused * confusions) + redrawn * by_chance
+        return softmax(logits * np.exp(log_scale), axis=1) * of_label + 1e-12
+
+    def posterior(*point: float) -> np.ndarray:
+        return (both := joint(*point)) / both.sum(1, keepdims=True)
+
+    def fitted(most_redrawn: float, most_confused: float) -> optimize.OptimizeResult:
         def loss(point: np.ndarray) -> float:
-            return point[0] ** 2 / 2 - np.log(joint(*point).sum(1)).sum()
+            penalty = _EVIDENCE * (bool(most_redrawn) + bool(most_confused)) + point[0] ** 2 / 2
+            return penalty - np.log(joint(*point).sum(1)).sum()
 
-        return optimize.minimize(loss, [0, most / 10], bounds=[(-_LOG_SCALE_RANGE, _LOG_SCALE_RANGE), (0, most)])
+        bounds = [(-_LOG_SCALE_RANGE, _LOG_SCALE_RANGE), (0, most_redrawn), (0, most_confused)]
+        return optimize.minimize(loss, [0, most_redrawn / 10, most_confused / 4], bounds=bounds)
 
-    clean, noisy = fitted(0), fitted(_MOST_REDRAWN)
-    log_scale, redrawn = (noisy if clean.fun - noisy.fun > _EVIDENCE else clean).x
-    probs = joint(log_scale, max(redrawn, least_doubt))
-    return Beliefs(probs / probs.sum(1, keepdims=True), float(redrawn * (1 - by_chance.mean())))
+    simple = [fitted(0, 0), fitted(_MOST_REDRAWN, 0)]
+    fits = [*simple, fitted(0, 1), fitted(_MOST_REDRAWN, 1)] if are_telling(labels) else simple
+    log_scale, redrawn, confused = min(fits, key=lambda fit: fit.fun).x
+    wrong_share = float(1 - (posterior(log_scale, redrawn, confused) * labels).sum(1).mean())
+    if wrong_share < _LEAST_SHARE:
+        (log_scale, redrawn, confused), wrong_share = min(simple, key=lambda fit: fit.fun).x, 0.0
+    return Beliefs(posterior(log_scale, max(redrawn, _LEAST_DOUBT * (not confused)), confused), wrong_share)

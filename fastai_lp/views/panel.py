@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/views/panel.ipynb #6bb91828
+# %% ../../nbs/views/panel.ipynb #650d7c0b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -22,9 +22,10 @@ from fastai_lp.views.names import NameWords
 from fastai_lp.views.ngrams import Characters, Words
 from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
-from fastai_lp.vote.head import Head
+from fastai_lp.vote.head import Head, head_c
+from fastai_lp.vote.selftraining import with_shares
 
-# %% ../../nbs/views/panel.ipynb #58d93bf6
+# %% ../../nbs/views/panel.ipynb #e2228b43
 class View(Protocol):
     @property
     def fingerprint(self) -> str:
@@ -38,15 +39,26 @@ class View(Protocol):
         "Vectors or class scores for the `rows` of `corpus`. It may learn from other rows, but from no label."
 
 
+@dataclass(frozen=True)
+class GivenHints:
+    "A view of what the table's hint columns say."
+
+    fingerprint = "hints"
+    cost = 0.0
+
+    def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
+        return Features(hints=corpus.subset(rows).hints)
+
+
 def panel_of(encoders: Sequence[Encoder], corpus: Corpus) -> list[View]:
     name_words: list[View] = [NameWords()] if corpus.kind.separator else []
-    return [*encoders, *name_words, Words(), Characters()]
+    return [*encoders, *name_words, Words(), Characters(), GivenHints()]
 
 
 def read_panel(views: Sequence[View], corpus: Corpus, rows: np.ndarray) -> Features:
     return Features.joined([view.read(corpus, rows) for view in views]).with_clusters()
 
-# %% ../../nbs/views/panel.ipynb #98cf19ff
+# %% ../../nbs/views/panel.ipynb #3f3ed6e9
 SHARPENING = 0.5  # the usual temperature of the targets
 
 
@@ -72,7 +84,12 @@ class Teacher:
         return self.rows[~has_label(self.targets)]
 
     def frozen_head(self) -> Head:
-        return Head.fit(self.vectors, soft_targets(self.guesses, self.targets), several=self.targets.ndim > 1)
+        return self._head(self.vectors, soft_targets(self.guesses, self.targets))
+
+    def _head(self, vectors: np.ndarray, probs: np.ndarray) -> Head:
+        if self.targets.ndim > 1:
+            return Head.fit(vectors, probs, several=True)
+        return Head.fit(vectors, probs, C=head_c(len(self.rows) - len(self.pool), len(self.rows), self.guesses.skill))
 
     def lesson(
         self, model: TextClassifier, rows: TextRows, *, temperature: float, smoothing: float, is_trained: bool
@@ -83,11 +100,13 @@ class Teacher:
             if not model.several_labels:
                 logits = (logits + self.vote.of_student(vectors, self.guesses.corrected, like=self.guesses)) / 2
         probs = soft_targets(replace(self.guesses, logits=logits), self.targets, temperature)
-        targets, head = rows.task.kind.smoothed(probs, smoothing), Head.fit(vectors, probs, model.several_labels)
+        targets, head = rows.task.kind.smoothed(probs, smoothing), self._head(vectors, probs)
         return Lesson(self.rows, targets, head if model.several_labels else head.scaled_to(vectors, targets))
 
 
 def soft_targets(guesses: Guesses, targets: np.ndarray, temperature: float = SHARPENING) -> np.ndarray:
     "The vote's probabilities at `temperature`; and for the rows that have a label in `targets`, what it believes."
     probs = kind_of(targets).probs(guesses.logits / temperature)
+    if guesses.trust and targets.ndim == 1:  # or sharpening drains the classes that the hints seldom name
+        probs = with_shares(probs, guesses.probs.mean(0))
     return np.where(has_label(targets)[:, None], guesses.believed, probs)

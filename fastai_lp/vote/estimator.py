@@ -5,24 +5,27 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/vote/estimator.ipynb #11d934b6
+# %% ../../nbs/vote/estimator.ipynb #de10aa41
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
-from fastai_lp.corpus.targets import has_label, keeping, kind_of, strata
+from fastai_lp.corpus.targets import USUAL_THRESHOLD, has_hint, has_label, keeping, kind_of, strata
 from fastai_lp.stats.calibration import best_threshold, fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
-from fastai_lp.stats.noise import beliefs
+from fastai_lp.stats.noise import Beliefs, are_telling, beliefs
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
+from fastai_lp.vote.hints import Trust
 from fastai_lp.vote.process import GaussianProcess
 from fastai_lp.vote.selftraining import Discriminant, Propagation, leads, share_ceilings
 
-# %% ../../nbs/vote/estimator.ipynb #b51608b8
+# %% ../../nbs/vote/estimator.ipynb #8bbc3cdb
 @dataclass(frozen=True)
 class Guesses:
     "What a vote found."
@@ -34,8 +37,16 @@ class Guesses:
     left_out: np.ndarray  # its logits for each of those, had that been left out; a little good, as it chose the weights
     believed: np.ndarray  # rows × classes: for a labeled row, how likely each class is, given its label too
     wrong_share: float = 0.0  # of the labels, as estimated; 0 unless they are clearly doubtful
+    skill: float = 1.0  # how well it tells the labels that were left out, from 0 at chance to 1
     threshold: float | None = None  # with several labels a row, the best on the left-out ones
     ceilings: np.ndarray | float = 1.0  # on the classes' shares of the pool
+    trust: Trust | None = None  # in the hints, if there are any
+    evidence: np.ndarray | float = 0.0  # the part of `logits` that each row has from its own hints
+
+    @property
+    def by_text(self) -> np.ndarray:
+        "The logits that the rows would get with no hint of their own, as new texts do."
+        return self.logits - self.evidence
 
     @property
     def probs(self) -> np.ndarray:
@@ -51,9 +62,9 @@ class Guesses:
 
     @property
     def confidence(self) -> float:
-        return float(self.probs.max(1).mean())
+        return float(kind_of(self.targets).probs(self.by_text).max(1).mean())
 
-# %% ../../nbs/vote/estimator.ipynb #1fdf2f1d
+# %% ../../nbs/vote/estimator.ipynb #86403b6d
 _FEWEST_STAND_INS = 5  # for a class, beside the labels of others
 
 
@@ -69,6 +80,14 @@ def _with_stand_ins(targets: np.ndarray, scores: np.ndarray, share: float) -> np
         rows = free[np.argsort(-lead[:, target], kind="stable")]
         found[rows[found[rows] == UNLABELED][: wanted - counts[target]]] = target
     return found
+
+
+def _surest(guesses: Guesses, share: float) -> np.ndarray:
+    "Stand-ins for labels, where there are only hints: the answers for the `share` of the rows that is clearest."
+    if guesses.targets.ndim == 1:
+        return _with_stand_ins(np.full(len(guesses.logits), UNLABELED), guesses.logits, share)
+    clearest = np.argsort(-np.abs(guesses.logits).min(1), kind="stable")[: max(2, int(share * len(guesses.logits)))]
+    return keeping(kind_of(guesses.targets).decide(guesses.probs), clearest)
 
 # %% ../../nbs/vote/estimator.ipynb #1c8a4e10
 _STACKING_C = 30  # as in scikit-learn: the inverse of the penalty
@@ -91,9 +110,16 @@ def _stacked(
     judge = LogisticRegression(C=_STACKING_C, max_iter=300).fit(of_labeled, labels.ravel())
     return [judge.decision_function(each).reshape(-1, labels.shape[1]) for each in (of_all, of_labeled)]
 
-# %% ../../nbs/vote/estimator.ipynb #c67f5edd
+# %% ../../nbs/vote/estimator.ipynb #4e595315
 def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
+
+
+def _weighted(features: Features, weights: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    "The views side by side, each scaled by its weight; and their covariance."
+    joined, covariance, origin = features.compact
+    scale = np.sqrt(list(weights.values()), dtype=np.float32)[origin]
+    return joined * scale, covariance * np.outer(scale, scale)
 
 
 @dataclass(frozen=True)
@@ -105,8 +131,10 @@ class Vote:
     usual_temperature: float = 0.135  # of the first guesses
     pool_per_class: float = 10  # unlabeled rows, below which there is nothing to self-train on
     clustered: tuple[float, float] = (0.15, 0.4)  # the cluster view's weight, over which propagation gains its say
-    least_doubt: float = 0.25  # the share of even clean labels that counts as redrawn, so odd rows bend no head
-    doubtful_from: float = 0.05  # the share of wrong labels from which they are corrected
+    hint_say: float = 3  # in choosing stand-ins, against a class's name
+    learnt_from_hints: float = 0.5  # the share of a row's logits that may come from other rows' hints
+    full_skill: float = 0.3  # of a hint, from which it has all that share
+    hint_noise: float = 0.5  # of the regression on hinted rows
     rare: float = 0.4  # a class's share of the pool against that of the labels, under which it gets a ceiling
     many_classes: int = 20  # from which it may have all the say; with fewer, half
     stand_in_shares: tuple[float, ...] = (0.2, 0.35)  # of an even share of the rows: by the names, then by the vote
@@ -119,19 +147,68 @@ class Vote:
     @on_one_thread
     def fit(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
         "Guesses for every row of `features`, given `targets` for some."
-        if targets.ndim > 1 or not features.scores or np.isin(range(n_classes), targets).all():
+        if not has_hint(features.hints, len(targets)).any():
+            return self._from_labels(features, targets, n_classes)
+        if has_label(targets).any():
+            return self._hinted(features, self._from_labels(features, targets, n_classes), targets)
+        guesses = self._hinted(features, self._from_hints_alone(features, targets, n_classes), targets)
+        return replace(guesses, targets=_surest(guesses, self.stand_in_shares[-1]))
+
+    def cross_validate(
+        self, features: Features, targets: np.ndarray, n_classes: int, folds: Sequence[Fold]
+    ) -> Iterator[Guesses]:
+        "For each fold, the guesses from its training labels and hints. The views are weighed anew, so that is tested."
+        for fold in folds:
+            hints = {name: keeping(hint, fold.train) for name, hint in features.hints.items()}
+            yield self.fit(features.with_hints(hints), keeping(targets, fold.train), n_classes)
+
+    def _from_labels(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
+        hinted = [self.hint_say * kind_of(hint).indicators(hint, n_classes) for hint in features.hints.values()]
+        if targets.ndim > 1 or not (features.scores or hinted) or np.isin(range(n_classes), targets).all():
             return self._fit(features, targets, n_classes)
-        scores = np.sum(list(features.scores.values()), axis=0)
+        scores = np.sum([*features.scores.values(), *hinted], axis=0)
         for share in self.stand_in_shares:
             guesses = self._fit(features, _with_stand_ins(targets, scores, share), n_classes)
             scores = guesses.logits
         return guesses
 
-    def cross_validate(
-        self, features: Features, targets: np.ndarray, n_classes: int, folds: Sequence[Fold]
-    ) -> Iterator[Guesses]:
-        "For each fold, the guesses from its training labels. The views are weighed anew, so that choice is tested too."
-        return (self.fit(features, keeping(targets, fold.train), n_classes) for fold in folds)
+    def _from_hints_alone(self, features: Features, blank: np.ndarray, n_classes: int) -> Guesses:
+        "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
+        kind, is_hinted = kind_of(blank), has_hint(features.hints, len(blank))
+        votes = np.sum([kind.indicators(hint, n_classes) for hint in features.hints.values()], axis=0)
+        voters = np.sum([has_label(hint) for hint in features.hints.values()], axis=0).clip(min=1)
+        majority = keeping(kind.decide(votes / voters[:, None]), is_hinted)
+        guesses = self._fit(features, majority, n_classes)
+        logits = guesses.logits.copy()
+        logits[guesses.regressed] = guesses.left_out
+        if features.scores and not kind.separator and len(np.unique(majority[is_hinted])) > 1:
+            named = self._from_labels(features.with_hints({}), blank, n_classes).logits
+            say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], majority[is_hinted]), 0, 0.5)
+            logits += say * (named - logits)
+        nothing: dict[str, Any] = {"regressed": guesses.regressed[:0], "left_out": guesses.left_out[:0]}
+        return replace(guesses, logits=logits, wrong_share=0.0, **nothing)
+
+    def _hinted(self, features: Features, alone: Guesses, targets: np.ndarray) -> Guesses:
+        "The guesses that were made `alone`, with the hints' evidence. Other rows' hints also say what a text is like."
+        kind, trusted = kind_of(targets), keeping(alone.corrected, has_label(targets))
+        trust = Trust.fit(features.hints, alone.logits, trusted)
+        logits, evidence = alone.logits, trust.evidence(features.hints)
+        if kind.separator:
+            labels, hinted = targets[alone.regressed], alone.left_out + evidence[alone.regressed]
+            threshold = best_threshold(labels, expit(hinted)) if len(labels) else USUAL_THRESHOLD
+            return replace(alone, logits=logits + evidence, threshold=threshold, trust=trust, evidence=evidence)
+        probs = np.where(has_label(targets)[:, None], alone.believed, kind.probs(logits + evidence))
+        priority = 2 * has_label(targets) + has_hint(features.hints, len(targets))
+        some = np.argsort(-priority, kind="stable")[: self.regression_labels]
+        process = GaussianProcess(np.array(list(alone.weights.values())), self.hint_noise, np.zeros(0))
+        learnt, learnt_left_out = process.predict(
+            list(features.vectors.values()), np.zeros((0, *probs.shape)), some, probs[some]
+        )
+        learnt[some] = learnt_left_out
+        learnt = learnt - learnt.mean(0)
+        learnt = learnt / temperature_for(learnt, alone.confidence) + np.log(alone.probs.mean(0) + 1e-9)
+        say = self.learnt_from_hints * min(1, trust.skill / self.full_skill)
+        return replace(alone, logits=logits + say * (learnt - logits) + evidence, trust=trust, evidence=evidence)
 
     def _has_pool(self, targets: np.ndarray, n_classes: int) -> bool:
         return bool((~has_label(targets)).sum() >= self.pool_per_class * n_classes)
@@ -156,20 +233,37 @@ class Vote:
         temperature = fit_temperature(targets[some], left_out, self.usual_temperature, log_spread=1)
         logits, held_out = predicted / temperature, predicted / temperature
         held_out[some] = left_out / temperature
-        first = Guesses(logits, targets, weights, some, held_out[some], *self._believed(held_out, targets))
+        believed, wrong_share = self._believed(features, weights, held_out, targets)
+        skill = max(0, (left_out.argmax(1) == targets[some]).mean() * n_classes - 1) / (n_classes - 1)
+        first = Guesses(logits, targets, weights, some, held_out[some], believed, wrong_share, float(skill))
+        if wrong_share:  # the regression has learnt the mistakes too
+            labels = kind.indicators(first.corrected[some], n_classes)
+            predicted, left_out = process.predict(views, scores, some, believed[some])
+            temperature = fit_temperature(first.corrected[some], left_out, self.usual_temperature, log_spread=1)
+            first = replace(first, logits=predicted / temperature)
         if not self._has_pool(targets, n_classes):
             return first
         first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels, self.rare))
         return replace(first, logits=self._self_trained(features, first, bool(process.score_weights.any())))
 
-    def _believed(self, held_out: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
-        labeled, believed = has_label(targets), kind_of(targets).indicators(targets, held_out.shape[1])
-        believed[labeled], wrong_share = beliefs(held_out[labeled], believed[labeled], self.least_doubt)
-        return believed, wrong_share * (wrong_share >= self.doubtful_from)
+    def _believed(
+        self, features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray
+    ) -> Beliefs:
+        "For every row; zeros for one with no label. With many classes, the discriminant is the better judge."
+        labeled, believed = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
+        labels = believed[labeled]
+        found = beliefs(held_out[labeled], labels)
+        if are_telling(labels) and n_classes >= self.many_classes:
+            logits = self.discriminant.held_out(
+                _weighted(features, weights)[0][labeled], found.probs.astype(np.float32)
+            )
+            found = beliefs(logits / temperature_for(logits, softmax(held_out[labeled], axis=1).max(1).mean()), labels)
+        believed[labeled] = found.probs
+        return Beliefs(believed, found.wrong_share)
 
     def _self_trained(self, features: Features, first: Guesses, names_fit: bool) -> np.ndarray:
         "The logits of the `first` guesses, after the self-training that suits their views' weights."
-        start, targets, weights = first.logits, first.targets, first.weights
+        start, targets, weights = first.logits, first.corrected, first.weights
         labeled = np.flatnonzero(has_label(targets))
         labels = np.eye(start.shape[1], dtype=np.float32)[targets[labeled]]
         logits, are_many = np.zeros_like(start), start.shape[1] >= self.many_classes
@@ -180,9 +274,7 @@ class Vote:
             spread = propagation.logits(features, labeled, labels, shares, with_names=names_fit)
             logits += clustered * spread / temperature_for(spread, softmax(start, axis=1).max(1).mean())
         if clustered < 1:
-            joined, covariance, origin = features.compact
-            scale = np.sqrt(list(weights.values()), dtype=np.float32)[origin]
-            weighted = joined * scale, covariance * np.outer(scale, scale)
+            weighted = _weighted(features, weights)
             logits += (1 - clustered) * self.discriminant.logits(*weighted, start, labeled, labels, first.ceilings)
         return logits
 
@@ -206,13 +298,17 @@ class Vote:
     def expected_accuracy(self, features: Features, targets: np.ndarray, guesses: Guesses) -> float:
         "How often `guesses`, which were fitted to `targets`, are right on the pool. This needs no held-out label."
         n_classes, labeled = guesses.logits.shape[1], np.flatnonzero(has_label(targets))
-        if not len(labeled):  # stand-ins are the easiest rows, so the names' agreement with the vote is all there is
-            return float(np.mean([each.argmax(1) == guesses.logits.argmax(1) for each in features.scores.values()]))
+        if not len(labeled):  # stand-ins are the easiest rows, so agreement with the hints or names is all there is
+            opinions = list(features.hints.values()) or [each.argmax(1) for each in features.scores.values()]
+            agrees = [(each == guesses.by_text.argmax(1))[has_label(each)] for each in opinions]
+            return float(np.concatenate(agrees).mean())
         left_out = (guesses.left_out.argmax(1) == guesses.targets[guesses.regressed]).mean()
         by_labels = float(left_out + guesses.confidence) / 2
         if not (2 * n_classes <= len(labeled) <= self.weighing_labels and self._has_pool(targets, n_classes)):
             return by_labels
         by_class = labeled[targets[labeled].argsort(kind="stable")]
-        first, second = (self.fit(features, keeping(targets, by_class[i::2]), n_classes).logits for i in (0, 1))
+        first, second = (
+            self._from_labels(features, keeping(targets, by_class[i::2]), n_classes).logits for i in (0, 1)
+        )
         agreement = max(by_labels, (first.argmax(1) == second.argmax(1)).mean())
         return float(np.average([by_labels, agreement], weights=[len(labeled), self.agreement_worth]))

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import ThreadpoolController
 
-# %% ../../nbs/vote/features.ipynb #4d478d9d
+# %% ../../nbs/vote/features.ipynb #588ae8bb
 CLUSTERS = "clusters"
 _COMPACT_DIMENSIONS, _JOINT_DIMENSIONS = 128, 256  # of each view; and of the encoders' embeddings together
 _NEIGHBOURS = 10
@@ -44,6 +44,7 @@ class Features:
     scores: dict[str, np.ndarray] = field(default_factory=dict)  # rows × classes, around zero
     embedding: np.ndarray | None = None  # the encoders' own vectors, in which rows find their neighbours
     class_embedding: np.ndarray | None = None  # those of the classes' names; zeros for one that has none
+    hints: dict[str, np.ndarray] = field(default_factory=dict)  # by source: its answers, as targets
 
     @classmethod
     def joined(cls, parts: list["Features"]) -> "Features":
@@ -54,7 +55,8 @@ class Features:
         directions = _strongest_directions(embedding, _JOINT_DIMENSIONS)
         of_classes = [part.class_embedding for part in parts if part.class_embedding is not None]
         class_embedding = normalize(np.hstack(of_classes) @ directions) if of_classes else None
-        return cls(vectors, scores, normalize(embedding @ directions), class_embedding)
+        hints = {name: each for part in parts for name, each in part.hints.items()}
+        return cls(vectors, scores, normalize(embedding @ directions), class_embedding, hints)
 
     @cached_property
     def neighbours(self) -> sparse.csr_matrix:
@@ -72,6 +74,14 @@ class Features:
         more = replace(self, vectors=self.vectors | {CLUSTERS: centred(blurred)})
         vars(more)["neighbours"] = self.neighbours
         return more
+
+    def with_hints(self, hints: dict[str, np.ndarray]) -> "Features":
+        "These, with other `hints`. What is slow to compute is computed once for both."
+        if not (hints or self.hints):
+            return self
+        other = replace(self, hints=hints)
+        vars(other).update(neighbours=self.neighbours, compact=self.compact)
+        return other
 
     @cached_property
     def compact(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

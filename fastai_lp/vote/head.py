@@ -47,9 +47,16 @@ def logistic_regression(
     best = optimize.minimize(loss_and_gradient, first.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": steps})
     return best.x.reshape(shape).astype(np.float32)
 
-# %% ../../nbs/vote/head.ipynb #459f9c75
-_HEAD_C = 100
+# %% ../../nbs/vote/head.ipynb #4c587ed1
+_HEAD_C = 100  # for a vote's guesses, which are smooth already
+_LABELS_C, _MANY_LABELS = (1, 12), 500  # for so many labels: from those that the vote can't tell to those that it can
 _HEAD_STEPS = {False: 40, True: 120}  # by whether a row has several labels; with dozens of classes, fewer cost a point
+
+
+def head_c(n_labeled: int, n_rows: int, skill: float) -> float:
+    "The inverse penalty for a head. The more of its rows have labels, and the less they follow the texts, the lower."
+    say = n_labeled / n_rows * min(1, n_labeled / _MANY_LABELS)
+    return _HEAD_C ** (1 - say) * max(_LABELS_C[0], _LABELS_C[1] * skill**2) ** say
 
 
 class Head(NamedTuple):
@@ -58,12 +65,12 @@ class Head(NamedTuple):
 
     @classmethod
     @on_one_thread
-    def fit(cls, vectors: np.ndarray, probs: np.ndarray, several: bool = False) -> "Head":
+    def fit(cls, vectors: np.ndarray, probs: np.ndarray, several: bool = False, C: float = _HEAD_C) -> "Head":
         "The head that gives `probs` from a student's `vectors`."
         mean = vectors.mean(0)
         scale = np.linalg.norm(vectors - mean, axis=1).mean() + 1e-6
         with_intercept = np.column_stack([(vectors - mean) / scale, np.ones(len(vectors), np.float32)])
-        weights = logistic_regression(with_intercept, probs, C=_HEAD_C, steps=_HEAD_STEPS[several], several=several)
+        weights = logistic_regression(with_intercept, probs, C=C, steps=_HEAD_STEPS[several], several=several)
         return cls(weights[:-1] / scale, weights[-1] - mean @ weights[:-1] / scale)
 
     def logits(self, vectors: np.ndarray) -> np.ndarray:

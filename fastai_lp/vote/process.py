@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-# %% ../../nbs/vote/process.ipynb #d9e20e47
+# %% ../../nbs/vote/process.ipynb #1973a703
 _USUAL_NOISE = 0.1  # beside views whose weights sum to 1
 _LOG_SPREAD = 1.5  # how far a weight is expected to lie from its usual value, on a log scale
 _LOG_BOUNDS, _SCORE_BOUNDS = (-9, 5), (0, 5)
@@ -34,7 +34,7 @@ def _gram(view: np.ndarray) -> np.ndarray:
 
 def _departures(labels: np.ndarray) -> np.ndarray:
     "`labels`, less what is usual: an even share if a row has one, else each class's own."
-    return labels - (1 / labels.shape[1] if (labels.sum(1) == 1).all() else labels.mean(0))
+    return labels - (1 / labels.shape[1] if np.allclose(labels.sum(1), 1, atol=1e-4) else labels.mean(0))
 
 
 class GaussianProcess(NamedTuple):

@@ -18,7 +18,7 @@ from fastai_lp.stats.calibration import temperature_for
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.head import logistic_regression
 
-# %% ../../nbs/vote/selftraining.ipynb #93e7ce39
+# %% ../../nbs/vote/selftraining.ipynb #a1461ee4
 _BALANCING_ROUNDS = 8  # of Sinkhorn's scaling
 
 
@@ -31,7 +31,7 @@ def share_shift(logits: np.ndarray, labels: np.ndarray, rounds: int, trusted_lab
     return (trust * shift).astype(np.float32)
 
 
-def _with_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def with_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
     probs = probs + 1e-9
     for _ in range(_BALANCING_ROUNDS):
         probs *= shares / probs.mean(0)
@@ -63,7 +63,7 @@ def share_ceilings(pool: np.ndarray, left_out: np.ndarray, labels: np.ndarray, r
             ceilings[target] = likely
     return ceilings
 
-# %% ../../nbs/vote/selftraining.ipynb #9f7a0c0a
+# %% ../../nbs/vote/selftraining.ipynb #677a08c1
 @dataclass(frozen=True)
 class Discriminant:
     "Self-training by linear discriminant analysis on soft labels, which scikit-learn's can't take."
@@ -75,6 +75,7 @@ class Discriminant:
     prior: float = 0.5  # the weight of a class's log share in its logits; more drowns a rare class
     share_rounds: int = 4  # of expectation-maximisation
     trusted_labels: float = 8  # a class, at which half of the estimated shift in its share counts
+    folds: int = 5  # for held-out scores
 
     def shifted(self, start: np.ndarray, labels: np.ndarray, ceilings: Any = 1) -> tuple[np.ndarray, np.ndarray]:
         "The logits `start`, moved to the class shares of their rows; and those shares."
@@ -98,28 +99,45 @@ class Discriminant:
         confidence = softmax(start, axis=1).max(1).mean()
         start, shares = self.shifted(start, labels, ceilings)
         logits = start
-        ridge = (self.ridge * covariance.trace() + 1e-6) * np.eye(len(covariance), dtype=covariance.dtype)
-        total = linalg.cho_factor(covariance + ridge)
+        total = self._factored(covariance)
         for _ in range(self.rounds):
-            guesses = _with_shares(softmax(self.sharpening * logits, axis=1), shares)
+            guesses = with_shares(softmax(self.sharpening * logits, axis=1), shares)
             guesses[labeled] = labels
             fitted = _discriminant(vectors, total, guesses)
             fitted = fitted / temperature_for(fitted, confidence) + self.prior * np.log(shares)
             logits = (1 - self.anchor) * fitted + self.anchor * start
         return logits
 
+    def held_out(self, vectors: np.ndarray, probs: np.ndarray) -> np.ndarray:
+        "Uncalibrated logits for each row, from the `probs` of the rows in other folds. There is no self-training."
+        logits, folds = np.zeros_like(probs), np.arange(len(probs)) % self.folds
+        for fold in range(self.folds):
+            rest = vectors[folds != fold]
+            mean = rest.mean(0)
+            total = self._factored((rest - mean).T @ (rest - mean) / len(rest))
+            logits[folds == fold] = _discriminant(
+                rest - mean, total, probs[folds != fold], vectors[folds == fold] - mean
+            )
+        return logits - logits.mean(1, keepdims=True)
 
-def _discriminant(vectors: np.ndarray, total: tuple[np.ndarray, bool], probs: np.ndarray) -> np.ndarray:
-    "`total` is the Cholesky factor of the covariance of `vectors`."
+    def _factored(self, covariance: np.ndarray) -> tuple[np.ndarray, bool]:
+        ridge = (self.ridge * covariance.trace() + 1e-6) * np.eye(len(covariance), dtype=covariance.dtype)
+        return linalg.cho_factor(covariance + ridge)
+
+
+def _discriminant(
+    vectors: np.ndarray, total: tuple[np.ndarray, bool], probs: np.ndarray, scored: np.ndarray | None = None
+) -> np.ndarray:
+    "Logits for `vectors`, or for other rows, `scored`. `total` is the Cholesky factor of the covariance of `vectors`."
     sizes = probs.sum(0) + 1e-6
     means = probs.T @ vectors / sizes[:, None]
     whitened = linalg.cho_solve(total, means.T)
     # Woodbury's identity takes the spread between the classes out of the total.
     between = (sizes / len(probs))[:, None] * (means @ whitened)
     weights = whitened @ linalg.inv(np.eye(len(means), dtype=means.dtype) - between)
-    return vectors @ weights - (means * weights.T).sum(1) / 2
+    return (vectors if scored is None else scored) @ weights - (means * weights.T).sum(1) / 2
 
-# %% ../../nbs/vote/selftraining.ipynb #3661637b
+# %% ../../nbs/vote/selftraining.ipynb #7a1c7a27
 _INTERCEPT = 0.3  # a constant feature
 
 
@@ -168,6 +186,6 @@ class Propagation:
             guesses = normalize(guess(weights)[pool] ** self.sharpening, norm="l1")
             held = guesses.mean(0) ** (1 - self.holding) * first_shares**self.holding
             held = np.maximum(held, self.least_share * shares) + 1e-9
-            targets = np.r_[known_labels, guess_weight * _with_shares(guesses, held / held.sum())]
+            targets = np.r_[known_labels, guess_weight * with_shares(guesses, held / held.sum())]
             weights = logistic_regression(taught, targets, C=self.C, steps=self.steps, start=weights)
         return (log_softmax(vectors @ weights, axis=1) + np.log(guess(weights) + 1e-6)) / 2

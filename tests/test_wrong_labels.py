@@ -1,0 +1,95 @@
+"""Labels that may be wrong: the estimate, the ranked list, and the callbacks' defaults."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import TOPICS, make_table, watch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastai_lp.all import ConsistencyRamp, LayerParti, PiModel, RunRecord, TemporalEnsembling, get_recipe, train
+from fastai_lp.stats.noise import beliefs
+
+
+def spoiled(n=600, share=0.3, seed=0):
+    """A labeled table in which some labels have moved to the next class, and a mask of those."""
+    df = make_table(n, n, seed).drop_duplicates("text", ignore_index=True)
+    is_wrong = np.random.default_rng(seed).random(len(df)) < share
+    following = dict(zip(TOPICS, [*list(TOPICS)[1:], next(iter(TOPICS))], strict=True))
+    return df.assign(label=df.label.mask(is_wrong, df.label.map(following))), is_wrong
+
+
+@settings(max_examples=12)
+@given(st.integers(2, 8), st.sampled_from([0, 0.1, 0.3]), st.sampled_from(["next", "random", "one class"]))
+def test_the_share_is_found_however_labels_go_wrong(n_classes, share, noise):
+    rng = np.random.default_rng(0)
+    truth = np.arange(1500) % n_classes
+    is_wrong = (rng.random(1500) < share) & ((truth == 0) | (noise != "one class"))
+    labels = (truth + is_wrong * (rng.integers(1, n_classes, 1500) if noise == "random" else 1)) % n_classes
+    probs, found = beliefs(
+        3 * (3 * np.eye(n_classes)[truth] + rng.normal(size=(1500, n_classes))), np.eye(n_classes)[labels]
+    )
+    assert found == pytest.approx(is_wrong.mean(), abs=0.03 if found else 0.06)
+    assert np.allclose(probs.sum(1), 1) and (probs.argmax(1) == truth).mean() > 0.94
+
+
+def test_every_label_is_ranked_and_the_table_is_corrected(tiny, tmp_path):
+    df, is_wrong = spoiled()
+    df.assign(id=[f"T{i}" for i in df.index]).to_csv(tmp_path / "t.csv", index=False)
+    learn = train(tmp_path / "t.csv", "quick", model=tiny(), out=tmp_path / "m", labels_out=tmp_path / "fixed.csv")
+    assert RunRecord.from_json(learn.model.provenance).wrong_share == pytest.approx(is_wrong.mean(), abs=0.03)
+    assert "understates the model" in (tmp_path / "m/report.html").read_text()
+
+    ranked = pd.read_csv(tmp_path / "m/doubtful_labels.csv")
+    assert list(ranked) == ["row", "id", "label", "otherwise", "doubt"] and ranked.doubt.is_monotonic_decreasing
+    assert sorted(ranked.row - 2) == list(df.index) and is_wrong[ranked.row[: is_wrong.sum()] - 2].mean() > 0.97
+    fixed = pd.read_csv(tmp_path / "fixed.csv")
+    assert fixed.label.tolist() == df.label.tolist() and ((fixed.prediction != fixed.label) == is_wrong).mean() > 0.97
+
+
+@pytest.mark.parametrize(("share", "term"), [(0.3, "TemporalEnsembling"), (0, "Distillation")])
+def test_auto_takes_the_term_that_the_evidence_calls_for(short_run, share, term):
+    callbacks = short_run(spoiled(share=share)[0], check=False).model.provenance["recipe"]["callbacks"]
+    assert {cb.partition("(")[0] for cb in callbacks} & {"TemporalEnsembling", "Distillation"} == {term}
+    assert callbacks[0].startswith("LayerParti")
+
+
+def test_autos_plan_keeps_the_callbacks_that_were_given(short_run):
+    recipe = get_recipe("auto").replace(TemporalEnsembling(weight=0), LayerParti(1, noise=0))
+    callbacks = str(short_run(spoiled()[0], recipe, check=False).model.provenance["recipe"]["callbacks"])
+    assert "TemporalEnsembling(weight=0," in callbacks and "noise=0," in callbacks and "Distillation" not in callbacks
+
+
+def weights_of_term(learn, method, *others):
+    seen = watch("after_loss", lambda learn: learn.consistency_step.weight if learn.consistency_step else 0)
+    with learn.no_logging(), learn.no_bar():
+        learn.fit_one_cycle(2, 1e-2, cbs=[LayerParti(0), method, seen, *others])
+    return np.array(seen.seen)
+
+
+@pytest.mark.parametrize("method", [TemporalEnsembling, PiModel])
+def test_on_a_labeled_table_the_term_is_early_and_follows_the_evidence(learner, method):
+    noisy, clean = (
+        weights_of_term(learner(spoiled(300, share)[0], bs=32, epoch_steps=40), method()) for share in (0.4, 0)
+    )
+    assert noisy[0] == 0 and noisy[30] == noisy[-1] == pytest.approx(50) and clean[-1] < 25
+
+
+def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):
+    assert weights_of_term(learner(spoiled(90)[0]), method := TemporalEnsembling(3)).max() == 3
+    assert weights_of_term(learner(), method := TemporalEnsembling()).max() == pytest.approx(5)
+    weights_of_term(learner(spoiled(90)[0]), method, ConsistencyRamp(0))
+    assert (method.alpha, method.temperature) == (0.6, 1)  # as before the fit
+
+
+@pytest.mark.parametrize(("preset", "peak"), [(None, 50), ("0.1", 5)])
+def test_te_doubts_a_nearly_labeled_table_but_not_in_an_earlier_preset(short_run, preset, peak):
+    df, seen = spoiled(200)[0], []
+    df.loc[: 3 if preset is None else -1, "label"] = None
+
+    class Peak(ConsistencyRamp.__base__):
+        def after_batch(self):
+            seen.append(self.temporal_ensembling.peak)
+
+    short_run(df, get_recipe("te", preset).replace(Peak()))
+    assert seen[-1] == pytest.approx(peak)
