@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from fastai_lp.messages import notes_to
 
 LABELS_PER_CLASS = {"llm_banking": 1, "llm_politeness": 10, "llm_emotion": 10, "tweet_sentiment": 10}
 ARMS = ("no hint", "hint", "random hint", "hints as labels")
-ENTAILMENT, ASKED_ROWS, TWEETS = "facebook/bart-large-mnli", 1000, 3000
+ENTAILMENT, ASKED_ROWS, TWEETS = "facebook/bart-large-mnli", 1000, 2000
 FOLDS, SCORED_ROWS = 3, 1000
 
 
@@ -32,19 +33,19 @@ def with_answers(data: Path, dataset: str) -> pd.DataFrame:
     return pd.concat([asked, rows[ASKED_ROWS:TWEETS].assign(llm="")])
 
 
-def trained(table: pd.DataFrame, arm: str, method: str, seed: int, test: pd.DataFrame) -> tuple[float, pd.DataFrame]:
-    """The saved model's accuracy on `test`, and what --labels-out writes."""
+def trained(
+    table: pd.DataFrame, arm: str, method: str, seed: int, test: pd.DataFrame, write: bool
+) -> tuple[float, Any]:
+    """The saved model's accuracy on `test`, and if asked, what --labels-out writes."""
     classes = sorted(table.label.dropna().unique())
     if arm == "random hint":
         table = table.assign(llm=np.random.default_rng(seed).choice(classes, len(table)))
     elif arm == "hints as labels":
         table = table.assign(label=table.label.fillna(table.llm.map(class_finder(classes))))
     with tempfile.TemporaryDirectory() as folder:
-        hints = {"hint_col": "llm" if arm in ("hint", "random hint") else None, "labels_out": f"{folder}/labels.csv"}
-        learn = train(table, method, seed=seed, check=False, **hints)  # type: ignore[arg-type]
-        return accuracy_of(CachedScorer(learn) if method == "quick" else learn, test), pd.read_csv(
-            f"{folder}/labels.csv"
-        )
+        hint, file = "llm" if arm in ("hint", "random hint") else None, f"{folder}/labels.csv" if write else None
+        learn = train(table, method, seed=seed, check=False, hint_col=hint, labels_out=file)
+        return accuracy_of(CachedScorer(learn) if method == "quick" else learn, test), file and pd.read_csv(file)
 
 
 def run(data: Path, dataset: str, arm: str, method: str, seed: int) -> Row:
@@ -53,12 +54,16 @@ def run(data: Path, dataset: str, arm: str, method: str, seed: int) -> Row:
     strata = np.where(may_show, pd.factorize(rows.label, sort=True)[0], -100)
     shown = draw_labeled(strata, LABELS_PER_CLASS[dataset] * len(classes), seed)
     table, fit = rows.assign(label=rows.label.where(shown)), partial(trained, arm=arm, method=method, seed=seed)
+    has_table = arm in ("hint", "no hint")
     if dataset in ("llm_banking", "tweet_sentiment"):
-        model, written = fit(table, test=read(data, dataset.replace("llm_banking", "banking77"), "test")[:SCORED_ROWS])
+        test = read(data, dataset.replace("llm_banking", "banking77"), "test")[:SCORED_ROWS]
+        model, written = fit(table, test=test, write=has_table)
     else:  # with no test file, the saved model is scored by folds of the unlabeled rows
         folds = np.where(shown, -1, np.random.default_rng(seed).permutation(len(rows)) % FOLDS)
-        model = float(np.mean([fit(table[folds != fold], test=rows[folds == fold])[0] for fold in range(FOLDS)]))
-        written = fit(table, test=rows[:1])[1]
+        model = float(np.mean([fit(table[folds != i], test=rows[folds == i], write=False)[0] for i in range(FOLDS)]))
+        written = fit(table, test=rows[:1], write=True)[1] if has_table else None
+    if written is None:
+        return {"model": model}
     scored = ~shown & may_show
     return {
         "model": model,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/all.ipynb #db0c0c31
+# %% ../nbs/all.ipynb #b20f2368
 # isort: off
 from fastai.text.all import *
 
@@ -44,6 +44,8 @@ from fastai_lp.recipes import Recipe, get_recipe
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.export.folder import load_classifier, save_classifier
+from fastai_lp.export.static import distill
+from fastai_lp.serving.core import serve
 from fastai_lp.suggestions import suggest
 from fastai_lp.training import train
 

@@ -5,22 +5,24 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/cli.ipynb #c9d3a0c6
+# %% ../nbs/cli.ipynb #80dcab81
 import argparse
 import errno
 import importlib
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fastai_lp import __version__
-from fastai_lp.messages import InputError
+from fastai_lp.messages import InputError, explaining_imports
 
-# %% ../nbs/cli.ipynb #3c7eaf9a
+# %% ../nbs/cli.ipynb #27cd19a6
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
 
 
@@ -73,6 +75,15 @@ def _column_flags(add: Any) -> None:
 
 def _classes_flag(add: Any) -> None:
     add("--classes", metavar="A,B|FILE", help="class names, or a file of lines such as 'name: description'")
+
+
+def _saved_model(add: Any) -> None:
+    add("model", metavar="DIR", type=_file, help="a folder from train, export --onnx or distill")
+
+
+def _declining_flags(add: Any) -> None:
+    add("--precision", metavar="P", type=float, help="answer only where held-out labels support this, such as 0.95")
+    add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
 
 
 def _hint_flag(add: Any) -> None:
@@ -134,21 +145,48 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", metavar="N", type=int, help="default: 0")
 
     add = _command(commands, "predict", "runtime.inference.predict_file", "add predictions to a table")
-    add("model", metavar="DIR", type=_file, help="a folder from train or export")
-    add("file", metavar="FILE", type=_file, help="a table, a text a line, or - for standard input")
-    add("--out", metavar="FILE", help=_OUT)
+    _saved_model(add)
+    add("file", metavar="FILE", type=_file, nargs="+", help="tables, folders of Parquet, or - for standard input")
+    add("--out", metavar="FILE|DIR/", help=f"a folder for Parquet parts, which can be resumed; or {_OUT}")
     _model_flags(add)
     add("--top", metavar="K", type=int, help="give the K likeliest classes")
     add("--probabilities", action="store_true", help="add a column for each class")
-    add("--precision", metavar="P", type=float, help="answer only where held-out labels support this, such as 0.95")
-    add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
+    _declining_flags(add)
     add("--explain", action="store_true", help="add the words that moved each prediction most (slow)")
-    add("--overwrite", action="store_true", help="replace the input file, or its columns that are named as new ones")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace the input file, another job's parts, or columns of the new names",
+    )
     _device_flag(add)
     add("--escape-formulas", action="store_true", help="in CSV, keep a spreadsheet from computing cells such as =A1")
+    add("--engine", choices=["local", "ray"], help="ray: on this machine, or the cluster in RAY_ADDRESS")
+    add("--workers", metavar="N", type=int, help="of Ray (default: as many as its cores or GPUs allow)")
+    add("--threads", metavar="N", type=int, help="default: all the cores, or one for each worker")
+
+    add = _command(commands, "serve", "serving.core.serve", "answer HTTP requests with a model")
+    _saved_model(add)
+    add("--host", metavar="H", help="default: 127.0.0.1; set FASTAI_LP_API_KEY to ask for a key")
+    add("--port", metavar="N", type=int, help="default: 8000")
+    _declining_flags(add)
+    add("--max-body", metavar="BYTES", type=int, help="of a request (default: 1048576)")
+    add("--max-batch", metavar="N", type=int, help="texts in a request or a batch (default: 256)")
+    add("--max-queue", metavar="N", type=int, help="texts that may wait (default: 2048)")
+    add("--threads", metavar="N", type=int, help="default: all the cores")
+    _device_flag(add)
+
+    add = _command(commands, "distill", "export.static.distill", "teach a tiny, fast static model from a saved one")
+    add("model", metavar="DIR", type=_file, help="the teacher: a folder from train, or from export --onnx")
+    add("df", metavar="FILE", type=_file, help="texts like those that it will meet; no label is needed")
+    add("--out", metavar="DIR", required=True, help="the folder to write")
+    add("--rows", metavar="N", type=int, help="the most texts to learn from (default: about a million tokens)")
+    _file_flags(add)
+    add("--text-col", metavar="C", help="default: as in training")
+    add("--seed", metavar="N", type=int, help="default: 0")
+    _device_flag(add)
 
     add = _command(commands, "evaluate", "evaluation.evaluate", "score a model on a labeled table")
-    add("model", metavar="DIR", type=_file, help="a folder from train, or from export --onnx")
+    _saved_model(add)
     add("df", metavar="FILE", type=_file, help="labeled rows that the model has not seen")
     add("--out", metavar="DIR", help="also write report.html and evaluation.json to this folder")
     _model_flags(add)
@@ -230,7 +268,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #fdddd590
+# %% ../nbs/cli.ipynb #b4d96da5
 def _choose_format(arguments: dict[str, Any]) -> None:
     onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
     if onnx == transformers or ("texts" if onnx else "int8") in arguments:
@@ -239,14 +277,13 @@ def _choose_format(arguments: dict[str, Any]) -> None:
         arguments["function"] = "export.transformers.export_transformers"
 
 
-def _run(argv: Sequence[str] | None) -> None:
-    arguments = vars(_parser().parse_args(argv))
+def _run(arguments: dict[str, Any]) -> None:
     if arguments["function"] == "export.onnx.export_onnx":
         _choose_format(arguments)
     module, _, name = arguments.pop("function").rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
     has_results = name in ("predict_file", "evaluate", "suggest", "label", "demo")
-    with warnings.catch_warnings(), nullcontext() if has_results else redirect_stdout(sys.stderr):
+    with warnings.catch_warnings(), explaining_imports(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         getattr(importlib.import_module(f"fastai_lp.{module}"), name)(**arguments)
@@ -262,20 +299,34 @@ def _explain(error: Exception) -> str:
     return str(error)
 
 
+_GOING_ON = dict.fromkeys(["compare", "ask"], " The same command goes on.") | {"train": " Add --resume to go on."}
+
+
+@contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    "Leave by an exception, so that half-written files are removed."
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     "Run `fastai-lp`, and return its exit status."
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
+    function = ""
     try:
-        _run(argv)
+        function = (arguments := vars(_parser().parse_args(argv)))["function"]
+        with _tidy_on_sigterm():
+            _run(arguments)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError, MemoryError) as error:
         print("fastai-lp:", *_explain(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(
-            "fastai-lp: interrupted. train goes on with --resume, and compare and ask by themselves.", file=sys.stderr
-        )
+        print(f"fastai-lp: interrupted.{_GOING_ON.get(function.rpartition('.')[2], '')}", file=sys.stderr)
         return 130
     return 0

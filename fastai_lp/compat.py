@@ -73,7 +73,7 @@ class MovedModules(MetaPathFinder, Loader):
 def keep_import_paths() -> None:
     sys.meta_path.append(MovedModules())
 
-# %% ../nbs/compat.ipynb #24b2396c
+# %% ../nbs/compat.ipynb #cc32c80b
 _BEFORE_FORMAT_2: dict[str, Any] = {"keep": "start", "temperature": 1.0, "snapshots": 0}
 _BEFORE_FORMAT_3: dict[str, Any] = {"prefix": "", "pooling": None, "mixed_precision": False}
 _BEFORE_FORMAT_3 |= dict.fromkeys(["multi_label", "threshold", "familiar_from"])
@@ -89,7 +89,8 @@ def _coverage(provenance: dict[str, Any]) -> list[list[float]]:
 
 def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     "The content of `classifier.json` or `onnx.json`, with every key of today's."
-    return _BEFORE_FORMAT_2 | _BEFORE_FORMAT_3 | {"coverage": _coverage(record["provenance"])} | record
+    implied = {"coverage": _coverage(record["provenance"]), "int8_scales": "by batch" if record.get("int8") else None}
+    return _BEFORE_FORMAT_2 | _BEFORE_FORMAT_3 | implied | record
 
 
 def pools_any_decoder_last(record: dict[str, Any]) -> bool:

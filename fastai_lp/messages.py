@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['InputError', 'TrainingWarning']
 
-# %% ../nbs/messages.ipynb #654ea8f3
+# %% ../nbs/messages.ipynb #618edae8
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 # %% ../nbs/messages.ipynb #5ec1caa8
 class InputError(ValueError):
@@ -21,7 +23,7 @@ class InputError(ValueError):
 class TrainingWarning(UserWarning):
     "A fit ran, but probably not as you intended."
 
-# %% ../nbs/messages.ipynb #21605967
+# %% ../nbs/messages.ipynb #3aa3d9ac
 def is_main_process() -> bool:
     "False in all but one of the processes that `torchrun` or `accelerate launch` starts."
     return os.environ.get("RANK", "0") == "0"
@@ -71,6 +73,33 @@ def counted(count: float, noun: str) -> str:
 def first_line(error: BaseException) -> str:
     "The opening line of another library's error."
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+_EXTRAS = {"onnx": "onnx", "onnxscript": "onnx", "onnxruntime": "onnx", "ray": "ray"}  # by module
+
+
+def missing_module(name: str) -> InputError:
+    "The error for a module that the install lacks."
+    name = name.partition(".")[0]
+    wanted = f'".[{_EXTRAS[name]}]"' if name in _EXTRAS else "."
+    light = ", or for the light install, pip install './slim[ray]'" * (name == "ray")
+    return InputError(
+        f"This needs {name}, which is not installed. In a clone of fastai_lp, run: pip install {wanted}{light}"
+    )
+
+
+@contextmanager
+def explaining_imports() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_module(error.name or str(error)) from error
+
+
+def optional_module(name: str) -> Any:
+    "Import a module that an install may lack."
+    with explaining_imports():
+        return importlib.import_module(name)
 
 
 def require_positive(**settings: float | None) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['suggest']
 
-# %% ../nbs/suggestions.ipynb #c50100b2
+# %% ../nbs/suggestions.ipynb #69272687
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from fastai_lp.corpus.targets import NO_CLASS, Kind, OneLabel
 from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
 from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, Names, for_labeling, one_name
-from fastai_lp.io.folders import ONNX_FILE, PathLike
+from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import Form, check_output, write_chunks
@@ -33,7 +33,7 @@ from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.vote.features import centred
 from fastai_lp.vote.picking import margins, pick
 
-# %% ../nbs/suggestions.ipynb #abaec560
+# %% ../nbs/suggestions.ipynb #000fc9d6
 _TOKENS = {"with a model": 1e6, "without": 1e5}  # that are read at most
 _MOST_ROWS = 50_000
 
@@ -59,7 +59,7 @@ def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
     "The first argument is a table, unless it is a learner or a model's folder."
     tables = [] if df is None else list(df) if isinstance(df, list | tuple) else [df]
     if isinstance(model, str | Path):
-        if has_marker(model, ONNX_FILE):
+        if has_marker(model, ONNX_FILE) or has_marker(model, STATIC_FILE):
             raise InputError(f"{model} is an exported model. Give the folder that train wrote.")
         if Path(model).is_dir() and (tables or has_marker(model, CLASSIFIER_FILE)):
             model = load_classifier(model)

@@ -14,7 +14,15 @@ from helpers import BROWSER, WORDS, make_table
 from playwright.sync_api import sync_playwright
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from fastai_lp.all import SemiSupervisedDataLoaders, sample_tickets, semi_supervised_learner, train
+from fastai_lp.all import (
+    Classifier,
+    SemiSupervisedDataLoaders,
+    distill,
+    export_onnx,
+    sample_tickets,
+    semi_supervised_learner,
+    train,
+)
 from fastai_lp.data.words import WordTokenizer
 from fastai_lp.lm.objective import save_language_model
 from fastai_lp.models.awdlstm import LstmLM
@@ -140,3 +148,14 @@ def browser():
         pytest.skip("needs a browser")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=BROWSER)
+
+
+@pytest.fixture(scope="session")
+def exports(tiny, tmp_path_factory):
+    """A folder with a tiny `model` of the three topics, and its `onnx`, `int8` and `static` forms."""
+    folder = tmp_path_factory.mktemp("exports")
+    learn = train(make_table(400, 90), "quick", model=tiny(), cache=False, mixed_precision=False, out=folder / "model")
+    export_onnx(learn, folder / "onnx")
+    export_onnx(Classifier(learn), folder / "int8", int8=True)
+    distill(learn, make_table(600, seed=2), folder / "static")
+    return folder

@@ -95,7 +95,7 @@ def test_a_server_that_throttles_hangs_drops_and_talks_nonsense(server, tmp_path
             )
 
     server.behave = behave
-    with pytest.raises(InputError, match="no answer for 1 row. The same command"):
+    with pytest.raises(InputError, match=r"no answer for 1 row\. The same command"):
         ask(DF, tmp_path / "o.csv", llm="m", url=server.url, timeout=1)
     written = pd.read_csv(tmp_path / "o.csv", keep_default_na=False)
     assert written.hint.tolist() == ["" if text in (broken, nonsense) else topic_of(text) for text in DF.text]

@@ -76,8 +76,9 @@ def test_on_a_labeled_table_the_term_is_early_and_follows_the_evidence(learner, 
 
 
 def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):
-    assert weights_of_term(learner(spoiled(90)[0]), method := TemporalEnsembling(3)).max() == 3
-    assert weights_of_term(learner(), method := TemporalEnsembling()).max() == pytest.approx(5)
+    method = TemporalEnsembling()
+    assert weights_of_term(learner(spoiled(90)[0]), TemporalEnsembling(3)).max() == 3
+    assert weights_of_term(learner(), method).max() == pytest.approx(5)
     weights_of_term(learner(spoiled(90)[0]), method, ConsistencyRamp(0))
     assert (method.alpha, method.temperature) == (0.6, 1)  # as before the fit
 

@@ -33,7 +33,7 @@ def weights_for_shares(probs: Tensor, shares: Tensor) -> Tensor:
         weights = F.normalize(weights, p=1, dim=-1)
     return weights
 
-# %% ../../nbs/callback/guesses.ipynb #1f54490e
+# %% ../../nbs/callback/guesses.ipynb #9fec7036
 _DISPUTED, _SHARE_OF_PEAK = (0.1, 0.25), (0.1, 1)
 _SMOOTHING = 0.1
 _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
@@ -72,8 +72,8 @@ class Guessing(Consistency):
         self.doubts_labels, self.disputed = True, 1.0
         undo.callback(setattr, self, "doubts_labels", False)
         settings = {name: value for name, value in self.against_wrong_labels.items() if name in self.unset}
-        undo.callback(vars(self).update, {name: vars(self)[name] for name in settings})
-        vars(self).update(settings)
+        undo.callback(self.__dict__.update, {name: vars(self)[name] for name in settings})
+        self.__dict__.update(settings)
 
     def usual_weight(self, n_classes: int) -> float:
         if self.doubts_labels:

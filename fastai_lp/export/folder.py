@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['save_classifier', 'load_classifier']
 
-# %% ../../nbs/export/folder.ipynb #06d99079
+# %% ../../nbs/export/folder.ipynb #60d289cd
 import copy
 import json
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
 from fastai_lp.io.folders import (
+    CLASSIFIER_FILE,
     ONNX_FILE,
     ONNX_PARTS,
     TRANSFORMERS_FILE,
@@ -43,15 +44,16 @@ from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import empty_backbone, load_pooler
-from fastai_lp.models.reading import adopt_decision, decision_of
+from fastai_lp.models.reading import TorchScorer, adopt_decision, decision_of
+from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.decision import Decision
 
-CLASSIFIER_FILE, FORMAT_VERSION = "classifier.json", 4
+FORMAT_VERSION = 4
 _TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix", "multi_label")
 _MUST_MATCH = ("model.safetensors", "tokenizer.json", "words.json")
 _EXPORTS = {"onnx": ONNX_FILE, "onnx-int8": ONNX_FILE, "transformers": TRANSFORMERS_FILE}  # folders, and their markers
 
-# %% ../../nbs/export/folder.ipynb #39d4cf0d
+# %% ../../nbs/export/folder.ipynb #d1a9d11a
 def describe(learn: Learner) -> dict[str, Any]:
     "What a saved model records besides its weights."
     if not isinstance(learn.model, TextClassifier):
@@ -119,6 +121,14 @@ def _read(folder: Path) -> tuple[Task, TextClassifier, Decision]:
         arrays = {name: array for name, array in weights.items() if name.startswith("familiarity.")}
     return task, model, Decision.from_json(record, arrays)
 
+
+def _learner(task: Task, model: TextClassifier, decision: Decision, device: Any) -> Learner:
+    rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
+    dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
+    learn = classifier_learner(dls, model.eval(), mixed_precision=False)
+    adopt_decision(learn, decision)
+    return learn
+
 # %% ../../nbs/export/folder.ipynb #2bba5388
 def save_classifier(
     learn: Learner,  # From `semi_supervised_learner`, `train` or `load_classifier`
@@ -130,24 +140,24 @@ def save_classifier(
             pass
     return Path(folder)
 
-# %% ../../nbs/export/folder.ipynb #001bb646
+# %% ../../nbs/export/folder.ipynb #d891fbd8
 def load_classifier(
     folder: PathLike,  # Written by `save_classifier` or `fastai-lp train`
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
-    task, model, decision = read_whole(folder, CLASSIFIER_FILE, _read)
-    rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
-    dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
-    learn = classifier_learner(dls, model.eval(), mixed_precision=False)
-    adopt_decision(learn, decision)
-    return learn
+    return _learner(*read_whole(folder, CLASSIFIER_FILE, _read), device)
 
-# %% ../../nbs/export/folder.ipynb #a10dee0e
+# %% ../../nbs/export/folder.ipynb #ab03d2c8
 @contextmanager
 def exporting(model: Any, out: PathLike | None, name: str) -> Iterator[tuple[Learner, Path]]:
     "The learner of `model`, and the folder to export it to: by default `name` in its own. No retrain comes between."
     is_saved = isinstance(model, str | Path)
+    if isinstance(model, Classifier):
+        if not isinstance(model.scorer, TorchScorer):
+            raise InputError("This model is an export itself. Give the one that train made.")
+        task, network = model.scorer.parts
+        model = _learner(task, copy.deepcopy(network).cpu(), model.decision, "cpu")
     if out is None and not is_saved:
         raise InputError("A learner has no folder to export into. Give out=.")
     with sole_writer(model if is_saved and out is None and has_marker(model, CLASSIFIER_FILE) else None):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['export_onnx']
 
-# %% ../../nbs/export/onnx.ipynb #e2517c7e
+# %% ../../nbs/export/onnx.ipynb #b5f606fe
 import copy
 import io
 import logging
@@ -15,6 +15,7 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -24,10 +25,10 @@ from fastai_lp.data.subwords import SubwordTokenizer
 from fastai_lp.export.folder import describe, exporting
 from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, check_destination
 from fastai_lp.io.replacing import replacing
-from fastai_lp.messages import InputError, first_line, note
-from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES, optional_module
+from fastai_lp.messages import InputError, first_line, note, optional_module
+from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES
 
-# %% ../../nbs/export/onnx.ipynb #915d2de1
+# %% ../../nbs/export/onnx.ipynb #08873583
 @contextmanager
 def _quietly() -> Iterator[None]:
     "Hide the exporters' advice to programmers."
@@ -83,6 +84,34 @@ def _after_embedding(graph: Any) -> Iterator[str]:
             yield node.name
 
 
+def _scaled_by_token(model: Any) -> Any:
+    "The quantiser gives a whole batch one scale, so that a row's answer depends on the others. Give each token its own."
+    onnx, nodes = optional_module("onnx"), []
+    constants = {"last_axis": np.array([-1]), "int8_max": np.float32(127), "tiny": np.float32(1e-12)}
+    constants |= {"one": np.float32(1), "middle": np.uint8(128)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
+    for node in model.graph.node:
+        if node.op_type != "DynamicQuantizeLinear":
+            nodes.append(node)
+            continue
+        [x], (rounded, scale, zero) = node.input, node.output
+        steps = [
+            ("Abs", [x], f"{x}.abs"),
+            ("ReduceMax", [f"{x}.abs", "last_axis"], f"{x}.max"),
+            ("Max", [f"{x}.max", "tiny"], f"{x}.range"),
+            ("Div", [f"{x}.range", "int8_max"], scale),
+            ("Div", [x, scale], f"{x}.scaled"),
+            ("QuantizeLinear", [f"{x}.scaled", "one", "middle"], rounded),
+            ("Identity", ["middle"], zero),
+        ]
+        nodes += [onnx.helper.make_node(operator, inputs, [output]) for operator, inputs, output in steps]
+    graph = onnx.helper.make_graph(
+        nodes, model.graph.name, model.graph.input, model.graph.output, model.graph.initializer
+    )
+    model.graph.CopyFrom(graph)
+    return model
+
+
 def _quantise(file: Path) -> None:
     onnx, tools = optional_module("onnx"), optional_module("onnxruntime.quantization")
     graph = onnx.load(file)
@@ -95,6 +124,7 @@ def _quantise(file: Path) -> None:
         reduce_range=True,  # 7-bit weights: full ones overflow on processors without VNNI
         nodes_to_exclude=list(_after_embedding(graph.graph)),
     )
+    onnx.save(_scaled_by_token(onnx.load(file)), file)
 
 
 def _export(learn: Any, folder: Path, int8: bool) -> None:
@@ -104,15 +134,16 @@ def _export(learn: Any, folder: Path, int8: bool) -> None:
     check_destination(folder, ONNX_FILE)
     example = TextRows(task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
     record = {"format_version": ONNX_FORMAT, **record, "pad_id": task.tokenizer.pad_id, "int8": int8}
+    record["int8_scales"] = "by token" if int8 else None
     with replacing(folder, ONNX_FILE, record, lambda *_: ONNX_PARTS) as scratch, _quietly():
         _write_graph(learn.model, example, scratch / "model.onnx")
         if int8:
             _quantise(scratch / "model.onnx")
         task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
 
-# %% ../../nbs/export/onnx.ipynb #db674b6f
+# %% ../../nbs/export/onnx.ipynb #9cd76138
 def export_onnx(
-    model: Any,  # A `Learner` of ours with a transformer, or its saved folder
+    model: Any,  # A `Learner` or `Classifier` of ours with a transformer, or its saved folder
     out: PathLike | None = None,  # The folder to write; by default `onnx` or `onnx-int8` inside the saved folder
     *,
     int8: bool = False,  # Quantise the layers' weights and activations

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['export_transformers']
 
-# %% ../../nbs/export/transformers.ipynb #d47978e5
+# %% ../../nbs/export/transformers.ipynb #bac328d1
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import loading
 from fastai_lp.export.folder import describe, exporting
 from fastai_lp.export.stock import stock_classifier, stock_tokenizer
-from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, check_destination
+from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, check_destination, write_json
 from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import note
@@ -80,14 +81,14 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
     ]
     return "\n\n".join(parts) + "\n"
 
-# %% ../../nbs/export/transformers.ipynb #cfc9b43a
+# %% ../../nbs/export/transformers.ipynb #ab82f7a7
 TRANSFORMERS_FORMAT = 1
-_COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS = 500, 100, 12
+_COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS, _LONG_ROWS = 500, 100, 12, 12
 
 
-def _made_up(task: Task) -> pd.DataFrame:
+def _made_up(task: Task, rows: int = _MADE_UP_ROWS, tokens: int = _MADE_UP_TOKENS) -> pd.DataFrame:
     "Rows of random words, as a saved model holds no text."
-    shape = (1 + bool(task.pair_col), _MADE_UP_ROWS, _MADE_UP_TOKENS)
+    shape = (1 + bool(task.pair_col), rows, tokens)
     columns = np.random.default_rng(0).choice(sorted(task.tokenizer.vocabulary().values()), shape).tolist()
     return pd.DataFrame(
         {name: map(task.tokenizer.decode, ids) for name, ids in zip(("text", "pair"), columns, strict=False)}
@@ -105,7 +106,27 @@ def _agreement(learn: Any, folder: Path, texts: pd.DataFrame) -> tuple[float, fl
     ours = task.kind.probs(logits(learn.model, TextRows(task, texts, None)))
     return float((theirs.to_numpy().argmax(1) == ours.argmax(1)).mean()), float(np.abs(theirs.to_numpy() - ours).max())
 
-# %% ../../nbs/export/transformers.ipynb #eece4bbd
+
+def _about_agreement(learn: Any, folder: Path, texts: pd.DataFrame, what: str) -> tuple[float, str]:
+    "The share that agrees, and what the card says of it and of long texts."
+    max_len = learn.dls.task.max_len
+    share, gap = _agreement(learn, folder, texts)
+    _, long_gap = _agreement(learn, folder, _made_up(learn.dls.task, _LONG_ROWS, 2 * max_len))
+    return share, (
+        f"On {len(texts):,} {what}, the pipeline agrees with the trained model on {share:.1%}, and no probability "
+        f"differs by more than {gap:.3f}. A text of over {max_len} tokens is cut at other places than in training, "
+        "most of all if it has long codes or no spaces, and may get another class: on random texts of twice that "
+        f"length, a probability differed by up to {long_gap:.3f}. Without truncation=True, such a text may raise an error."
+    )
+
+
+def _for_transformers_4(file: Path) -> None:
+    "Name the tokenizer's class as both major versions know it."
+    config = json.loads(file.read_text(encoding="utf-8")) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    config.pop("extra_special_tokens", None)  # a list, where version 4 wants a mapping; tokenizer.json has them
+    write_json(file, config)
+
+# %% ../../nbs/export/transformers.ipynb #70ffc3c6
 def export_transformers(
     model: Any,  # A `Learner` of ours, or its saved folder
     out: PathLike | None = None,  # The folder to write; by default `transformers` inside the saved folder
@@ -125,12 +146,9 @@ def export_transformers(
             with loading(task.model):
                 stock.save_pretrained(scratch)
                 stock_tokenizer(task, getattr(stock.config, "type_vocab_size", 0) > 1).save_pretrained(scratch)
-                share, gap = _agreement(learn, scratch, rows)
-            record["agreement"] = share
-            agreement = (
-                f"On {len(rows):,} texts{' of random words' * (table is None)}, the pipeline agrees with the trained "
-                f"model on {share:.1%}, and no probability differs by more than {gap:.3f}."
-            )
+                _for_transformers_4(scratch / "tokenizer_config.json")
+                what = "texts" if table is not None else "short texts of random words"
+                record["agreement"], agreement = _about_agreement(learn, scratch, rows, what)
             name = (Path(model) if isinstance(model, str | Path) else folder).resolve().name
             card = model_card(task, run, name, decision_of(learn).threshold, agreement)
             (scratch / "README.md").write_text(card, encoding="utf-8")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/columns.ipynb #13c734cf
+# %% ../../nbs/io/columns.ipynb #0e2fe34f
 import csv
 import io
 import re
@@ -91,7 +91,8 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 def _texts_in(cells: pd.Series) -> pd.Series:
     "Likewise, but no object's printed form passes for a text."
-    if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype | pd.CategoricalDtype):
+    is_arrow_text = isinstance(cells.dtype, pd.ArrowDtype) and cells.dtype.kind == "U"
+    if cells.dtype == object or (isinstance(cells.dtype, pd.ArrowDtype | pd.CategoricalDtype) and not is_arrow_text):
         cells = pd.Series(map(decoded, cells), cells.index, object, cells.name)
         for cell in cells:
             if not pd.api.types.is_scalar(cell):
@@ -99,8 +100,30 @@ def _texts_in(cells: pd.Series) -> pd.Series:
     return as_text(cells)
 
 
+def is_arrow(data: Any) -> bool:
+    "Whether `data` is a table or a column of polars, pyarrow or another library that speaks Arrow."
+    speaks = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    return speaks and not isinstance(data, pd.DataFrame | pd.Series)
+
+
+def from_arrow(data: Any) -> Any:
+    "Such a table as a DataFrame that keeps its types, or such a column as a list."
+    import pyarrow as pa  # slow to import
+
+    if not hasattr(data, "schema"):
+        return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [data]).to_pylist()
+    table, plain = pa.table(data), {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    schema = pa.schema(
+        field.with_type(plain.get(field.type, field.type)) for field in table.schema
+    )  # pandas has no views
+    return (table if schema == table.schema else table.cast(schema)).to_pandas(
+        types_mapper=pd.ArrowDtype, ignore_metadata=True
+    )
+
+
 def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame:
     "A text or a row, or several texts, (text, pair) tuples or rows, as a table."
+    items = from_arrow(items) if is_arrow(items) else items
     if isinstance(items, pd.DataFrame):
         return items
     names = [text_col] if pair_col is None else [text_col, pair_col]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/folders.ipynb #f602076b
+# %% ../../nbs/io/folders.ipynb #4bf4002f
 import json
 import os
 import re
@@ -20,6 +20,8 @@ from fastai_lp.messages import InputError
 
 PathLike = str | os.PathLike[str]
 ONNX_FILE, ONNX_PARTS = "onnx.json", ("model.onnx", "tokenizer.json")  # of an exported model
+STATIC_FILE, STATIC_PARTS = "static.json", ("static.npz", "tokenizer.json")  # of a static one
+CLASSIFIER_FILE = "classifier.json"
 TRANSFORMERS_FILE = "fastai_lp.json"  # marks an export for plain transformers
 PARTIAL, INCOMING = ".partial-", ".incoming"  # hidden folders: of files being written, and of a finished set
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/grids.ipynb #2255fba4
+# %% ../../nbs/io/grids.ipynb #fc34717d
 import csv
 import itertools
 import re
@@ -90,6 +90,8 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
     for number, row in itertools.dropwhile(lambda pair: pair[0] <= start, rows):
         if not row or (row == header and len(header) > 1):  # joined files repeat the header
             yield []
+        elif len(row) == len(header):
+            yield row
         elif _width(row[len(header) :]):
             single = any(str(cell).lstrip().startswith("'") for cell in row)
             fix = "Single quotes don't hold a cell together, so" if single else "Name every column in the header, and"

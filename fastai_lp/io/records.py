@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/records.ipynb #673a4782
+# %% ../../nbs/io/records.ipynb #c80058b3
+import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fastai_lp.io.columns import from_arrow
 from fastai_lp.io.exports import named_classes
 from fastai_lp.io.grids import MAX_COLUMNS, Row
 from fastai_lp.io.sources import (
@@ -100,55 +102,90 @@ def json_rows(source: Source) -> Iterator[Row]:
         records = _records_in(_parse(source.name, file.read()))
     return _tabulate(source.name, lambda: records)
 
-# %% ../../nbs/io/records.ipynb #ab9443a4
-def _check_parquet(name: str, file: Any) -> None:
-    "Refuse a file that is small only because it is compressed, or repeats a long text."
+# %% ../../nbs/io/records.ipynb #7c4704d3
+_BATCH_ROWS, _BUFFER = 4096, 2**20
+
+
+def _check_parquet(source: Source, file: Any) -> None:
+    "Refuse a file that is small only because it is compressed, or repeats a long text. Of a stream, a batch counts."
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
     facts = pq.read_metadata(file)
-    groups = [facts.row_group(i).total_byte_size for i in range(facts.num_row_groups)]
-    if facts.num_rows > MAX_PACKED_ROWS:
-        raise too_large(name, "rows in a compressed file", MAX_PACKED_ROWS)
-    size = sum(groups)
-    if size <= MAX_UNPACKED:
-        size = 0
-        for batch in pq.ParquetFile(
-            file,
-            read_dictionary=[
-                c.path for c in map(facts.schema.column, range(facts.num_columns)) if not c.max_repetition_level
-            ],
-        ).iter_batches():
-            for cells in batch.columns:
-                if pa.types.is_dictionary(cells.type) and cells.type.value_type in (pa.string(), pa.large_string()):
-                    lengths = pc.utf8_length(cells.dictionary).take(cells.indices)
-                    size += pc.sum(lengths).as_py() or 0
-                    if (pc.max(lengths).as_py() or 0) > MAX_CELL:
-                        raise cell_too_large(name)
-    if size > MAX_UNPACKED:
-        raise too_large(name, "bytes unpacked", MAX_UNPACKED)
+    if not source.streams and facts.num_rows > MAX_PACKED_ROWS:
+        raise too_large(source.name, "rows in a compressed file", MAX_PACKED_ROWS)
+    groups = [facts.row_group(i) for i in range(facts.num_row_groups)]
+    sizes = [
+        group.total_byte_size * (min(1, _BATCH_ROWS / max(1, group.num_rows)) if source.streams else 1)
+        for group in groups
+    ]
+    total: Any = max if source.streams else sum
+    if total([0, *sizes]) <= MAX_UNPACKED:
+        flat = [c for c in map(facts.schema.column, range(facts.num_columns)) if not c.max_repetition_level]
+        names = [c.path for c in flat if c.physical_type == "BYTE_ARRAY"]
+        reader, sizes = pq.ParquetFile(file, read_dictionary=names, buffer_size=_BUFFER, pre_buffer=False), []
+        for cells in (cells for batch in reader.iter_batches(_BATCH_ROWS, columns=names) for cells in batch.columns):
+            if pa.types.is_dictionary(cells.type) and cells.type.value_type in (pa.string(), pa.large_string()):
+                lengths = pc.binary_length(cells.dictionary.take(used := pc.unique(cells.indices)))
+                sizes.append(pc.sum(lengths.take(pc.index_in(cells.indices, used))).as_py() or 0)
+                if (pc.max(lengths).as_py() or 0) > MAX_CELL:
+                    raise cell_too_large(source.name)
+    if total([0, *sizes]) > MAX_UNPACKED:
+        raise too_large(source.name, "bytes unpacked", MAX_UNPACKED)
 
 
-def arrow_rows(source: Source, is_parquet: bool) -> Iterator[Row]:
-    "A Parquet file, or the Arrow stream that `datasets` saves. Class numbers become the names that it records."
+def _named(batch: Any) -> Any:
+    "`batch` without pandas' index, and with the names that `datasets` records in place of class numbers."
+    import pyarrow as pa
+
+    facts = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    batch = batch.select([i for i, name in enumerate(batch.schema.names) if not name.startswith("__index_level_")])
+    for i, name in enumerate(batch.schema.names):
+        if "ClassLabel" in str(facts.get(name)):
+            kind = pa.string() if pa.types.is_integer(batch[i].type) else None
+            batch = batch.set_column(i, name, pa.array(named_classes(batch[i].to_pylist(), facts[name]), kind))
+    return batch
+
+
+def arrow_batches(source: Source, is_parquet: bool, row_groups: Sequence[int] | None = None) -> Iterator[Any]:
+    "Of a Parquet file, or of the Arrow stream that `datasets` saves. The first is empty, and has the columns."
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 
     try:
         with source.open() as file:
+            if is_parquet and row_groups is None:
+                _check_parquet(source, file)
             if is_parquet:
-                _check_parquet(source.name, file)
-            table = pq.ParquetFile(file) if is_parquet else pa.ipc.open_stream(file)
-            schema, batches = (table.schema_arrow, table.iter_batches(4096)) if is_parquet else (table.schema, table)
-            facts = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-            yield (names := [name for name in schema.names if not name.startswith("__index_level_")])
-            for batch in batches:
-                columns = (named_classes(batch[name].to_pylist(), facts.get(name)) for name in names)
-                yield from map(list, zip(*columns, strict=True))
+                table = pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
+                schema, batches = table.schema_arrow, table.iter_batches(_BATCH_ROWS, row_groups)
+            else:
+                schema = (batches := pa.ipc.open_stream(file)).schema
+            yield from map(_named, itertools.chain([pa.RecordBatch.from_pylist([], schema)], batches))
     except (pa.ArrowInvalid, OSError) as error:
         kind = "Parquet" if is_parquet else "Arrow"
         raise InputError(f"{source.name} is not a whole {kind} file ({first_line(error)}). Copy it again.") from error
+
+
+def arrow_rows(batches: Iterator[Any]) -> Iterator[Row]:
+    yield next(batches).schema.names
+    for batch in batches:
+        yield from map(list, zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
+
+
+def typed_frames(batches: Iterator[Any], rows: int) -> Iterator[pd.DataFrame]:
+    "`batches` with their own types, `rows` rows at a time; even if there is no row."
+    import pyarrow as pa
+
+    waiting, is_first = pa.table(next(batches)), True
+    for batch in batches:
+        waiting = pa.concat_tables([waiting, pa.table(batch)], promote_options="default")
+        while len(waiting) >= rows:
+            yield from_arrow(waiting[:rows])
+            waiting, is_first = waiting[rows:], False
+    if len(waiting) or is_first:
+        yield from_arrow(waiting)
 
 # %% ../../nbs/io/records.ipynb #9628d93a
 def plain_rows(source: Source) -> Iterator[Row]:

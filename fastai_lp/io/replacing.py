@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/replacing.ipynb #a6d75698
+# %% ../../nbs/io/replacing.ipynb #a4699bad
 import hashlib
 import itertools
 import json
@@ -16,14 +16,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fastai_lp.io.folders import INCOMING, PARTIAL, PathLike, flush, scratch_folder, write_json
+from fastai_lp.io.folders import (
+    CLASSIFIER_FILE,
+    INCOMING,
+    ONNX_FILE,
+    PARTIAL,
+    STATIC_FILE,
+    PathLike,
+    flush,
+    scratch_folder,
+    write_json,
+)
 from fastai_lp.messages import InputError, is_main_process, note
 
-# %% ../../nbs/io/replacing.ipynb #e20a08fa
+# %% ../../nbs/io/replacing.ipynb #866b3d00
 @contextmanager
 def sole_writer(folder: PathLike | None) -> Iterator[None]:
     "Refuse every other writer of `folder` until the block ends, or its process does. Blocks may nest."
-    from filelock import FileLock, Timeout  # a server of exported models needn't have it
+    from filelock import FileLock, Timeout  # slow to import
 
     with ExitStack() as stack:
         if folder is not None and is_main_process():
@@ -106,7 +116,7 @@ def withdraw(folder: Path, marker: str, before_digests: Owned) -> None:
     with suppress(OSError):
         folder.rmdir()
 
-# %% ../../nbs/io/replacing.ipynb #e773d491
+# %% ../../nbs/io/replacing.ipynb #7adc7acc
 Loaded = TypeVar("Loaded")
 
 
@@ -120,6 +130,16 @@ def _state(folder: Path, marker: str) -> tuple[Path, bytes]:
 
 def has_marker(folder: PathLike, marker: str) -> bool:
     return bool(_state(Path(folder), marker)[1])
+
+
+def model_marker(file: Path) -> Path | None:
+    "The marker of the model that `file` belongs to, if it does."
+    for marker in (file.with_name(name) for name in (CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE) if file.name):
+        with suppress(OSError, ValueError, AttributeError):
+            listed = json.loads(marker.read_bytes()).get("files")
+            if file == marker or (file.name in listed if listed else file.suffix in (".json", ".safetensors", ".onnx")):
+                return marker
+    return None
 
 
 def read_whole(folder: PathLike, marker: str, read: Callable[[Path], Loaded]) -> Loaded:

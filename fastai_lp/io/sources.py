@@ -44,7 +44,7 @@ def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a 
 def cell_too_large(name: str) -> InputError:
     return too_large(name, "characters in a cell", MAX_CELL, "Look for an unclosed quote, or shorten that text")
 
-# %% ../../nbs/io/sources.ipynb #52bf8c8f
+# %% ../../nbs/io/sources.ipynb #9a307134
 @dataclass
 class Source:
     "A file on disk, and the `name` that the user knows it by."
@@ -52,6 +52,7 @@ class Source:
     path: Path
     name: str
     given_encoding: str | None = None
+    streams: bool = False  # whether a few rows are held at a time, so that its whole size needs no limit
 
     @cached_property
     def zipped(self) -> bool:
@@ -111,9 +112,9 @@ class Source:
 
 
 @contextmanager
-def opened(path: PathLike, encoding: str | None = None) -> Iterator[Source]:
+def opened(path: PathLike, encoding: str | None = None, streams: bool = False) -> Iterator[Source]:
     "The file at `path`. A failure to unzip or decode it within the block becomes an `InputError`."
-    source = Source(Path(path), "standard input" if path == "-" else str(path), encoding)
+    source = Source(Path(path), "standard input" if path == "-" else str(path), encoding, streams)
     if path != "-" and (source.path.is_dir() or not source.path.exists()):
         raise InputError(f"{path} {'is a folder' if source.path.exists() else 'does not exist'}. Check the path.")
     try:
@@ -127,7 +128,8 @@ def opened(path: PathLike, encoding: str | None = None) -> Iterator[Source]:
             with source.path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
         try:
-            source.check_size()
+            if not streams:
+                source.check_size()
             yield source
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"Can't read {source.name}: it is damaged ({error}). Copy or zip it again.") from error

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #c75bcec3
+# %% ../../nbs/io/tables.ipynb #69861a59
 import itertools
 import json
 import os
@@ -18,7 +18,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fastai_lp.io import exports, grids, records, workbooks
-from fastai_lp.io.columns import names_in
+from fastai_lp.io.columns import is_arrow, names_in
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.grids import Row, is_blank
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
@@ -61,14 +61,26 @@ def _text_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
     return records.plain_rows(source)
 
 
-def _rows(source: Source, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
-    "The header and rows of a file, by the reader that its content calls for."
+def _chunks(
+    source: Source, rows: int, wanted: Sequence[str], keep_empty: bool, sheet: str | None
+) -> Iterator[pd.DataFrame]:
+    "The rows of a file, by the reader that its content calls for."
     start = next(source.blocks(), b"")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return workbooks.workbook_rows(source, wanted, sheet)
-    if start.startswith((b"PAR1", b"\xff\xff\xff\xff")):
-        return records.arrow_rows(source, is_parquet=start.startswith(b"PAR1"))
-    return _text_rows(source, wanted)
+        found = workbooks.workbook_rows(source, wanted, sheet)
+    elif start.startswith((b"PAR1", b"\xff\xff\xff\xff")):
+        batches = records.arrow_batches(source, is_parquet=start.startswith(b"PAR1"))
+        if source.streams:
+            yield from records.typed_frames(batches, rows)
+            return
+        found = records.arrow_rows(batches)
+    else:
+        found = _text_rows(source, wanted)
+    header = next(found)
+    body = _numbered(found, header.row if isinstance(header, grids.Header) else 0, keep_empty)
+    yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
+    while chunk := dict(itertools.islice(body, rows)):
+        yield _frame(source.name, header, chunk)
 
 
 def _numbered(rows: Iterable[Row], first: int, keep_empty: bool) -> Iterator[tuple[int, Row]]:
@@ -77,11 +89,13 @@ def _numbered(rows: Iterable[Row], first: int, keep_empty: bool) -> Iterator[tup
     for place, row in enumerate(rows, first):
         if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
             continue  # it closes a table that was copied from Markdown
-        if all(map(is_blank, row)):
+        if (not row or is_blank(row[0])) and all(map(is_blank, row)):
             waiting += [(place, row)] * (keep_empty and bool(row))
-        else:
-            yield from (*waiting, (place, row))
+            continue
+        if waiting:
+            yield from waiting
             waiting = []
+        yield place, row
 
 
 def _frame(name: str, header: Row, rows: dict[int, Row]) -> pd.DataFrame:
@@ -116,6 +130,13 @@ def _parts(folder: Path) -> Iterator[tuple[Path, dict[str, str | None]]]:
             yield path, {}
 
 
+def files_of(folder: Path) -> list[tuple[Path, dict[str, str | None]]]:
+    parts = list(_parts(folder))
+    if splits := {split for file, _ in parts for split in re.findall("^(?:test|valid|dev)", file.name)}:
+        raise InputError(f"{folder} holds files of the splits {listing(sorted(splits))}. Name the files to read.")
+    return parts
+
+
 def read_chunks(
     table: Table,
     rows: int = 4096,
@@ -123,36 +144,32 @@ def read_chunks(
     keep_empty: bool = False,
     sheet: str | None = None,
     encoding: str | None = None,
+    streams: bool = False,  # The caller holds one chunk at a time: there is no limit on size, and Arrow's types are kept
 ) -> Iterator[pd.DataFrame]:
     "A file, `rows` rows at a time, or any other table whole. Columns called `wanted` help to find the header."
     if isinstance(table, pd.DataFrame):
         yield table
     elif hasattr(table, "features") and hasattr(table, "to_pandas"):
         yield _from_dataset(table)
+    elif is_arrow(table) and hasattr(table, "schema"):
+        import pyarrow as pa  # slow to import
+
+        yield pa.table(table).to_pandas(integer_object_nulls=True, ignore_metadata=True)
     elif not isinstance(table, str | os.PathLike):
         fix = f" Pick one of {listing(table)}." if isinstance(table, dict) else ""
         raise InputError(f"Expected a DataFrame, a Dataset or a file name, not a {type(table).__name__}.{fix}")
     elif Path(table).is_dir():
-        parts = list(_parts(Path(table)))
-        splits = {split for file, _ in parts for split in re.findall("^(?:test|valid|dev)", file.name)}
-        if splits:
-            raise InputError(f"{table} holds files of the splits {listing(sorted(splits))}. Name the files to read.")
-        for file, cells in parts:
-            chunks = read_chunks(file, rows, wanted, keep_empty, sheet, encoding)
+        for file, cells in (parts := files_of(Path(table))):
+            chunks = read_chunks(file, rows, wanted, keep_empty, sheet, encoding, streams)
             yield from (chunk.assign(**cells) for chunk in chunks)
         if not parts:
             yield records.read_folder(Path(table), encoding=encoding)
     else:
-        with opened(table, encoding) as source:
+        with opened(table, encoding, streams) as source:
             names = [
                 str(part) for name in wanted if name is not None for part in dict.fromkeys([name, *names_in(name)])
             ]
-            found = _rows(source, names, sheet)
-            header = next(found)
-            body = _numbered(found, header.row if isinstance(header, grids.Header) else 0, keep_empty)
-            yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
-            while chunk := dict(itertools.islice(body, rows)):
-                yield _frame(source.name, header, chunk)
+            yield from _chunks(source, rows, names, keep_empty, sheet)
 
 
 def read_numbered(
@@ -166,9 +183,9 @@ def read_numbered(
         raise InputError(f"{table} does not fit in memory. Keep the labeled rows and a sample of the rest.") from error
     return df if isinstance(table, str | os.PathLike) and df.index.is_unique else df.reset_index(drop=True)
 
-# %% ../../nbs/io/tables.ipynb #473a5a4e
+# %% ../../nbs/io/tables.ipynb #49a58ec1
 def read_table(
-    table: Table,  # A file, a folder per class, "-" for standard input, a Hugging Face `Dataset` or a DataFrame
+    table: Table,  # A file, a folder per class, "-" for standard input, a `Dataset`, or a pandas, polars or Arrow table
     *,
     columns: Sequence[str | None] = (),  # Names that the header is known to have, if it is hard to find
     sheet: str | None = None,  # Of a workbook; by default the first that names a text and a label column

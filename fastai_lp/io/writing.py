@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/writing.ipynb #0d4af888
+# %% ../../nbs/io/writing.ipynb #da01b749
 import csv
 import datetime
 import gzip
@@ -13,7 +13,10 @@ import io
 import itertools
 import json
 import re
+import shutil
+import stat
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,6 +25,7 @@ from typing import IO, Any, NamedTuple
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike, staged
+from fastai_lp.io.replacing import model_marker
 from fastai_lp.io.sources import Source
 from fastai_lp.io.workbooks import open_sheets
 from fastai_lp.messages import InputError, first_line, listing, warn
@@ -44,23 +48,52 @@ def unescape(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text.lstrip("'")) else text
 
 
+def _columns(chunks: Iterable[pd.DataFrame]) -> Iterator[list[list[Any]]]:
+    "The header, then each chunk, as the cells of each column. A missing one is `None`."
+    names = None
+    for chunk in _alike(chunks):
+        if names is None:
+            yield (names := [[name] for name in chunk.columns])
+        yield [_cells(column) for _, column in chunk.items()]
+
+
 def _rows(chunks: Iterable[pd.DataFrame]) -> Iterator[list[Any]]:
-    "The header, then the rows, with `None` for a missing cell."
-    for i, chunk in enumerate(chunks):
-        if not i:
-            yield list(chunk.columns)
-        yield from chunk.astype(object).where(chunk.notna(), None).to_numpy().tolist()
+    return (list(row) for columns in _columns(chunks) for row in zip(*columns, strict=True))
 
 
-def _write_delimited(rows: Iterator[list[Any]], sink: IO[str], separator: str, escape: bool) -> None:
+def _alike(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    "`chunks`, which may come from several files, with their columns in one order."
+    first = None
+    for chunk in chunks:
+        first = chunk.columns if first is None else first
+        if chunk.columns.equals(first):
+            yield chunk
+        elif first.is_unique and sorted(map(str, chunk.columns)) == sorted(map(str, first)):
+            yield chunk[first]
+        else:
+            raise InputError(
+                f"The files have other columns: {listing(first)} and {listing(chunk.columns)}. "
+                "Write to a folder, such as --out parts/."
+            )
+
+
+def _cells(column: pd.Series) -> list[Any]:
+    return column.to_numpy(object, na_value=None).tolist()
+
+
+def _write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
     writer, formulas = csv.writer(sink, delimiter=separator, lineterminator="\n"), 0
     quoting_writer = csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for row in rows:
-        risky = [isinstance(cell, str) and bool(_FORMULA.match(cell)) for cell in row]
-        formulas += sum(risky)
-        cells = [escaped(cell) if escape and isinstance(cell, str) else cell for cell in row]
-        has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)  # which csv would leave bare
-        (quoting_writer if has_return else writer).writerow(cells)
+    for columns in _columns(chunks):
+        texts = [[cell for cell in cells if isinstance(cell, str)] for cells in columns]
+        formulas += sum(len(list(filter(_FORMULA.match, cells))) for cells in texts)
+        if escape:
+            columns = [[escaped(cell) if isinstance(cell, str) else cell for cell in cells] for cells in columns]
+        if not any("\r" in "".join(cells) for cells in texts):  # which csv would leave bare
+            writer.writerows(zip(*columns, strict=True))
+            continue
+        for row in zip(*columns, strict=True):
+            (quoting_writer if any(isinstance(cell, str) and "\r" in cell for cell in row) else writer).writerow(row)
     if formulas and not escape:
         warn(
             f"{formulas:,} cells start with =, +, - or @, which a spreadsheet may run as formulas. "
@@ -163,19 +196,36 @@ def _of_one_type(cells: pd.Series) -> pd.Series:
     return cells.mask(is_text, None) if (cells[is_text] == "").all() else cells.astype(str)
 
 
-def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
+def _arrow_table(df: pd.DataFrame) -> Any:
     import pyarrow as pa  # slow to import
 
-    df = pd.concat(chunks, ignore_index=True)
-    typed = {name: _of_one_type(df.iloc[:, i]) for i, name in enumerate(_distinct(df.columns))}
     try:
-        pd.DataFrame(typed).to_parquet(file, index=False)
+        columns = [pa.array(_of_one_type(cells), from_pandas=True) for _, cells in df.items()]
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
         raise InputError(
             f"Parquet can't hold one of the columns ({first_line(error)}). Write a .jsonl file."
         ) from error
+    return pa.table(columns, _distinct(df.columns))
 
-# %% ../../nbs/io/writing.ipynb #04a7fe1c
+
+def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
+    "Chunks of one set of types stream. Where types follow the values, as in JSON, all rows decide them together."
+    import pyarrow.parquet as pq
+
+    first = next(chunks := _alike(chunks))
+    table, rest = _arrow_table(first), list[pd.DataFrame]()
+    with pq.ParquetWriter(file, table.schema) as writer:
+        writer.write_table(table)
+        for chunk in chunks:
+            if rest or (other := _arrow_table(chunk)).schema != table.schema:
+                rest.append(chunk.astype(object))
+            else:
+                writer.write_table(other)
+    if rest:
+        written = pd.DataFrame(pq.read_table(file).to_pydict(), dtype=object).set_axis(first.columns, axis=1)
+        pq.write_table(_arrow_table(pd.concat([written, *rest], ignore_index=True)), file)
+
+# %% ../../nbs/io/writing.ipynb #c80d6145
 def _sheets_in(file: Path) -> list[str]:
     with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
         return [name for name in open_sheets(Source(file, str(file)), stack) if name != CHOICES_SHEET]
@@ -190,6 +240,8 @@ def check_output(
         raise InputError(f"Can't write {found[0]} files. Give a .xlsx, .csv, .tsv, .jsonl, .json or .parquet file.")
     if out is None or not Path(out).exists():
         return
+    if marker := model_marker(Path(out).resolve()):
+        raise InputError(f"{out} is part of the model in {marker.parent}. Write to another file.")
     if Path(out).is_dir():
         raise InputError(f"{out} is a folder; give a file to write to.")
     if not overwrite and isinstance(source, str | Path) and Path(source).exists() and Path(out).samefile(source):
@@ -198,16 +250,32 @@ def check_output(
         raise InputError(f"{out} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
 
 
+@contextmanager
+def _in_place_of(out: PathLike) -> Iterator[Path]:
+    "A new file, whose content `out` gets when the block ends well."
+    target = Path(out)
+    if target.exists() and (not target.is_file() or target.stat().st_nlink > 1):  # a pipe, a device or a hard link
+        with tempfile.TemporaryDirectory() as folder:
+            yield (file := Path(folder) / target.name)
+            with file.open("rb") as content, target.open("wb") as sink:
+                shutil.copyfileobj(content, sink)
+        return
+    with staged((target := target.resolve()).parent, out) as scratch:
+        (file := scratch / target.name).touch()
+        if target.exists():
+            file.chmod(target.stat().st_mode | stat.S_IWUSR)  # before anything is in it
+        yield file
+
+
 def write_chunks(
     chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet: bool = False, form: Form | None = None
 ) -> None:
     "Write `chunks` as one table. CSV `for_spreadsheet` has its formulas escaped, and in a file a byte-order mark."
     if out == "-":
-        return _write_delimited(_rows(chunks), sys.stdout, ",", for_spreadsheet)
+        return _write_delimited(chunks, sys.stdout, ",", for_spreadsheet)
     name = Path(out).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    with staged(Path(out).parent, out) as scratch:
-        file = scratch / Path(out).name
+    with _in_place_of(out) as file:
         if name.endswith(".xlsx"):
             return _write_workbook(chunks, file, form)
         if name.endswith(".parquet"):
@@ -218,4 +286,4 @@ def write_chunks(
         with opener(file, "wt", encoding=encoding, newline="") as sink:
             if is_json:
                 return _write_json(_rows(chunks), sink, by_line=suffix != ".json")
-            return _write_delimited(_rows(chunks), sink, "\t" if suffix == ".tsv" else ",", for_spreadsheet)
+            return _write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", for_spreadsheet)

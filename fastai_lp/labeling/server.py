@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['label']
 
-# %% ../../nbs/labeling/server.ipynb #76a0a323
+# %% ../../nbs/labeling/server.ipynb #b56c519f
 import inspect
 import secrets
 import socket
@@ -37,6 +37,7 @@ from fastai_lp.io.writing import check_output
 from fastai_lp.labeling.book import LabelBook
 from fastai_lp.labeling.session import ACTIONS, Session
 from fastai_lp.messages import InputError, note
+from fastai_lp.serving.core import listen
 
 # %% ../../nbs/labeling/server.ipynb #c02d6c75
 _HOST = "127.0.0.1"
@@ -95,16 +96,7 @@ def _app(session: Session, port: int, token: str) -> Starlette:
 
     return Starlette(routes=[Route("/{name:path}", answer, methods=["GET", "POST"])])
 
-# %% ../../nbs/labeling/server.ipynb #2366300f
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((_HOST, port))
-    except (OSError, OverflowError) as error:
-        raise InputError(f"Can't listen on port {port} ({error}). Give another --port, or none.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits for an acknowledgement
-    return listener
-
-
+# %% ../../nbs/labeling/server.ipynb #131a536c
 def _sole_writer(file: Path) -> Any:
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -142,7 +134,7 @@ class LabelingPage:
     def _repr_html_(self) -> str:
         return f'<a href="{escape(self.url)}" target="_blank">Open the labeling page</a>'
 
-# %% ../../nbs/labeling/server.ipynb #d277daa2
+# %% ../../nbs/labeling/server.ipynb #c80c2524
 def label(
     df: Table,  # The rows to label, of which some may have labels; it is never changed
     out: PathLike,  # The file of labels, to write or to go on with; `train([df, out])` takes it
@@ -177,7 +169,7 @@ def label(
 
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))
-        listener = cleanup.enter_context(_listen(port))
+        listener = cleanup.enter_context(listen(_HOST, port))
         book = LabelBook(table, columns, kind, named, unlabeled_value, file)
         cells = [hint_cells([table], name, kind, unlabeled_value) for name in hints]
         of_hints = dict.fromkeys(sorted(map(str, classes_of_hints(cells, kind))), "") if cells else {}

@@ -21,8 +21,9 @@ from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.stats.metrics import f1_scores
 from fastai_lp.vote.hints import Trust
 
-# %% ../../nbs/methods/labels.ipynb #d87ae6c1
+# %% ../../nbs/methods/labels.ipynb #2a551c32
 _DECIMALS = 4
+_HINTED_TEMPERATURE = 1.3  # hint and vote share some mistakes, so their product is too sure
 
 
 class Doubts(NamedTuple):
@@ -54,7 +55,7 @@ def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndar
     )
     return {"hint": name, "rows": len(targets), "answered": int(has_label(answers).sum()), "score": float(score)}
 
-# %% ../../nbs/methods/labels.ipynb #b75c77e1
+# %% ../../nbs/methods/labels.ipynb #7a2fa811
 class Hinted(NamedTuple):
     "What a vote made of the hints."
 
@@ -82,6 +83,7 @@ def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, 
     if hinted:
         logits[voted >= 0] = hinted.logits[voted[voted >= 0]]
         logits += hinted.trust.evidence(corpus.hints)
+        logits /= 1 if kind.separator else _HINTED_TEMPERATURE
     probs = kind.probs(logits)
     probs[given >= 0] = kind.indicators(corpus.labels, len(corpus.classes))[given[given >= 0]]
     if doubts and doubts.wrong_share:

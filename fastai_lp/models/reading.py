@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/reading.ipynb #b5962ffd
+# %% ../../nbs/models/reading.ipynb #ab4f36e9
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,14 +19,14 @@ from torch import Tensor, nn
 
 from fastai_lp.corpus.table import text_table
 from fastai_lp.corpus.targets import USUAL_THRESHOLD
-from fastai_lp.data.rows import TextRows
+from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, evaluating
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
 from fastai_lp.models.packed import packed_layout
 from fastai_lp.runtime.decision import Decision, Reading
-from fastai_lp.runtime.tokens import token_batches
+from fastai_lp.runtime.tokens import ROWS_AT_ONCE, token_batches
 
 # %% ../../nbs/models/reading.ipynb #3a298bd8
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -78,7 +78,7 @@ def at_precision(model: Model, precision: Precision) -> Model:
     copies: dict[int, Any] = {id(p): p for p in model.parameters()} | {id(layer): convert(layer) for layer in layers}
     return copy.deepcopy(model, copies).eval()
 
-# %% ../../nbs/models/reading.ipynb #2e5e919b
+# %% ../../nbs/models/reading.ipynb #825bf80a
 _TOKENISED_TOGETHER = 1024  # rows
 
 
@@ -131,6 +131,8 @@ def adopt_decision(learn: Any, decision: Decision) -> None:
 class TorchScorer:
     "The model of a learner, as a `Classifier` runs it."
 
+    rows_at_once = ROWS_AT_ONCE
+
     def __init__(self, learn: Any) -> None:
         if not isinstance(getattr(learn, "model", None), TextClassifier):
             raise InputError(f"The model is a {type(learn).__name__}. Give a learner from train, or its saved folder.")
@@ -142,6 +144,18 @@ class TorchScorer:
     @property
     def decision(self) -> Decision:
         return replace(self._model.decision, threshold=self.threshold)
+
+    @property
+    def subwords(self) -> Any:
+        return getattr(self._task.tokenizer, "backend", None)
+
+    @property
+    def parts(self) -> tuple[Task, TextClassifier]:
+        return self._task, self._model
+
+    def to(self, device: Any) -> None:
+        self._model.to(device)
+        vars(self).pop("_reader", None)
 
     @cached_property
     def _reader(self) -> TextClassifier:

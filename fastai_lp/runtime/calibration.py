@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/runtime/calibration.ipynb #9044b689
+# %% ../../nbs/runtime/calibration.ipynb #b1fb4f48
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -92,3 +93,19 @@ def calibrate(evidence: Evidence) -> Calibration:
     curve = [[*point, share] for point, share in zip(curve, shares, strict=True)]
     threshold = best_threshold(targets, kind.probs(logits)) if kind.separator else None
     return Calibration(replace(decision, threshold=threshold, coverage=curve), logits)
+
+# %% ../../nbs/runtime/calibration.ipynb #847b6de1
+def inherited_coverage(
+    kind: Kind, probs: np.ndarray, teacher_probs: np.ndarray, of_teacher: Sequence[Sequence[float]]
+) -> list[list[float]]:
+    "The `coverage` of a model, from its `probs` and its teacher's for the same rows, and the teacher's coverage."
+    if not len(of_teacher):
+        return []
+    thresholds, answered, right, shares = np.array(of_teacher).T
+    gained = np.diff(shares * right / answered, prepend=0) / np.diff(shares, prepend=0).clip(min=1e-12)
+    confidence, endorsed = kind.candidates(probs, probs), kind.candidates(teacher_probs, probs)
+    chances = gained.clip(0, 1)[np.searchsorted(-thresholds, -endorsed).clip(max=len(gained) - 1)]
+    chances *= 1 if kind.separator else probs.argmax(1) == teacher_probs.argmax(1)
+    worth = min(1, answered[-1] / shares[-1] / len(probs))
+    curve = coverage(confidence, chances, np.ones(len(confidence)))
+    return [[at, worth * answers, worth * hits, answers / len(probs)] for at, answers, hits in curve]

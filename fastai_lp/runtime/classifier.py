@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Classifier']
 
-# %% ../../nbs/runtime/classifier.ipynb #17cd65b3
+# %% ../../nbs/runtime/classifier.ipynb #dad877dc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,36 +15,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns, is_empty
 from fastai_lp.corpus.targets import Kind, kind_for
 from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, text_columns
-from fastai_lp.io.folders import ONNX_FILE, PathLike
+from fastai_lp.io.folders import CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE, PathLike
 from fastai_lp.io.replacing import has_marker
-from fastai_lp.messages import InputError
+from fastai_lp.messages import InputError, explaining_imports
 from fastai_lp.runtime.decision import Decision, Reading, Scorer
 from fastai_lp.runtime.explanation import word_effects
 from fastai_lp.runtime.onnx import OnnxClassifier
 from fastai_lp.runtime.record import RunRecord
+from fastai_lp.runtime.static import StaticScorer
 
-# %% ../../nbs/runtime/classifier.ipynb #3ee34a14
+# %% ../../nbs/runtime/classifier.ipynb #5807bb71
 Texts: TypeAlias = str | Sequence[Any] | pd.Series | pd.DataFrame
 Progress = Callable[[int], Any]  # is told the number of rows that were just done
-READ_TOGETHER = 512  # rows
 _EXPLAINING_WORDS = 5
 
-
-def in_chunks(
-    inputs: pd.DataFrame, progress: Progress | None = None, size: int = READ_TOGETHER
-) -> Iterator[pd.DataFrame]:
-    "`inputs`, a few rows at a time. With no row, there is one empty chunk."
-    for first in range(0, max(1, len(inputs)), size):
-        yield (chunk := inputs[first : first + size])
-        if progress is not None:
-            progress(len(chunk))
-
-# %% ../../nbs/runtime/classifier.ipynb #ff8f7f52
+# %% ../../nbs/runtime/classifier.ipynb #fa911419
 class Classifier:
     "A trained model's `classes`, its predictions, and the `record` of its run."
 
@@ -60,6 +52,10 @@ class Classifier:
         self.columns: Columns = model.columns
         self.record = RunRecord.from_json(model.provenance)
         self.kind: Kind = kind_for(model.multi_label)
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._scorer
 
     @cached_property
     def decision(self) -> Decision:
@@ -82,13 +78,18 @@ class Classifier:
     @classmethod
     def load(
         cls,
-        folder: PathLike,  # Written by `train`, `save_classifier` or `export_onnx`
-        device: Any = None,  # By default CUDA or MPS if present; ONNX runs on the CPU
+        folder: PathLike,  # Written by `train`, `save_classifier`, `export_onnx` or `distill`
+        device: Any = None,  # By default CUDA or MPS if present; ONNX and static models run on the CPU
     ) -> "Classifier":
         "The classifier in `folder`."
         if has_marker(folder, ONNX_FILE):
             return cls(OnnxClassifier(folder))
-        from fastai_lp.export.folder import load_classifier
+        if has_marker(folder, STATIC_FILE):
+            return cls(StaticScorer.load(folder))
+        if not has_marker(folder, CLASSIFIER_FILE):
+            raise InputError(f"{folder} is not a saved classifier: it has no {CLASSIFIER_FILE}. Check the path.")
+        with explaining_imports():
+            from fastai_lp.export.folder import load_classifier
 
         return cls(load_classifier(folder, device))
 
@@ -107,9 +108,19 @@ class Classifier:
         "The model's outputs for a table with the columns `text` and perhaps `pair`."
         return self.decision.apply(self._scorer.read(*(inputs[name].tolist() for name in inputs)))
 
+    def chunks(
+        self, inputs: pd.DataFrame, progress: Progress | None = None, size: int | None = None
+    ) -> Iterator[pd.DataFrame]:
+        "`inputs`, as many rows at a time as suit the model. With no row, there is one empty chunk."
+        size = size or self._scorer.rows_at_once
+        for first in range(0, max(1, len(inputs)), size):
+            yield (chunk := inputs[first : first + size])
+            if progress is not None:
+                progress(len(chunk))
+
     def logits(self, inputs: pd.DataFrame, progress: Progress | None = None) -> np.ndarray:
         "Those of a long table of that kind."
-        return np.concatenate([self.read(chunk).logits for chunk in in_chunks(inputs, progress)])
+        return np.concatenate([self.read(chunk).logits for chunk in self.chunks(inputs, progress)])
 
     def predict_proba(
         self,
@@ -130,7 +141,7 @@ class Classifier:
 
     def embed(self, texts: Texts) -> np.ndarray:
         "For each text, the vector from which the model tells its class."
-        vectors = np.concatenate([self.read(chunk).embedding for chunk in in_chunks(self._inputs(texts))])
+        vectors = np.concatenate([self.read(chunk).embedding for chunk in self.chunks(self._inputs(texts))])
         if not vectors.shape[1]:
             raise InputError("This export gives no vectors. Export the model again.")
         return vectors
@@ -157,7 +168,14 @@ class Classifier:
 
         return word_effects(inputs.iloc[0, -1], score, self._scorer.max_len, self._scorer.keep)[:words]
 
-# %% ../../nbs/runtime/classifier.ipynb #8dda65c3
+# %% ../../nbs/runtime/classifier.ipynb #800a7454
+def use_threads(threads: int | None) -> None:
+    "Hold torch, and the ONNX models and tokenizers that start after this, to so many `threads`."
+    if threads is not None:
+        os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(threads)))
+        threadpool_limits(threads)
+
+
 def as_classifier(model: Any, device: Any = None) -> Classifier:
     "`model`, which may also be a folder or whatever `Classifier` takes."
     if isinstance(model, Classifier):

@@ -18,7 +18,7 @@ from fastai_lp.corpus.table import Columns
 from fastai_lp.messages import InputError
 from fastai_lp.stats.familiarity import Familiarity
 
-# %% ../../nbs/runtime/decision.ipynb #313b8772
+# %% ../../nbs/runtime/decision.ipynb #0ce161f5
 class Reading(NamedTuple):
     "What a model makes of some rows."
 
@@ -91,7 +91,7 @@ class Decision:
 
 @runtime_checkable
 class Scorer(Protocol):
-    "What runs a model: torch, or ONNX Runtime."
+    "What runs a model: torch, ONNX Runtime, or NumPy."
 
     classes: list[Label]
     columns: Columns
@@ -99,6 +99,11 @@ class Scorer(Protocol):
     max_len: int
     keep: str
     provenance: dict[str, Any]
+    rows_at_once: int  # that `read` does well to be given
+
+    @property
+    def subwords(self) -> Any:
+        "Its `tokenizers.Tokenizer`, if it has one."
 
     @property
     def decision(self) -> Decision:

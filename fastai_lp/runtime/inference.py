@@ -5,118 +5,31 @@
 # %% auto #0
 __all__ = ['predict', 'predict_file']
 
-# %% ../../nbs/runtime/inference.ipynb #267c8860
+# %% ../../nbs/runtime/inference.ipynb #4000ea30
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.corpus.table import is_empty
-from fastai_lp.io.columns import Names, input_table, text_column_for, text_columns
+from fastai_lp.io.columns import Names, input_table, is_arrow
 from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.io.writing import check_output, write_chunks
-from fastai_lp.messages import InputError, is_heard, note, notes_to, require_positive
-from fastai_lp.runtime.classifier import READ_TOGETHER, Classifier, Texts, as_classifier, in_chunks
+from fastai_lp.messages import InputError, is_heard, notes_to, require_positive
+from fastai_lp.runtime.answers import Annotator, Answers, beside
+from fastai_lp.runtime.classifier import Texts, as_classifier, use_threads
+from fastai_lp.runtime.tokens import ROWS_AT_ONCE
 
-# %% ../../nbs/runtime/inference.ipynb #e28e3ea0
-@dataclass(frozen=True)
-class Answers:
-    "What is asked of `classifier`. The other fields are as in `predict`."
-
-    classifier: Classifier
-    top: int = 1
-    probabilities: bool = False
-    precision: float | None = None
-    reject_unknown: bool = False
-    explain: bool = False
-
-    def __post_init__(self) -> None:
-        require_positive(top=self.top)
-        if self.reject_unknown and self.classifier.familiar_from is None:
-            raise InputError(
-                "This model can't tell unknown texts, as it has no rows to set that line on. Train it with 20 "
-                "more unlabeled texts, or with the check on and 20 different labeled ones."
-            )
-
-    @cached_property
-    def _threshold(self) -> float:
-        "The confidence below which no answer is given."
-        if self.precision is None:
-            return self.classifier.threshold or 0.0
-        threshold, answers = self.classifier.decision.promise(self.precision)
-        expected = f"{answers:.1f} labels a row" if self.classifier.kind.separator else f"{answers:.0%} of the rows"
-        note(
-            f"For a precision of {self.precision:g}, answering from a confidence of {threshold:.3f}: about {expected}."
-        )
-        return threshold
-
-    def _names(self, positions: np.ndarray, is_given: np.ndarray) -> Any:
-        names = pd.array(self.classifier.classes).to_numpy()[positions]
-        may_decline = self.precision is not None or self.reject_unknown or not is_given.all()
-        return pd.Series(names.tolist(), dtype=object).where(is_given, None) if may_decline else names
-
-    def _prediction(self, probs: np.ndarray, may_answer: np.ndarray) -> dict[str, Any]:
-        kind, classes = self.classifier.kind, self.classifier.classes
-        if kind.separator:
-            given = (probs >= self._threshold) & may_answer[:, None]
-            cells = [kind.join([classes[i] for i in np.flatnonzero(row)]) for row in given]
-            return {"prediction": cells, "confidence": np.where(given, probs, 1 - probs).min(1)}
-        confidence = probs.max(1)
-        return {
-            "prediction": self._names(probs.argmax(1), may_answer & (confidence >= self._threshold)),
-            "confidence": confidence,
-        }
-
-    def columns(self, inputs: pd.DataFrame) -> dict[str, Any]:
-        "The new columns for a table of `text` and perhaps `pair`. They are blank for an empty text."
-        reading, has_text = self.classifier.read(inputs), ~is_empty(inputs)
-        probs = np.where(has_text[:, None], self.classifier.kind.probs(reading.logits), np.nan)
-        is_known = reading.familiarity >= self.classifier.familiar_from if self.reject_unknown else True
-        found = self._prediction(probs, has_text & is_known)
-        first = 1 if self.classifier.kind.separator and self.top > 1 else 2  # else the prediction is the first
-        ranks = range(first, min(self.top, probs.shape[1]) + 1)
-        order = np.argsort(-probs, axis=1, kind="stable") if ranks else probs
-        for rank in ranks:
-            found[f"prediction_{rank}"] = self._names(order[:, rank - 1], has_text)
-            found[f"confidence_{rank}"] = probs[np.arange(len(probs)), order[:, rank - 1]]
-        if self.probabilities:
-            found |= {f"probability_{label}": probs[:, i] for i, label in enumerate(self.classifier.classes)}
-        if self.reject_unknown:
-            found["familiarity"] = np.where(has_text, reading.familiarity, np.nan)
-        if self.explain:
-            effects = (self.classifier.explain([row]) for row in inputs.itertuples(index=False))
-            found["explanation"] = [", ".join(word for word, _ in words) for words in effects]
-        return found
-
-# %% ../../nbs/runtime/inference.ipynb #33611b2d
-_FILE_NAME = re.compile(r"\.(csv|tsv|tab|txt|jsonl?|ndjson|xls[xm]?|ods|parquet|gz|bz2|xz|zip)$", re.IGNORECASE)
-
-
-_ROWS_AT_ONCE = {False: READ_TOGETHER, True: 8}  # between two steps of the progress bar, by whether they are explained
-_DECIMALS = 4  # in a file
-
-
-def _annotate(
-    answers: Answers, df: pd.DataFrame, names: tuple[str, str | None], overwrite: bool, bar: tqdm
-) -> tuple[pd.DataFrame, list[str]]:
-    "`df` with its new columns, and the names of those."
-    parts = []
-    for chunk in in_chunks(text_columns(df, *names), bar.update, _ROWS_AT_ONCE[answers.explain]):
-        parts.append(found := pd.DataFrame(answers.columns(chunk)))
-        if not overwrite and (taken := [name for name in found if name in df.columns]):
-            raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
-    found = pd.concat(parts).set_axis(df.index)
-    replaced = {name: found.pop(name).array for name in found.columns.intersection(df.columns)}
-    return pd.concat([df.assign(**replaced), found], axis=1), [*replaced, *found]
+# %% ../../nbs/runtime/inference.ipynb #969fb8d9
+_FILE_NAME = re.compile(r"\S*\.(csv|tsv|tab|txt|jsonl?|ndjson|xls[xm]?|ods|parquet|gz|bz2|xz|zip)", re.IGNORECASE)
+_FEWEST_READ = 4096  # rows of a file at a time
 
 
 def progress_bar(total: int | None) -> tqdm:
@@ -124,25 +37,57 @@ def progress_bar(total: int | None) -> tqdm:
 
 
 def _is_file(df: Any) -> bool:
-    "A string is a file's name if there is such a file, or if it ends as a table's name does; else it is a text."
+    "A string is a file's name if there is such a file, or if it is one word that ends as a table's name does."
     if isinstance(df, str):
-        return df == "-" or os.path.exists(df) or bool(_FILE_NAME.search(df))  # noqa: PTH110  (a long text is no error here)
+        return df == "-" or os.path.exists(df) or bool(_FILE_NAME.fullmatch(df))  # noqa: PTH110  (a long text is no error here)
     return isinstance(df, os.PathLike) or hasattr(df, "features")
 
 
-def _count_rows(file: Any, chunks: Callable[[], Iterator[pd.DataFrame]]) -> int | None:
-    "The rows of `file`, unless it can be read only once. Reading takes far less time than predicting."
-    if not (isinstance(file, str | os.PathLike) and (Path(file).is_file() or Path(file).is_dir())):
+def _in_kind(table: Any, new: pd.DataFrame) -> Any:
+    "A polars or Arrow `table`, with the `new` columns."
+    import pyarrow as pa  # slow to import
+
+    columns = {name: pa.array(cells, from_pandas=True) for name, cells in new.items()}
+    if (polars := sys.modules.get("polars")) and isinstance(table, polars.DataFrame):
+        return table.with_columns(polars.from_arrow(pa.table(columns)))
+    table = table if isinstance(table, pa.RecordBatch) else pa.table(table)
+    for name, cells in columns.items():
+        place = table.schema.get_field_index(name)
+        table = table.append_column(name, cells) if place < 0 else table.set_column(place, name, cells)
+    return table
+
+
+def _count_rows(files: list[Any], chunks: Callable[[], Iterator[pd.DataFrame]]) -> int | None:
+    "The rows of `files`, unless one can be read only once."
+    if not all(isinstance(file, str | os.PathLike) and (Path(file).is_file() or Path(file).is_dir()) for file in files):
         return None
     with notes_to(None):
         return sum(map(len, chunks()))
 
 
-def _columns(df: pd.DataFrame, wanted: tuple[str, str | None], named: bool) -> tuple[str, str | None]:
-    "The columns of `df` to classify. Unless it was `named`, the text column may be missing."
-    return wanted[0] if named else text_column_for(df, *wanted), wanted[1]
+def _write_one_table(annotator: Annotator, files: list[Any], out: PathLike, escape: bool, **reading: Any) -> None:
+    at_once = annotator.answers.classifier.scorer.rows_at_once
 
-# %% ../../nbs/runtime/inference.ipynb #4aeaa6e2
+    def chunks(file: Any) -> Iterator[pd.DataFrame]:
+        found = read_chunks(
+            file, max(at_once, _FEWEST_READ), annotator.wanted, keep_empty=True, streams=True, **reading
+        )
+        return map(with_task_data, found)
+
+    def annotated() -> Iterator[pd.DataFrame]:
+        is_slow = at_once <= ROWS_AT_ONCE  # so that counting first takes far less time than predicting
+        with progress_bar(
+            _count_rows(files, lambda: (c for f in files for c in chunks(f))) if is_slow else None
+        ) as bar:
+            for file in files:
+                own = annotator
+                for chunk in chunks(file):
+                    own = replace(own, wanted=own.names_in(chunk), is_named=True)
+                    yield own.for_file(chunk, bar.update)
+
+    write_chunks(annotated(), out, for_spreadsheet=escape)
+
+# %% ../../nbs/runtime/inference.ipynb #cab5fb8b
 def predict(
     model: Any,  # A `Classifier`, a `Learner` of ours, an `OnnxClassifier`, or a saved folder
     df: Table | Texts,  # Anything that `read_table` or `Classifier.predict` takes
@@ -157,25 +102,25 @@ def predict(
     overwrite: bool = False,  # Replace the columns of `df` that have the names of new ones
     sheet: str | None = None,  # Of a workbook, as in `read_table`
     encoding: str | None = None,  # Of text files; likewise
-) -> pd.DataFrame:
+) -> Any:  # A DataFrame; or for a polars or Arrow table, one of those
     "A copy of `df`, with the columns `prediction` and `confidence` added."
     answers = Answers(as_classifier(model), top, probabilities, precision, reject_unknown, explain)
-    wanted = answers.classifier.inputs_named(text_col, pair_col)
+    annotator = Annotator(answers, answers.classifier.inputs_named(text_col, pair_col), bool(text_col), overwrite)
     if _is_file(df):
-        table = pd.concat(
-            read_chunks(df, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding), ignore_index=True
-        )
+        chunks = read_chunks(df, wanted=annotator.wanted, keep_empty=True, sheet=sheet, encoding=encoding)
+        table = with_task_data(pd.concat(chunks, ignore_index=True))
     else:
-        table = input_table(df, *wanted)
-    table = with_task_data(table)
+        table = with_task_data(input_table(df, *annotator.wanted))
     with progress_bar(len(table)) as bar:
-        return _annotate(answers, table, _columns(table, wanted, bool(text_col)), overwrite, bar)[0]
+        if is_arrow(df) and hasattr(df, "schema"):
+            return _in_kind(df, annotator.typed_columns(table, bar.update))
+        return beside(table, annotator.new_columns(table, bar.update))
 
-# %% ../../nbs/runtime/inference.ipynb #9fa7e5cd
+# %% ../../nbs/runtime/inference.ipynb #c53ed2a8
 def predict_file(
     model: Any,  # As in `predict`
-    file: PathLike,  # Anything that `read_table` takes, of any length
-    out: PathLike | None = None,  # A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file; by default standard output
+    file: PathLike | Sequence[PathLike],  # Anything that `read_table` takes; or several
+    out: PathLike | None = None,  # A table's file, or a folder for parts, such as "parts/"; by default standard output
     *,
     text_col: Names | None = None,
     pair_col: str | None = None,
@@ -184,29 +129,36 @@ def predict_file(
     precision: float | None = None,
     reject_unknown: bool = False,
     explain: bool = False,
-    overwrite: bool = False,  # Let the output replace the input file, and the new columns ones of the same name
+    overwrite: bool = False,  # Let the output replace the input file or another job's parts, and new columns old ones
     escape_formulas: bool = False,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
     sheet: str | None = None,
     encoding: str | None = None,
     device: Any = None,  # For a saved folder; by default CUDA or MPS if present
+    engine: Literal["local", "ray"] = "local",  # Ray Data needs a folder as `out`
+    workers: int | None = None,  # Of Ray; by default as many as its cores or GPUs allow
+    threads: int | None = None,  # Of this process, or of each worker; by default all the cores, or one
 ) -> None:
-    "Write the rows of `file` with their predictions, holding only a few thousand in memory at a time."
-    check_output(out, file, overwrite)
-    answers = Answers(as_classifier(model, device), top, probabilities, precision, reject_unknown, explain)
-    wanted = answers.classifier.inputs_named(text_col, pair_col)
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        return map(with_task_data, read_chunks(file, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding))
-
-    def annotated() -> Iterator[pd.DataFrame]:
-        names = None
-        with progress_bar(_count_rows(file, chunks)) as bar:
-            for chunk in chunks():
-                names = names or _columns(chunk, wanted, bool(text_col))
-                found, new = _annotate(answers, chunk, names, overwrite, bar)
-                for name in (name for name in new if not name.startswith(("prediction", "explanation"))):
-                    found[name] = found[name].astype(float).round(_DECIMALS)
-                yield found
-
+    "Write the rows of `file` with their predictions, holding only some thousands in memory at a time."
+    require_positive(workers=workers, threads=threads)
+    files: list[Any] = list(file) if isinstance(file, list | tuple) else [file]
+    to_folder = out is not None and (str(out).endswith(("/", os.sep)) or Path(out).is_dir())
+    if engine not in ("local", "ray") or (engine == "ray" and not to_folder) or (workers and engine != "ray"):
+        raise InputError("Workers need --engine ray, and that needs a folder to write to, such as --out parts/.")
+    for each in () if to_folder else files:
+        check_output(out, each, overwrite)
+    use_threads(threads)
+    classifier = as_classifier(model, "cpu" if engine == "ray" else device)
+    answers = Answers(classifier, top, probabilities, precision, reject_unknown, explain)
+    annotator = Annotator(answers, classifier.inputs_named(text_col, pair_col), bool(text_col), overwrite)
     with notes_to("stderr"):
-        write_chunks(annotated(), "-" if out is None else out, for_spreadsheet=escape_formulas)
+        if not to_folder:
+            return _write_one_table(annotator, files, out or "-", escape_formulas, sheet=sheet, encoding=encoding)
+        from fastai_lp.runtime.batch import BatchJob  # slow to import
+
+        job = BatchJob(annotator, files, Path(str(out)), {"sheet": sheet, "encoding": encoding})
+        with job.running(model), progress_bar(None) as bar:
+            if engine == "local":
+                return job.run_here(bar.update)
+            from fastai_lp.runtime.cluster import run_on_ray
+
+            run_on_ray(job, workers, threads or 1, bar.update)

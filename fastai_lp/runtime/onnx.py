@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['OnnxClassifier']
 
-# %% ../../nbs/runtime/onnx.ipynb #feb12cba
-import importlib
+# %% ../../nbs/runtime/onnx.ipynb #0e169f76
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,25 +19,20 @@ from fastai_lp.compat import upgraded_record
 from fastai_lp.corpus.table import Columns, text_table
 from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, read_versioned
 from fastai_lp.io.replacing import check_digests, read_whole
-from fastai_lp.messages import InputError, first_line
+from fastai_lp.messages import InputError, first_line, optional_module
 from fastai_lp.runtime.decision import Decision, Reading
-from fastai_lp.runtime.tokens import encoded_by, padded, token_batches, tokenized
+from fastai_lp.runtime.tokens import ROWS_AT_ONCE, encoded_by, padded, token_batches, tokenized
 
 ONNX_FORMAT = 4
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 OUTPUT_NAMES = ("logits", "familiarity", "text_embedding")  # a `Reading`; older graphs have only the first ones
 
-# %% ../../nbs/runtime/onnx.ipynb #e1c82e4f
-def optional_module(name: str) -> Any:
-    "Import a module of the `onnx` extra."
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise InputError(f'This needs {name}. In your clone of fastai_lp, run: pip install ".[onnx]"') from error
-
-# %% ../../nbs/runtime/onnx.ipynb #ed991933
+# %% ../../nbs/runtime/onnx.ipynb #fabda33a
 class OnnxClassifier:
     "A classifier written by `export_onnx`. Pass it to `predict`, or call its `logits(texts)`."
+
+    rows_at_once = ROWS_AT_ONCE
+    _int8_scales: str | None = None
 
     def __init__(self, folder: PathLike) -> None:
         read_whole(folder, ONNX_FILE, self._load)
@@ -51,6 +46,7 @@ class OnnxClassifier:
         # The graph holds the temperature and the familiarity, for runtimes that have none of our code.
         self.decision = replace(Decision.from_json(record, arrays={}), temperature=1.0)
         self.threshold, self.familiar_from = self.decision.threshold, self.decision.familiar_from
+        self._int8_scales = record["int8_scales"]
         check_digests(folder, record, ONNX_PARTS)
         optional_module("onnxruntime")
         try:
@@ -61,7 +57,21 @@ class OnnxClassifier:
 
     def _start(self, graph: bytes) -> None:
         self._graph = graph
-        self._session = optional_module("onnxruntime").InferenceSession(graph, providers=["CPUExecutionProvider"])
+        runtime, threads = optional_module("onnxruntime"), os.environ.get("OMP_NUM_THREADS", "")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, a server needs the cores
+        self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    @property
+    def subwords(self) -> Any:
+        return self._tokenizer
+
+    def _batches(self, lengths: list[int]) -> list[list[int]]:
+        "With int8, no row may touch another's rounding: by padding it, or by sharing its scale."
+        if self._int8_scales == "by batch":
+            return [[row] for row in range(len(lengths))]
+        return token_batches(lengths, pads=0) if self._int8_scales else token_batches(lengths)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
@@ -80,7 +90,7 @@ class OnnxClassifier:
         tokens = tokenized(encode, table, max_len=self.max_len, keep=self.keep, prefix=self._prefix)
         widths = {output.name: output.shape[-1] for output in self._session.get_outputs()}
         reading = Reading.zeros(len(texts), len(self.classes), widths.get(OUTPUT_NAMES[-1], 0))
-        for batch in token_batches([row.shape[1] for row in tokens]):
+        for batch in self._batches([row.shape[1] for row in tokens]):
             inputs = dict(zip(INPUT_NAMES, padded([tokens[i] for i in batch], self._pad_id), strict=True))
             feed = {wanted.name: inputs[wanted.name] for wanted in self._session.get_inputs()}
             for whole, part in zip(reading, self._session.run(None, feed), strict=False):

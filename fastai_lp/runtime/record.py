@@ -60,7 +60,7 @@ class Check(Evaluation):
     more_training_doubtful: int = 0
     hints: list[dict[str, Any]] = field(default_factory=list)  # hint, rows, answered, score; with no hint, our labels'
 
-# %% ../../nbs/runtime/record.ipynb #6aac2372
+# %% ../../nbs/runtime/record.ipynb #af2ef342
 @dataclass(frozen=True)
 class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
@@ -87,6 +87,9 @@ class RunRecord:
     findings: list[str] = field(default_factory=list)  # The notes on the table
     validation: dict[str, float] | None = None  # Scores on the validation rows
     check: Check | None = None
+    distilled: dict[str, Any] | None = (
+        None  # Of a static model: texts, held_out, agreement, seed; the rest is its teacher's
+    )
     fingerprints: str | None = None  # Short hashes of the labeled texts, joined by spaces
 
     def to_json(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/runtime/tokens.ipynb #60840176
+# %% ../../nbs/runtime/tokens.ipynb #a3ecfdb3
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,12 +29,13 @@ def length_buckets(lengths: list[int], slack: float, max_size: float = float("in
     return buckets
 
 
+ROWS_AT_ONCE = 512  # that a transformer sorts into batches
 _BATCH_TOKENS, _BATCH_PADS = 2048, 128
 
 
-def token_batches(lengths: list[int]) -> list[list[int]]:
+def token_batches(lengths: list[int], pads: int = _BATCH_PADS) -> list[list[int]]:
     "Batches for prediction: small enough in tokens that their activations stay in the processor's cache."
-    return length_buckets(lengths, slack=_BATCH_PADS, max_size=_BATCH_TOKENS)
+    return length_buckets(lengths, slack=pads, max_size=_BATCH_TOKENS)
 
 
 CHARACTERS_PER_TOKEN = 64  # a safe upper bound
