@@ -7,13 +7,16 @@ website:
           - no_labels.ipynb
           - input.ipynb
           - choosing.ipynb
+          - hints.ipynb
           - report.ipynb
           - using.ipynb
+          - production.ipynb
           - command_line.ipynb
           - troubleshooting.ipynb
       - section: Tutorials
         contents:
           - tutorials/layerparti.ipynb
+          - tutorials/wrong_labels.ipynb
           - tutorials/ulmfit.ipynb
           - tutorials/pairs.ipynb
           - tutorials/blurr.ipynb
@@ -40,6 +43,7 @@ website:
               - io/tables.ipynb
               - labeling/server.ipynb
               - suggestions.ipynb
+              - asking/core.ipynb
               - sample.ipynb
           - section: Compare
             contents:
@@ -50,6 +54,8 @@ website:
               - export/onnx.ipynb
               - runtime/onnx.ipynb
               - export/transformers.ipynb
+              - export/static.ipynb
+              - serving/core.ipynb
           - section: Your own loop
             contents:
               - data/loaders.ipynb
@@ -94,6 +100,7 @@ website:
               - corpus/labels.ipynb
               - corpus/targets.ipynb
               - corpus/classes.ipynb
+              - corpus/hints.ipynb
               - corpus/audit.ipynb
           - section: Statistics
             contents: stats/*
@@ -104,6 +111,7 @@ website:
               - vote/process.ipynb
               - vote/selftraining.ipynb
               - vote/head.ipynb
+              - vote/hints.ipynb
               - vote/picking.ipynb
           - section: Deciding and answering
             contents:
@@ -113,6 +121,22 @@ website:
               - runtime/tokens.ipynb
               - runtime/explanation.ipynb
               - export/stock.ipynb
+              - runtime/answers.ipynb
+          - section: Production
+            contents:
+              - runtime/static.ipynb
+              - export/bag.ipynb
+              - runtime/batch.ipynb
+              - runtime/cluster.ipynb
+              - serving/protocol.ipynb
+              - serving/batcher.ipynb
+              - serving/service.ipynb
+          - section: Asking an LLM
+            contents:
+              - asking/question.ipynb
+              - asking/answers.ipynb
+              - asking/remote.ipynb
+              - asking/local.ipynb
           - section: Data for a model
             contents:
               - data/hub.ipynb
@@ -134,6 +158,7 @@ website:
               - methods/panel.ipynb
               - methods/fit.ipynb
               - methods/journal.ipynb
+              - methods/labels.ipynb
           - section: Inside a fit
             contents:
               - callback/base.ipynb

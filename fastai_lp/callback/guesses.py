@@ -33,7 +33,7 @@ def weights_for_shares(probs: Tensor, shares: Tensor) -> Tensor:
         weights = F.normalize(weights, p=1, dim=-1)
     return weights
 
-# %% ../../nbs/callback/guesses.ipynb #9fec7036
+# %% ../../nbs/callback/guesses.ipynb #1dbd65b1
 _DISPUTED, _SHARE_OF_PEAK = (0.1, 0.25), (0.1, 1)
 _SMOOTHING = 0.1
 _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
@@ -44,13 +44,16 @@ class Guessing(Consistency):
 
     _stateattrs: tuple[str, ...] = (*Consistency._stateattrs, "shares", "recent")
     heavy_weight = 100 / 6  # for each class
-    against_wrong_labels: ClassVar[dict[str, float]] = {}  # other settings for that, unless they were given
+    against_wrong_labels: ClassVar[dict[str, float]] = {
+        "temperature": 0.5
+    }  # other settings for that, unless they were given
     doubts_labels = False  # in this fit
 
-    def __init__(self, weight: float | None, temperature: float, pseudo_labels: bool) -> None:
+    def __init__(self, weight: float | None, temperature: float | None, pseudo_labels: bool) -> None:
         super().__init__(weight)
         require_positive(temperature=temperature)
-        self.temperature, self.pseudo_labels = temperature, pseudo_labels
+        self.temperature, self.pseudo_labels = temperature or 1.0, pseudo_labels
+        self.unset = ("weight",) * (weight is None) + ("temperature",) * (temperature is None)
 
     def remembered(self) -> tuple[str, ...]:
         return (*self.remembers, *("shares", "recent") * self.pseudo_labels, *("disputed",) * self.doubts_labels)

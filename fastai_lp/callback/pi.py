@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fastai_lp.callback.guesses import Guessing
 
-# %% ../../nbs/callback/pi.ipynb #8928acdc
+# %% ../../nbs/callback/pi.ipynb #1d589ff9
 class PiModel(Guessing):
     "Make two noisy passes over each unlabeled row agree."
 
@@ -21,11 +21,10 @@ class PiModel(Guessing):
     def __init__(
         self,
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
-        temperature: float = 1.0,  # Below 1, targets are sharpened
+        temperature: float | None = None,  # Below 1, targets are sharpened: 1, or against wrong labels 0.5
         pseudo_labels: bool = False,  # Train both passes on the mean of their guesses
     ) -> None:
         super().__init__(weight, temperature, pseudo_labels)
-        self.unset = ("weight",) * (weight is None)
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.pseudo_labels:

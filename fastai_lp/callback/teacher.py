@@ -16,7 +16,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from fastai_lp.callback.guesses import Guessing
 from fastai_lp.messages import require_fraction
 
-# %% ../../nbs/callback/teacher.ipynb #b3eefbeb
+# %% ../../nbs/callback/teacher.ipynb #7bf8ee20
 class MeanTeacher(Guessing):
     "Pull each unlabeled row's noisy prediction towards that of the averaged model."
 
@@ -31,6 +31,7 @@ class MeanTeacher(Guessing):
         pseudo_labels: bool = False,  # Train on the teacher's guesses as on labels
     ) -> None:
         super().__init__(weight, temperature, pseudo_labels)
+        self.unset = ()  # its defaults are the same on any table
         require_fraction(decay=decay)
         self.decay = decay
 

@@ -19,7 +19,7 @@ from fastai_lp.messages import InputError, require_fraction
 
 _LONG_HISTORY = 1000  # visits
 
-# %% ../../nbs/callback/temporal.ipynb #89e2078c
+# %% ../../nbs/callback/temporal.ipynb #b1790d72
 class TemporalEnsembling(Guessing):
     "Pull each unlabeled row's prediction towards the moving average of its earlier ones."
 
@@ -35,9 +35,8 @@ class TemporalEnsembling(Guessing):
         temperature: float | None = None,  # Below 1, targets are sharpened: 1, or against wrong labels 0.5
         pseudo_labels: bool = False,  # Start the averages from a clean pass, and train on them as on labels
     ) -> None:
-        super().__init__(weight, 1.0 if temperature is None else temperature, pseudo_labels)
-        given = {"weight": weight, "alpha": alpha, "temperature": temperature}
-        self.unset = tuple(name for name, value in given.items() if value is None)
+        super().__init__(weight, temperature, pseudo_labels)
+        self.unset += ("alpha",) * (alpha is None)
         require_fraction(alpha=alpha)
         if visits < 2:
             raise InputError(f"visits is {visits}, but a row has no target before its second visit. Give 2 or more.")

@@ -96,7 +96,7 @@ class _Bucket:
         mixed = mixed.transpose(1, 2).reshape(len(qkv), -1)
         return mixed.index_select(0, self.positions) if self.padded else mixed
 
-# %% ../../nbs/models/packed.ipynb #8cd3513f
+# %% ../../nbs/models/packed.ipynb #c773dc82
 _FINEST, _SIZES_PER_DOUBLING = 16, 8
 
 
@@ -130,7 +130,8 @@ def packed_forward(model: Any, layout: Layout, inputs: dict[str, Tensor], depths
     mask = inputs["attention_mask"]
     lengths = mask.sum(1).tolist()
     # A bucket's attention scores should stay in the processor's cache.
-    groups = length_buckets(lengths, slack=192, max_size=2**16, power=2)
+    # In prediction it has no padding, which would change roundings, and so make a row's answer depend on the others.
+    groups = length_buckets(lengths, slack=192 * model.training, max_size=2**16, power=2)
     buckets = [_Bucket([lengths[row] for row in rows]) for rows in groups]
     order = torch.tensor([row for rows in groups for row in rows])
     positions = torch.arange(mask.numel()).view(mask.shape)[order][mask[order].bool()]
