@@ -138,7 +138,7 @@ def serving(*command: object) -> Iterator[tuple[int, psutil.Process]]:
 
 
 def service(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    model, texts, found = onnx_of(FOLDER / f"{dataset}-{seed}"), read(given.data, dataset, "test").text.tolist(), {}
+    model, texts, found = onnx_of(FOLDER / f"{dataset}-{seed}"), read(given.data, dataset, "test").text.tolist(), Row()
     servers = {
         "plain": [sys.executable, HERE / "plain_server.py", model],
         "serve": [*COMMAND, "serve", model, "--port", 0],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/all.ipynb #b20f2368
+# %% ../nbs/all.ipynb #e16c7a96
 # isort: off
 from fastai.text.all import *
 
@@ -46,6 +46,8 @@ from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.export.folder import load_classifier, save_classifier
 from fastai_lp.export.static import distill
 from fastai_lp.serving.core import serve
+from fastai_lp.discovery import discover
+from fastai_lp.monitoring import Drift, drift
 from fastai_lp.suggestions import suggest
 from fastai_lp.training import train
 

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 from fastai_lp import __version__
 from fastai_lp.messages import InputError, explaining_imports
 
-# %% ../nbs/cli.ipynb #27cd19a6
+# %% ../nbs/cli.ipynb #921bd6a6
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
 
 
@@ -86,6 +86,10 @@ def _declining_flags(add: Any) -> None:
     add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
 
 
+def _map_flag(add: Any) -> None:
+    add("--map", metavar="OLD=NEW,…", help="rename or merge classes; OLD= takes a label away")
+
+
 def _hint_flag(add: Any) -> None:
     add("--hint-col", metavar="C,C", help="columns of doubtful answers, such as an LLM's or old tags")
 
@@ -137,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
         help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
     )
     _classes_flag(add)
+    _map_flag(add)
     _hint_flag(add)
     add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
     add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
@@ -189,9 +194,33 @@ def _parser() -> argparse.ArgumentParser:
     _saved_model(add)
     add("df", metavar="FILE", type=_file, help="labeled rows that the model has not seen")
     add("--out", metavar="DIR", help="also write report.html and evaluation.json to this folder")
+    add(
+        "--against",
+        metavar="DIR",
+        type=_file,
+        help="another model for the same rows; exits with 1 if clearly behind it",
+    )
+    _map_flag(add)
     _model_flags(add)
     add("--label-col", metavar="C", help="default: as in training")
     _unlabeled_value(add)
+    _device_flag(add)
+
+    add = _command(commands, "drift", "monitoring.drift", "compare new texts with the training table")
+    _saved_model(add)
+    add("df", metavar="FILE", type=_file, help="new texts; exits with 1 if they have clearly moved")
+    add("--out", metavar="DIR", help="also write report.html and drift.json to this folder")
+    _model_flags(add)
+    _device_flag(add)
+
+    add = _command(commands, "discover", "discovery.discover", "group the texts, to find their classes")
+    add("df", metavar="FILE", type=_file, help="a table, or a text a line")
+    add("--out", metavar="FILE", help="also write the table, with a column of groups")
+    add("--model", metavar="DIR", type=_file, help="group only the texts that this model finds unfamiliar")
+    add("--groups", metavar="N", type=int, help="default: as many as the texts fall into")
+    _file_flags(add)
+    add("--text-col", metavar="C", help="default: the obvious one")
+    add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
     _device_flag(add)
 
     add = _command(commands, "label", "labeling.server.label", "label rows on a page that learns as you go")
@@ -208,6 +237,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--teachers", metavar="M,M", type=_several(str), help="as in train")
     add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
     add("--port", metavar="N", type=int, help="default: any that is free")
+    add("--allow-host", metavar="NAME", help="of a proxy through which you reach the page, such as a JupyterHub")
 
     add = _command(commands, "ask", "asking.core.ask", "add a column of hints from an LLM")
     add("df", metavar="FILE", type=_file, help="a table; its labeled rows are asked first")
@@ -268,7 +298,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
     return parser
 
-# %% ../nbs/cli.ipynb #b4d96da5
+# %% ../nbs/cli.ipynb #59c0e621
 def _choose_format(arguments: dict[str, Any]) -> None:
     onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
     if onnx == transformers or ("texts" if onnx else "int8") in arguments:
@@ -277,16 +307,16 @@ def _choose_format(arguments: dict[str, Any]) -> None:
         arguments["function"] = "export.transformers.export_transformers"
 
 
-def _run(arguments: dict[str, Any]) -> None:
+def _run(arguments: dict[str, Any]) -> Any:
     if arguments["function"] == "export.onnx.export_onnx":
         _choose_format(arguments)
     module, _, name = arguments.pop("function").rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
-    has_results = name in ("predict_file", "evaluate", "suggest", "label", "demo")
+    has_results = name in ("predict_file", "evaluate", "drift", "discover", "suggest", "label", "demo")
     with warnings.catch_warnings(), explaining_imports(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-        getattr(importlib.import_module(f"fastai_lp.{module}"), name)(**arguments)
+        return getattr(importlib.import_module(f"fastai_lp.{module}"), name)(**arguments)
 
 
 def _explain(error: Exception) -> str:
@@ -299,6 +329,7 @@ def _explain(error: Exception) -> str:
     return str(error)
 
 
+_ALARMS = {"evaluate": "is_worse", "drift": "moved"}  # of a result: what makes the exit status 1
 _GOING_ON = dict.fromkeys(["compare", "ask"], " The same command goes on.") | {"train": " Add --resume to go on."}
 
 
@@ -318,15 +349,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     function = ""
     try:
-        function = (arguments := vars(_parser().parse_args(argv)))["function"]
+        function = (arguments := vars(_parser().parse_args(argv)))["function"].rpartition(".")[2]
         with _tidy_on_sigterm():
-            _run(arguments)
+            found = _run(arguments)
+        return int(function in _ALARMS and getattr(found, _ALARMS[function]))
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError, MemoryError) as error:
         print("fastai-lp:", *_explain(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(f"fastai-lp: interrupted.{_GOING_ON.get(function.rpartition('.')[2], '')}", file=sys.stderr)
+        print(f"fastai-lp: interrupted.{_GOING_ON.get(function, '')}", file=sys.stderr)
         return 130
     return 0

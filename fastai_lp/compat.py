@@ -187,6 +187,13 @@ def upgraded_parts(saved: dict[str, Any], weight_names: Callable[[], list[str]])
             parts.setdefault("student", {"depth": len(layers)})
     return parts
 
+# %% ../nbs/compat.ipynb #2a6b4ec0
+def upgraded_page(record: dict[str, Any]) -> dict[str, Any]:
+    "The content of a `.page.json` file, with every key of today's."
+    names = list(record["classes"])
+    old_names = {key: names[place] for key, place in record.get("renamed", {}).items()}
+    return {"map": old_names, "multi_label": None, "offered": {}} | record
+
 # %% ../nbs/compat.ipynb #0ff1b5cc
 def recipe_of_comparison(method: Any, stored: list[Any], settings: Callable[[Any], Any], get_recipe: GetRecipe) -> Any:
     "`method`, or its recipe in release 0.1 if the `settings` of that are among the `stored` runs'."

@@ -5,21 +5,26 @@
 # %% auto #0
 __all__ = ['evaluate']
 
-# %% ../nbs/evaluation.ipynb #8ee4428a
+# %% ../nbs/evaluation.ipynb #b00e58cd
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastai_lp import __version__
 from fastai_lp.corpus.intake import NoLabel, scored_rows
+from fastai_lp.corpus.labels import UNLABELED, Label, encode_labels, label_key
+from fastai_lp.corpus.renaming import ClassMap, read_map
 from fastai_lp.corpus.table import Columns, Corpus, fingerprints
 from fastai_lp.io.columns import Names, column, has_column, one_name
 from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
 from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.messages import InputError, counted, listing, note, notes_to
+from fastai_lp.report.against import against_sections, changes_by_class, paired, which_is_better
 from fastai_lp.report.page import element, page
 from fastai_lp.report.scores import by_class, details, explained_summary, headline, quoted_rows, summary
 from fastai_lp.runtime.classifier import Classifier, as_classifier
@@ -27,7 +32,7 @@ from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.runtime.record import Evaluation
 from fastai_lp.runtime.scoring import with_scores
 
-# %% ../nbs/evaluation.ipynb #ca48f1f4
+# %% ../nbs/evaluation.ipynb #8e9603f1
 EVALUATION_FILE, EVALUATION_FORMAT = "evaluation.json", 2
 _NEVER = -1e4  # the logit of a class that the model lacks
 
@@ -48,9 +53,11 @@ def _about_rows(scores: Evaluation, unknown: list[Any], about: dict[str, Any]) -
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
-def _write(scores: Evaluation, scored: Corpus, about_rows: str, about: dict[str, Any], out: PathLike) -> None:
+def _write(
+    scores: Evaluation, scored: Corpus, about_rows: str, about: dict[str, Any], more: list[str], out: PathLike
+) -> None:
     parts = [element("h2", "How good is the model?"), element("p", headline(scores), "lead"), element("p", about_rows)]
-    parts += [*explained_summary(scores), *details(scores), element("h2", "The worst mistakes")]
+    parts += [*explained_summary(scores), *more, *details(scores), element("h2", "The worst mistakes")]
     parts += [quoted_rows(scores.doubtful, scores.more_doubtful, scored) if scores.doubtful else "<p>None.</p>"]
     record = {"format_version": EVALUATION_FORMAT, "written_by": f"fastai_lp {__version__}", **about, **asdict(scores)}
     with staged(out) as scratch:
@@ -58,8 +65,31 @@ def _write(scores: Evaluation, scored: Corpus, about_rows: str, about: dict[str,
         (scratch / "report.html").write_text(page("Evaluation", parts), encoding="utf-8")
 
 
-def _not_trained_on(rows: Corpus, classifier: Classifier) -> Corpus:
-    trained_on = set((classifier.record.fingerprints or "").split())
+def _new_classes(models: list[Classifier], new_names: dict[str, Any]) -> list[Label]:
+    "Those of all `models`, under their `new_names`."
+    names = (new_names.get(label_key(label), label) for model in models for label in model.classes)
+    return list(
+        {str(name) if len(models) == 1 else label_key(name): name for name in names if name is not None}.values()
+    )
+
+
+def _logits(model: Classifier, scored: Corpus, new_names: dict[str, Any]) -> np.ndarray:
+    "For the classes of `scored`. Merged classes share their probability; or of several labels, take the higher."
+    with progress_bar(len(scored)) as bar:
+        own = model.logits(scored.texts, bar.update)
+    logits, join = (
+        np.full((len(scored), len(scored.classes)), _NEVER),
+        np.maximum if model.kind.separator else np.logaddexp,
+    )
+    names = pd.Series([new_names.get(label_key(label), label) for label in model.classes], dtype=object)
+    for place, target in enumerate(encode_labels(names, scored.classes)):
+        if target != UNLABELED:
+            logits[:, target] = join(logits[:, target], own[:, place])
+    return logits
+
+
+def _not_trained_on(rows: Corpus, models: list[Classifier]) -> Corpus:
+    trained_on = {each for model in models for each in (model.record.fingerprints or "").split()}
     new = rows.subset(np.array([each not in trained_on for each in fingerprints(rows.texts)], bool))
     if not len(new):
         raise InputError(
@@ -68,12 +98,14 @@ def _not_trained_on(rows: Corpus, classifier: Classifier) -> Corpus:
         )
     return new
 
-# %% ../nbs/evaluation.ipynb #199ede72
+# %% ../nbs/evaluation.ipynb #314feaea
 def evaluate(
     model: Any,  # As in `predict`
     df: Table,  # Labeled rows, as `read_table` takes them
     *,
     out: PathLike | None = None,  # A folder for report.html and evaluation.json
+    against: Any = None,  # Another model, to score on the same rows
+    map: ClassMap = None,  # As in `train`, for the labels and for the models' classes
     text_col: Names | None = None,  # By default the column that the model was trained on
     label_col: Names | None = None,  # Likewise
     pair_col: str | None = None,  # Likewise
@@ -93,14 +125,17 @@ def evaluate(
         for role, name in (("text", text_col), ("label", label_col)):
             if name is not None and not has_column(rows, one_name(name)):
                 column(rows, one_name(name), role)  # says that it is missing
-        found = scored_rows(
-            rows, classifier, unlabeled_value, numbered=True, columns=columns, role="test", with_unknown=True
-        )
-        scored, n_known = _not_trained_on(found.rows, classifier), len(classifier.classes)
-        logits = np.full((len(scored), len(scored.classes)), _NEVER)
-        with progress_bar(len(scored)) as bar:
-            logits[:, :n_known] = classifier.logits(scored.texts, bar.update)
-    has_unknown = scored.kind.indicators(scored.labels, len(scored.classes))[:, n_known:]
+        models, new_names = [classifier, *([] if against is None else [as_classifier(against, device)])], read_map(map)
+        if len({(bool(each.kind.separator), bool(each.columns.pair)) for each in models}) > 1:
+            raise InputError(
+                "The two models differ in whether they take pairs, or give several labels. Score each alone."
+            )
+        like = SimpleNamespace(classes=_new_classes(models, new_names), kind=classifier.kind)
+        options: dict[str, Any] = {"numbered": True, "role": "test", "with_unknown": True, "new_names": new_names}
+        found = scored_rows(rows, like, unlabeled_value, columns=columns, **options)
+        scored = _not_trained_on(found.rows, models)
+        logits, *others = (_logits(each, scored, new_names) for each in models)
+    has_unknown = scored.kind.indicators(scored.labels, len(scored.classes)) * (logits == _NEVER).all(0)
     empty = Evaluation(
         "test",
         unknown_rows=int(has_unknown.any(1).sum()),
@@ -108,13 +143,22 @@ def evaluate(
         trained_rows=len(found.rows) - len(scored),
     )
     scores = with_scores(empty, scored, logits, classifier.threshold)
+    sections, lines = list[str](), list[str]()
+    if others:
+        answers = [
+            each.kind.decide(each.kind.probs(own), each.threshold)
+            for each, own in zip(models, [logits, *others], strict=True)
+        ]
+        difference = {"model": _name(against), **paired(scored, *answers)}
+        scores, sections = replace(scores, against=difference), against_sections(difference, scored, *answers)
+        lines = [which_is_better(difference), changes_by_class(difference).to_string(index=False)]
 
     about = {"model": _name(model), "file": _name(df), "label_column": scored.columns.label}
-    unknown = [scored.classes[n_known + i] for i in np.flatnonzero(has_unknown.any(0))]
+    unknown = [scored.classes[i] for i in np.flatnonzero(has_unknown.any(0))]
     about_rows = _about_rows(scores, unknown, about)
     tables = (part(scores).to_string(index=False) for part in (summary, by_class))
-    note("\n\n".join([headline(scores), about_rows, *tables]))
+    note("\n\n".join([headline(scores), about_rows, *tables, *lines]))
     if out is not None:
-        _write(scores, scored, about_rows, about, out)
+        _write(scores, scored, about_rows, about, sections, out)
         note(f"\nWrote report.html and {EVALUATION_FILE} in {out}.")
     return scores

@@ -75,7 +75,7 @@ def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     first_spellings = {label_key(label): label for label in reversed(classes)}
     return [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))] + [NO_CLASS] * bool(kind.separator)
 
-# %% ../nbs/suggestions.ipynb #b8a490fd
+# %% ../nbs/suggestions.ipynb #c1bac031
 def suggest(
     model: Any = None,  # A `Learner` of ours or its saved folder; if you have none, start with the table
     df: Table | Sequence[Table] | None = None,  # One or several; texts that have a label in any are passed over
@@ -94,7 +94,11 @@ def suggest(
 ) -> pd.DataFrame:  # The rows with all their columns, a blank label, and `suggested_by`
     "The `n` unlabeled rows most worth labeling next."
     require_positive(n=n)
-    check_output(out, None, overwrite)
+    for table in (
+        *(df if isinstance(df, list | tuple) else [df]),
+        *(model if isinstance(model, list | tuple) else [model]),
+    ):
+        check_output(out, table, overwrite=False, fix="Its other rows would be lost, so write to another.")
     if out is not None and Path(out).is_file() and not overwrite:
         raise InputError(f"{out} exists, and may hold labels. Write to another file, or add --overwrite.")
     (learn, given), named = _learner_and_tables(model, df), list(read_classes(classes))

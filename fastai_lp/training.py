@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../nbs/training.ipynb #0dd2dab6
+# %% ../nbs/training.ipynb #b520fc46
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from fastai.learner import Learner
 from fastai_lp import compat
 from fastai_lp.corpus.classes import Classes
 from fastai_lp.corpus.intake import NoLabel, read_corpus
+from fastai_lp.corpus.renaming import ClassMap
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
@@ -51,7 +52,7 @@ def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpu
         **{name: getattr(asked, name) for name in ("max_steps", "minutes", "balanced", "seed", "mixed_precision")},
     }
 
-# %% ../nbs/training.ipynb #e7983943
+# %% ../nbs/training.ipynb #15d92b9d
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
@@ -60,6 +61,7 @@ def train(
     label_col: Names | None = None,  # Or with `multi_label`, one of 0s and 1s for each class; likewise
     multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
     classes: Classes = None,  # Names, {name: description} or a file of them: for classes that have no label yet
+    map: ClassMap = None,  # {old: new} or "old=new,old=new": rename or merge classes; with no new name, unlabel one
     hint_col: Names | None = None,  # Of doubtful answers, such as an LLM's or old tags: evidence, and never labels
     pair_col: str | None = None,  # The second text, to classify pairs
     valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
@@ -128,6 +130,7 @@ def train(
         multi_label=multi_label,
         classes=classes,
         hint_col=hint_col,
+        class_map=map,
     )
     require_free_columns(tables if labels_out else [])
     job = resolved(asked, corpus)

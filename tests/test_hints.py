@@ -122,7 +122,7 @@ def test_the_page_asks_first_where_hint_and_vote_disagree(tiny):
     classes, odd = list(TOPICS), [row for row in range(40, len(df), 9) if df.label[row] != "water"]
     hints = {"llm": df.label.mask(df.index.isin(odd), "Water")}
     guide = Guide(df[["text"]], Columns(), OneLabel(), {"model": tiny()}, hints)
-    state = State(dict.fromkeys(classes, ""), {row: Entry((classes.index(df.label[row]),), None) for row in range(30)})
+    state = State(dict.fromkeys(classes, ""), {row: Entry((df.label[row],), None) for row in range(30)})
     while (advice := guide(state)).read < 1:
         pass
     assert len(advice.queue) > 4 and set(advice.queue) <= set(odd)

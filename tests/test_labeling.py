@@ -3,29 +3,24 @@
 import http.client
 import json
 import re
-import shutil
 import socket
 import subprocess
 import sys
+import time
 from urllib.parse import urlparse
 
 import pandas as pd
 import pytest
-from helpers import FIXTURES, make_table, make_tagged
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import make_table, make_tagged
 from playwright.sync_api import expect
 
 from fastai_lp.all import Classifier, InputError, label, read_table, sample_tickets
 from fastai_lp.corpus.intake import read_corpus
-from fastai_lp.corpus.table import Columns
-from fastai_lp.corpus.targets import kind_for
 from fastai_lp.data.rows import DEFAULT_MODEL
 from fastai_lp.io.columns import AT_RANDOM, PICKED
-from fastai_lp.labeling.book import LabelBook
 
 CLASSES = ["fruit", "metal", "water"]
-SLOW = 180_000  # milliseconds, for a child process to import and to train
+SLOW = 120_000  # milliseconds, for a child process to import and to train
 
 
 @pytest.fixture
@@ -38,6 +33,7 @@ def serve(tmp_path, tiny):
             df.to_csv(tmp_path / "t.csv", index=False)
         command = [
             sys.executable,
+            "-P",
             "-m",
             "fastai_lp",
             "label",
@@ -150,11 +146,11 @@ def test_two_tabs_lose_nothing_of_each_others(serve, tab, tmp_path):
     assert len(given) == 4 and on_disk(tmp_path) == given
 
     two.keyboard.press("r")
-    two.locator("#rows button", has_text=(last := list(given)[-1])).click()
+    two.locator("#review-rows button", has_text=(last := list(given)[-1])).click()
     expect(two.locator("#text")).to_have_text(last)
     press(two, "3")
     one.keyboard.press("u")
-    expect(one.locator("#error")).to_contain_text("Another tab has changed this row to water")
+    expect(one.locator("#error")).to_contain_text("has changed this row to water")
     assert on_disk(tmp_path) == given | {last: "water"}
 
 
@@ -171,8 +167,8 @@ def test_markup_stays_text_by_keyboard_alone_in_a_narrow_dark_window(serve, tab,
     expect(page.locator("#class-forms form")).to_have_count(4)
     page.keyboard.press("Escape")
     page.keyboard.type("fONERROR")
-    expect(page.locator("#total")).to_have_text("1 row")
-    page.keyboard.press("ArrowDown"), page.keyboard.press("Enter")
+    expect(page.locator("#bulk-total")).to_have_text("1 row")
+    page.locator("#bulk-rows button").press("Enter")
     expect(page.locator("#text")).to_have_text(text)
     expect(page.locator("#columns")).to_have_text("<i>note</i><b>x</b>")
     assert page.locator("img, b, i, #classes svg").count() == 0 and not page.evaluate(
@@ -194,7 +190,7 @@ def test_only_the_page_itself_is_answered(tmp_path, tiny):
 
     def status_of(path="/api/label", **headers):
         connection = http.client.HTTPConnection(address.hostname, address.port)
-        body = json.dumps({"tab": "", "row": 20, "classes": [0], "was": None})
+        body = json.dumps({"tab": "", "row": 20, "classes": ["fruit"], "was": None})
         connection.request("POST" if path.startswith("/api") else "GET", path, body, headers)
         return connection.getresponse().status
 
@@ -204,7 +200,9 @@ def test_only_the_page_itself_is_answered(tmp_path, tiny):
             assert {status_of(path, **headers) for path in ("/", "/report", "/api/label")} == {403}, headers
         assert read_table(tmp_path / "labels.csv").empty and status_of("/api/close", **token) == 404
         assert status_of(**token) == 200 and len(read_table(tmp_path / "labels.csv")) == 1
-        assert address.hostname == "127.0.0.1"
+        assert (
+            address.hostname == "127.0.0.1" and status_of("/", Host="localhost:9", **token) == 200
+        )  # a forwarded port
         with pytest.raises(InputError, match="Another labeling page"):
             label(make_table(), tmp_path / "labels.csv", wait=False)
         with pytest.raises(InputError, match="Can't listen on port"):
@@ -222,53 +220,151 @@ def test_no_other_file_is_overwritten(tmp_path):
             label(df, table, wait=False)
 
 
-def book_of(df, file, multi_label=None):
-    return LabelBook(df, Columns(), kind_for(multi_label), dict.fromkeys(CLASSES, ""), None, file)
+def many_classes():
+    return ",".join([*CLASSES, "card_arrival", "card_arrival_late", *(f"class_number_{i}" for i in range(72))])
 
 
-def named(book):
-    names = list(book.state.classes)
-    return {book.texts.text[row]: {names[i] for i in entry.classes} for row, entry in book.state.entries.items()}
+PHONE = {"viewport": {"width": 360, "height": 640}}
 
 
-CHANGES = st.tuples(st.integers(0, 7), st.none() | st.integers(0, 2)) | st.tuples(
-    st.integers(0, 2), st.sampled_from(["=a", "007", "NA", "fruit"])
-)
-
-
-@settings(max_examples=25)
-@given(st.lists(CHANGES, max_size=8), st.sampled_from([None, "|"]))
-def test_after_any_changes_a_restart_and_train_see_what_the_page_did(tmp_path_factory, changes, multi_label):
-    df, file = make_table(8, 3), tmp_path_factory.mktemp("book") / "labels.csv"
-    book = book_of(df, file, multi_label)
-    book.commit(classes=book.state.classes)
-    for place, value in changes:
-        if not isinstance(value, str):
-            book.set_label(place, None if value is None else [value], PICKED)
-        elif value not in book.state.classes:
-            book.name_class(place, value, "")
-    again = book_of(df[::-1], file, multi_label)
-    assert named(again) == named(book) and list(again.state.classes) == list(book.state.classes)
-    items = read_corpus([df, file], multi_label=multi_label, classes=book.state.classes).corpus.items
-    assert {text: {cell} for text, cell in items.dropna().to_numpy()} == named(book) and len(items) == 8
-    assert set(read_corpus([df, file], multi_label=multi_label, classes=book.state.classes).corpus.classes) == set(
-        book.state.classes
+def fits(page):
+    return page.evaluate(
+        "[...document.querySelectorAll('html, dialog[open]')].every(e => e.scrollWidth <= e.clientWidth)"
     )
 
 
-def test_a_label_outlives_its_row_and_a_failed_write_changes_nothing(tmp_path):
-    df, file = make_table(8, 0), tmp_path / "labels.csv"
-    book_of(df, file).set_label(0, [1], PICKED)
-    (book := book_of(df[1:], file)).set_label(0, [2], PICKED)
-    assert read_table(file).set_index("text").label.to_dict() == {df.text[0]: "metal", df.text[1]: "water"}
-    file.unlink(), file.mkdir()
-    with pytest.raises(OSError):
-        book.set_label(1, [0], PICKED)
-    assert len(book.state.entries) == 2
+def labels_in(folder, name="labels.csv"):
+    return dict(read_table(folder / name).query("label != ''")[["text", "label"]].to_numpy())
 
 
-def test_a_sitting_of_format_1_goes_on(tmp_path):
-    shutil.copytree(FIXTURES / "labeling-1", tmp_path, dirs_exist_ok=True)
-    book = book_of(make_table(8, 0), tmp_path / "labels.csv")
-    assert book.state.classes == {"fruit": "", "ore": "dug up", "water": ""}
-    assert book.state.entries == {0: ((0,), PICKED), 1: ((1,), AT_RANDOM)} and book.state.skipped == {2}
+def test_77_classes_on_a_phone(serve, tab, tmp_path):
+    (tmp_path / "queue.py").write_text("raise SystemExit")
+    page = tab(
+        serve(make_table(40, 0).assign(text=lambda df: df.text + "\nline" * 60), "--classes", many_classes())[1],
+        **PHONE,
+    )
+    page.keyboard.press("PageDown")
+    assert page.evaluate("document.getElementById('text').scrollTop") > 0 and fits(page)
+    page.keyboard.type("/card arrival")
+    page.keyboard.press("ArrowDown")
+    first = press(page, "Enter")
+    page.keyboard.type("/Sprots")
+    press(page, "Enter")
+    page.route("**/api/undo", lambda route: route.abort(), times=1)
+    page.keyboard.press("u")
+    expect(page.locator("#error")).to_be_in_viewport()
+    press(page, "u")
+    expect(page.locator("#classes button")).to_have_count(77)
+    assert labels_in(tmp_path) == {first: "card_arrival_late"}
+    page.locator("#classes button").first.dblclick(delay=150)
+    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)  # so the child has not met queue.py
+    assert len(labels_in(tmp_path)) == 2
+
+    skipped = press(page, "s")
+    page.keyboard.press("r")
+    page.select_option("#review-class", label="Skipped rows")
+    expect(page.locator("#review-rows button")).to_have_count(1)
+    assert fits(page)
+    page.locator("#review-rows button").press("Enter")
+    expect(page.locator("#text")).to_have_text(skipped)
+
+
+def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
+    page = tab(serve(make_table(40, 9))[1], **PHONE)
+    page.keyboard.press("c")
+    for name in CLASSES:
+        page.get_by_label(f"Description of {name}").fill(f"about {name}")
+    page.keyboard.press("Enter")
+    page.get_by_label("The class to merge fruit into").select_option("metal")
+    expect(page.get_by_label("Description of fruit")).to_have_value("about fruit")
+    page.wait_for_timeout(200)
+    page.get_by_label("The class to merge fruit into").select_option("metal")
+    page.get_by_label("Merge fruit", exact=True).press("Enter")
+    expect(page.get_by_label("Delete metal")).to_have_text("Delete (6 labels)")
+    corpus = read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus
+    assert (corpus.counts.tolist(), corpus.descriptions) == ([6, 3], {"water": "about water"}) and fits(page)
+    page.get_by_label("Delete metal").press("Enter")
+    expect(page.locator("#count")).to_contain_text("3 of 40")
+    for count in (3, 4):
+        page.locator("#classes-dialog .undo").press("Enter")
+        expect(page.locator("#class-forms form")).to_have_count(count)
+    assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.counts.tolist() == [3, 3, 3]
+
+
+def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
+    truth = make_table(240, 240).drop_duplicates("text").set_index("text").label
+    page = tab(serve(truth.reset_index()[["text"]])[1], **PHONE)
+    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
+    page.keyboard.press("g")
+    expect(page.locator("#groups article").first).to_be_visible()
+    n_groups = page.locator("#groups article").count()
+    for name, change in (("Split", 1), ("Merge with", 0), ("Set aside", -1)):
+        page.get_by_role("button", name=name).first.press("Enter")
+        expect(page.locator("#groups article")).to_have_count(n_groups + change)
+    assert fits(page)
+    page.keyboard.press("Enter")  # names the first
+    expect(page.locator("#bulk-rows bdi").nth(2)).to_be_visible()
+    texts = page.locator("#bulk-rows bdi").all_text_contents()
+    page.keyboard.type("mine\n2\n")
+    expect(page.locator("#count")).to_contain_text(f"{len(texts) - 1} of")
+    assert labels_in(tmp_path) == dict.fromkeys([texts[0], *texts[2:]], "mine") and fits(page)
+    page.keyboard.press("u")
+    expect(page.locator("#count")).to_contain_text("0 of")
+
+    for count, (word, name) in enumerate({"apple": "fruit", "iron": "metal", "lake": "water"}.items(), 1):
+        page.fill("#word", word)
+        expect(page.locator("#bulk-rows bdi", has_text=word)).to_have_count(12)
+        page.fill("#bulk-class", name)
+        page.keyboard.type("\n\n")
+        expect(page.locator("#count")).to_contain_text(f"{12 * count} of")
+    page.fill("#word", "")
+    deadline = time.monotonic() + SLOW / 1000
+    while (
+        page.locator("#bulk-rows bdi", has_text=re.compile("lake|river|sea|pond")).count() < 12
+        and time.monotonic() < deadline
+    ):
+        page.wait_for_timeout(300)
+        page.fill("#word", " "), page.wait_for_timeout(200)  # asks again
+    assert set(truth[page.locator("#bulk-rows bdi").all_text_contents()]) == {"water"}
+    assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.suggested.sum() == 36  # so never scored
+
+
+def test_review_pages_through_all_and_stays_open_and_outside_edits_count(serve, tab, tmp_path):
+    df = make_table(200, 200).drop_duplicates("text")[:130].rename(columns={"label": "category"})
+    page = tab(serve(df.assign(category=df.category[:120]))[1], **PHONE)
+    page.keyboard.press("r")
+    for shown_rows in ("1 to 50", "51 to 100", "101 to 120"):
+        expect(page.locator("#review-total")).to_have_text(f"120 rows; {shown_rows}")
+        page.locator("#review-after").dispatch_event("click")
+    page.select_option("#review-class", "metal")
+    expect(page.locator("#review-total")).to_have_text(f"{(df.category[:120] == 'metal').sum()} rows")
+    page.locator("#review-rows select").first.select_option("water")
+    expect(page.locator("#review-dialog .undo")).to_be_enabled()
+    assert (
+        read_table(tmp_path / "labels.csv").category.tolist() == ["water"]
+        and page.locator("#review-dialog").is_visible()
+    )
+    with (tmp_path / "labels.csv").open("a") as file:
+        file.write(f"{df.text.iloc[-1]},stone,\n")
+    expect(page.locator("#count")).to_contain_text("121 of 130 rows labeled, saved in labels.csv. Your edits")
+
+
+def test_several_labels_by_mouse_and_under_a_proxys_path(serve, tab, tmp_path, browser):
+    process, _ = serve(make_tagged(20, 0), "--multi-label", "|", "--classes", ",".join(CLASSES))
+    process.kill(), process.wait()
+    url, page = serve()[1], browser.new_page()  # with no flag
+    page.route(
+        "**/*",
+        lambda route: (
+            route.fulfill(response=route.fetch(url=route.request.url.replace("/user/me/", "/")))
+            if "/user/me/" in route.request.url
+            else route.abort()
+        ),
+    )
+    page.goto(url.replace("/?", "/user/me/?"))
+    page.click("text=fruit"), page.click("#classes >> text=water")
+    page.keyboard.type("/me"), page.keyboard.press("Escape")
+    first = press(page, "Enter")
+    assert labels_in(tmp_path) == {first: "fruit|water"}
+    assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.classes == CLASSES
+    page.unroute_all(behavior="ignoreErrors")

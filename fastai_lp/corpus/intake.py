@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/intake.ipynb #f5993c5e
+# %% ../../nbs/corpus/intake.ipynb #79bce90a
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +30,7 @@ from fastai_lp.corpus.hints import (
     without_hints,
 )
 from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
+from fastai_lp.corpus.renaming import ClassMap, page_record, read_map, renamed, require_known, separator_for
 from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
 from fastai_lp.corpus.targets import (
     NO_CLASS,
@@ -42,6 +43,7 @@ from fastai_lp.corpus.targets import (
     label_cells,
 )
 from fastai_lp.io.columns import (
+    IN_BULK,
     LABEL_NAMES,
     MARKS,
     PICKED,
@@ -89,6 +91,11 @@ def _before_marker(df: pd.DataFrame) -> str:
     return df.columns[[plain_name(name) for name in df.columns].index(SUGGESTED) - 1]
 
 
+def label_column_of(ours: pd.DataFrame, name: str) -> str:
+    "That of a table that we wrote: `name`, unless it has no such single column."
+    return name if has_column(ours, name) and len(columns_called(ours, name)) == 1 else _before_marker(ours)
+
+
 def unescaped(cell: Any) -> Any:
     "Each column that a text was joined from had its own escape."
     return "\n\n".join(map(unescape, cell.split("\n\n"))) if isinstance(cell, str) else cell
@@ -114,7 +121,7 @@ def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "
     cells = None if label_col is None else label_cells(df, label_col, kind.separator)
     if cells is not None and ours.any():
         cells = cells.mask(ours, cells.map(unescaped))
-    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=is_ours(df, [PICKED]))
+    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=is_ours(df, [PICKED, IN_BULK]))
 
 
 def joined(parts: Sequence[pd.DataFrame], kind: Kind, no_label: NoLabel) -> tuple[pd.DataFrame, pd.Series]:
@@ -149,6 +156,7 @@ def scored_rows(
     numbered: bool = False,  # The index of `df` is its file's
     columns: Columns | None = None,
     role: str = "validation",
+    new_names: dict[str, Any] | None = None,  # For its labels
     with_unknown: bool = False,  # Keep the rows of classes that the model lacks, as classes after its own
 ) -> Scored:
     "The labeled rows of `df`."
@@ -157,6 +165,7 @@ def scored_rows(
         columns = columns._replace(label=_label_column(df, columns, kind))
     table = plain_table(df, columns, kind)
     texts, labels = joined([table], kind, no_label)
+    labels = renamed(labels, kind, new_names or {})
     has_other = has_unknown(kind, labels, classes)
     others = kind.each_label(labels[has_other])
     others = others[unknown_labels(others, classes)]
@@ -196,19 +205,23 @@ def _label_column(df: pd.DataFrame, names: Columns, kind: Kind) -> str:
     return one_hot or find_label_column(df, (*names_in(names.text), names.pair))
 
 
-def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Iterable[Any]) -> str:
+def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Collection[Any]) -> str:
     "As a table may have no labels, a column counts only if it is called so, or holds one of `classes`."
     with suppress(InputError):
         found = _label_column(df, names, kind)
         if len(columns_called(df, found)) > 1:
             return found
         labels = kind.each_label(kind.parse(label_cells(df, found, kind.separator))).dropna()
-        if plain_name(found) in LABEL_NAMES[:2] or set(map(label_key, labels)) & set(map(label_key, classes)):
+        if plain_name(found) in (LABEL_NAMES[:2] if classes else LABEL_NAMES):
             return found
+        if set(map(label_key, labels)) & set(map(label_key, classes)):
+            return found
+        if plain_name(found) in LABEL_NAMES and len(labels):
+            note(f"Note: {found!r} holds none of the classes, so it is not read. If it has labels, give --label-col.")
     return "label"
 
 
-def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Iterable[Any] | None) -> Columns:
+def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Collection[Any] | None) -> Columns:
     "The `given` names, with the obvious one for each that is `None`. With `classes`, labels are optional."
     first, ours = tables[0], [table for table in tables if is_ours(table).any()]
     taken = (*names_in(given.label), given.pair)
@@ -222,6 +235,23 @@ def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes
     if classes is not None or any(table is not first for table in ours):
         return names._replace(label=label_column_if_any(first, names, kind, classes or ()))
     return names._replace(label=_label_column(first, names, kind))
+
+
+def _renamed_classes(named: dict[Any, str], new_names: dict[str, Any]) -> dict[Any, str]:
+    "Classes and their descriptions. One that is merged into another takes that one's."
+    kept = {label_key(name): (name, text) for name, text in named.items() if label_key(name) not in new_names}
+    moved = ((new_names.get(label_key(name)), text) for name, text in named.items())
+    return dict(({label_key(new): (new, text) for new, text in moved if new is not None} | kept).values())
+
+
+def _with_classes_of_page(named: dict[Any, str], page: dict[str, Any]) -> dict[Any, str]:
+    own = {label_key(name): (name, text) for name, text in page.get("classes", {}).items()}
+    given = _renamed_classes(named, {key: new for key, new in page.get("map", {}).items() if key not in own})
+    return dict(
+        (
+            own | {label_key(name): (name, text) for name, text in given.items() if text or label_key(name) not in own}
+        ).values()
+    )
 
 
 def _text_column_if_any(df: pd.DataFrame) -> Any:
@@ -262,11 +292,16 @@ def read_corpus(
     multi_label: str | None = None,
     classes: Classes = None,
     hint_col: Names | None = None,
+    class_map: ClassMap = None,
 ) -> Intake:
     "The rows of a user's tables. The arguments are those of `train`."
-    wanted, kind = Columns(one_name(text_col), one_name(label_col), pair_col), kind_for(multi_label)
-    named = read_classes(classes)
     given = list(df) if isinstance(df, list | tuple) and df else [df]
+    page, new_names = next(filter(None, map(page_record, given[::-1])), {}), read_map(class_map)
+    wanted, kind = (
+        Columns(one_name(text_col), one_name(label_col), pair_col),
+        kind_for(separator_for(page, multi_label)),
+    )
+    named = _with_classes_of_page(read_classes(classes), page)
     tables = [read_numbered(table, wanted, sheet, encoding) for table in given]
     if all(table.empty for table in tables):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
@@ -288,6 +323,10 @@ def read_corpus(
 
     texts, labels = joined(parts, kind, unlabeled_value)
     ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
+    labels = labels.where(ours, renamed(labels, kind, page["map"])) if page else labels
+    require_known(new_names, [*spelt_classes(kind.each_label(labels)), *named] if new_names else [])
+    labels, named = renamed(labels, kind, new_names), _renamed_classes(named, new_names)
+    hints = {name: renamed(renamed(cells, kind, page.get("map", {})), kind, new_names) for name, cells in hints.items()}
     if hints and not named and len(spelt_classes(kind.each_label(labels))) < 2:
         spelt = {loose_key(label): label for label in (*(offered or ()), *spelt_classes(kind.each_label(labels)))}
         named = dict.fromkeys(spelt.values(), "")
@@ -309,7 +348,7 @@ def read_corpus(
     valid, unknown = corpus.subset(slice(0)), list[Label]()
     if valid_df is not None:
         table = read_numbered(valid_df, names, sheet, encoding)
-        valid, unknown, _ = scored_rows(table, corpus, unlabeled_value, numbered=True)
+        valid, unknown, _ = scored_rows(table, corpus, unlabeled_value, numbered=True, new_names=new_names)
     if unknown:
         findings.append(
             f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['distill']
 
-# %% ../../nbs/export/static.ipynb #f605d851
+# %% ../../nbs/export/static.ipynb #efa8c780
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.runtime.record import RunRecord
+from fastai_lp.runtime.reference import MOST_ROWS, Profile
 from fastai_lp.runtime.static import STATIC_FORMAT, StaticScorer, token_ids
 from fastai_lp.stats.familiarity import Familiarity
 from fastai_lp.stats.metrics import f1_scores, interval
@@ -177,7 +178,7 @@ def _record(teacher: Classifier, run: RunRecord, decision: Decision) -> dict[str
         "provenance": run.to_json(),
     }
 
-# %% ../../nbs/export/static.ipynb #ffb6a729
+# %% ../../nbs/export/static.ipynb #f22ed21e
 def distill(
     model: Any,  # The teacher, as in `predict`
     df: Table,  # Texts like those that it will meet; no label is needed
@@ -216,9 +217,16 @@ def distill(
     agreement = float(f1_scores(*answers, np.ones((1, n_held)))[0][0])
 
     distilled = {"texts": len(texts) - n_held, "held_out": n_held, "agreement": round(agreement, 4), "seed": seed}
-    run = replace(teacher.record, check=None, validation=None, distilled=distilled)
+    reference = Profile.of(decision.apply(Reading(*(part[:MOST_ROWS] for part in held))), kind, decision.threshold)
+    run = replace(
+        teacher.record,
+        check=None,
+        validation=None,
+        distilled=distilled,
+        reference=reference.to_json() | {"unseen": True},
+    )
     with replacing(out, STATIC_FILE, _record(teacher, run, decision), lambda *_: ()) as scratch:
-        np.savez(scratch / "static.npz", **(arrays | decision.arrays()))
+        np.savez(scratch / "static.npz", allow_pickle=False, **(arrays | decision.arrays()))
         tokenizer.save(str(scratch / "tokenizer.json"), pretty=False)
     _report(kind, agreement, n_held)
     note(f"Saved it in {out}: {sum(file.stat().st_size for file in Path(out).glob('*.*')) / 1e6:.0f} MB.")

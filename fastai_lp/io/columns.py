@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/columns.ipynb #0e2fe34f
+# %% ../../nbs/io/columns.ipynb #226da294
 import csv
 import io
 import re
@@ -20,7 +20,8 @@ from fastai_lp.messages import InputError, listing, note
 TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "review", "comment", "tweet", "question")
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent", "sentiment", "topic", "tag")
 SUGGESTED = "suggested_by"  # marks the rows that `suggest` and `label` wrote, with one of these:
-PICKED, AT_RANDOM, CORRECTED = MARKS = "fastai_lp", "fastai_lp, at random", "fastai_lp, corrected"
+MARKS = "fastai_lp", "fastai_lp, at random", "fastai_lp, corrected", "fastai_lp, in bulk"
+PICKED, AT_RANDOM, CORRECTED, IN_BULK = MARKS
 RANDOM_SHARE = 0.25  # of the rows that are offered for labeling; only those are scored, as the others are hard ones
 Names = str | Sequence[str]  # of one column, or of several
 

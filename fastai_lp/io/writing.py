@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/writing.ipynb #da01b749
+# %% ../../nbs/io/writing.ipynb #428c8a61
 import csv
 import datetime
 import gzip
@@ -81,7 +81,7 @@ def _cells(column: pd.Series) -> list[Any]:
     return column.to_numpy(object, na_value=None).tolist()
 
 
-def _write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
+def write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
     writer, formulas = csv.writer(sink, delimiter=separator, lineterminator="\n"), 0
     quoting_writer = csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for columns in _columns(chunks):
@@ -225,7 +225,7 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
         written = pd.DataFrame(pq.read_table(file).to_pydict(), dtype=object).set_axis(first.columns, axis=1)
         pq.write_table(_arrow_table(pd.concat([written, *rest], ignore_index=True)), file)
 
-# %% ../../nbs/io/writing.ipynb #c80d6145
+# %% ../../nbs/io/writing.ipynb #9977bae9
 def _sheets_in(file: Path) -> list[str]:
     with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
         return [name for name in open_sheets(Source(file, str(file)), stack) if name != CHOICES_SHEET]
@@ -251,7 +251,7 @@ def check_output(
 
 
 @contextmanager
-def _in_place_of(out: PathLike) -> Iterator[Path]:
+def in_place_of(out: PathLike) -> Iterator[Path]:
     "A new file, whose content `out` gets when the block ends well."
     target = Path(out)
     if target.exists() and (not target.is_file() or target.stat().st_nlink > 1):  # a pipe, a device or a hard link
@@ -272,10 +272,10 @@ def write_chunks(
 ) -> None:
     "Write `chunks` as one table. CSV `for_spreadsheet` has its formulas escaped, and in a file a byte-order mark."
     if out == "-":
-        return _write_delimited(chunks, sys.stdout, ",", for_spreadsheet)
+        return write_delimited(chunks, sys.stdout, ",", for_spreadsheet)
     name = Path(out).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    with _in_place_of(out) as file:
+    with in_place_of(out) as file:
         if name.endswith(".xlsx"):
             return _write_workbook(chunks, file, form)
         if name.endswith(".parquet"):
@@ -286,4 +286,4 @@ def write_chunks(
         with opener(file, "wt", encoding=encoding, newline="") as sink:
             if is_json:
                 return _write_json(_rows(chunks), sink, by_line=suffix != ".json")
-            return _write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", for_spreadsheet)
+            return write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", for_spreadsheet)

@@ -21,7 +21,7 @@ from typing import Any
 
 from fastai_lp.messages import InputError, first_line
 
-# %% ../../nbs/labeling/child.ipynb #b58cc2f8
+# %% ../../nbs/labeling/child.ipynb #5308ac31
 _NICENESS = 10
 
 
@@ -29,7 +29,8 @@ class Child:
     "Makes `maker(*args)` in a new process, and calls it there. `maker` is named, so that only the child imports it."
 
     def __init__(self, maker: str, *args: Any) -> None:
-        command = [sys.executable, "-c", "from fastai_lp.labeling.child import serve; serve()"]
+        command = [sys.executable, "-P", "-c", "from fastai_lp.labeling.child import serve; serve()"]
+        # -P keeps a file of the user's, such as queue.py, from being imported in place of Python's own.
         pipe, environment = subprocess.PIPE, os.environ | {"PYTHONIOENCODING": "utf-8"}
         self._process: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
         self._waiting = [(maker, args)]
@@ -75,10 +76,10 @@ def serve() -> None:
                 messages.put(pickle.load(sys.stdin.buffer))
         os._exit(0)
 
-    threading.Thread(target=receive, daemon=True).start()
-    maker, args = messages.get()
+    maker, args = pickle.load(sys.stdin.buffer)
     module, _, name = maker.rpartition(".")
     work = getattr(importlib.import_module(module), name)(*args)
+    threading.Thread(target=receive, daemon=True).start()  # not before: on Windows, SciPy's import would hang on it
     answer: tuple[str | None, Any]
     while True:
         try:

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/guide.ipynb #f34d62be
+# %% ../../nbs/labeling/guide.ipynb #8efbc33f
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
 from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of
 from fastai_lp.io.columns import AT_RANDOM
-from fastai_lp.labeling.book import State
+from fastai_lp.labeling.book import Entry, State
+from fastai_lp.labeling.groups import Groups
 from fastai_lp.labeling.session import Advice
 from fastai_lp.messages import notes_to
 from fastai_lp.methods.job import Job, resolved
@@ -80,7 +82,7 @@ def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     value = scores.accuracy if scores.micro_f1 is None else scores.micro_f1
     return {"labels": len(read.labels), "rows": scores.rows, "value": value, "low": low, "high": high}
 
-# %% ../../nbs/labeling/guide.ipynb #be9cce61
+# %% ../../nbs/labeling/guide.ipynb #5bef3902
 _PORTIONS, _VOTES_AFTER = 10, (1, 3, 10)  # the pool is read in so many parts, and the views grow after these
 
 
@@ -99,6 +101,8 @@ class Guide:
         self.blank = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
         self.kind, self.options, self.portions_read = kind, options, 0
         self._panel: tuple[Any, Features] | None = None
+        self._estimated: dict[int, Entry] = {}  # the labels at the last estimate
+        self._grouped_after = 0  # portions
 
     @cached_property
     def encoders(self) -> list[Encoder]:
@@ -111,9 +115,9 @@ class Guide:
         return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(get_recipe("quick"), rows).pool]
 
     def _corpus(self, state: State) -> Corpus:
-        names, cells = list(state.classes), pd.Series(None, self.blank.texts.index, object)
-        for row, entry in state.entries.items():
-            cells.at[row] = [names[i] for i in entry.classes] if self.kind.separator else names[entry.classes[0]]
+        names, of_row = list(state.classes), list if self.kind.separator else itemgetter(0)
+        labels = {row: of_row(entry.classes) for row, entry in state.entries.items()}
+        cells = pd.Series(labels, dtype=object).reindex(self.blank.texts.index)
         described: dict[Any, str] = {name: description for name, description in state.classes.items() if description}
         targets, picked = self.kind.encode(cells, names), np.ones(len(cells), bool)
         picked[[row for row, entry in state.entries.items() if entry.mark == AT_RANDOM]] = False
@@ -157,26 +161,34 @@ class Guide:
             rows[next_rows(features.embedding, vote, read.targets, free, read.hints.values())].tolist(),
             self.portions_read / _PORTIONS,
         )
+        if self.portions_read in (1, _PORTIONS) and self._grouped_after < self.portions_read:
+            self._grouped_after, vectors = self.portions_read, self.encoders[-1].layers(read.texts)[-1].whole
+            advice = advice._replace(groups=Groups(rows, read.texts["text"].tolist(), vectors))
         if vote is None:
             return advice
 
         guessed = self.kind.indicators(self.kind.decide(vote.probs, vote.threshold), len(known))
-        guesses = {int(row): known[guess > 0].tolist() for row, guess in zip(rows, guessed, strict=True)}
+        names = np.array(corpus.classes, object)
+        guesses = {int(row): tuple(names[guess > 0]) for row, guess in zip(rows, guessed, strict=True)}
+        doubts = np.abs(guessed - vote.probs).max(1)
         labels = self.kind.indicators(vote.targets[vote.regressed], len(known))
-        doubts = np.abs(labels - self.kind.probs(vote.left_out)).max(1)
-        is_due = len(read.labels) >= (state.curve[-1]["labels"] + _ESTIMATE_EVERY if state.curve else 0)
-        estimate = _estimate(features, read) if is_due and self.portions_read == _PORTIONS else None
+        doubts[vote.regressed] = np.abs(labels - self.kind.probs(vote.left_out)).max(1)
+        estimate = _estimate(features, read) if self._estimate_is_due(state) else None
+        self._estimated = state.entries if estimate else self._estimated
         return advice._replace(
-            guesses=guesses,
-            doubts=dict(zip(rows[vote.regressed].tolist(), doubts.tolist(), strict=True)),
-            estimate=estimate,
+            guesses=guesses, doubts=dict(zip(rows.tolist(), doubts.tolist(), strict=True)), estimate=estimate
         )
 
-# %% ../../nbs/labeling/guide.ipynb #36253754
-def trainer(options: dict[str, Any]) -> Callable[[list[pd.DataFrame], dict[str, str]], str]:
-    "A function that trains on tables and classes, saves the model, and says how good it is."
+    def _estimate_is_due(self, state: State) -> bool:
+        "After some more labels, and after any correction."
+        has_more = not self._estimated or len(state.entries) >= len(self._estimated) + _ESTIMATE_EVERY
+        return self.portions_read == _PORTIONS and (has_more or not self._estimated.items() <= state.entries.items())
 
-    def run(tables: list[pd.DataFrame], classes: dict[str, str]) -> str:
-        return how_good(RunRecord.from_json(train(tables, classes=classes, **options).model.provenance))
+# %% ../../nbs/labeling/guide.ipynb #92b9883d
+def trainer(options: dict[str, Any]) -> Callable[[list[Any]], str]:
+    "A function that trains on some tables, saves the model, and says how good it is."
+
+    def run(tables: list[Any]) -> str:
+        return how_good(RunRecord.from_json(train(tables, **options).model.provenance))
 
     return run

@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['label']
 
-# %% ../../nbs/labeling/server.ipynb #b56c519f
+# %% ../../nbs/labeling/server.ipynb #6e4d8df8
+import asyncio
 import inspect
+import re
 import secrets
 import socket
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from html import escape
 from importlib import resources
 from pathlib import Path
@@ -28,26 +30,39 @@ from starlette.routing import Route
 from fastai_lp.corpus.classes import Classes, read_classes
 from fastai_lp.corpus.hints import classes_of_hints, hint_cells, hint_names, without_hints
 from fastai_lp.corpus.intake import NoLabel, find_columns
+from fastai_lp.corpus.renaming import page_record, separator_for
 from fastai_lp.corpus.table import Columns
 from fastai_lp.corpus.targets import kind_for
 from fastai_lp.io.columns import Names, has_column, one_name
 from fastai_lp.io.folders import PathLike, check_destination
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import check_output
-from fastai_lp.labeling.book import LabelBook
+from fastai_lp.labeling.book import Change, LabelBook
 from fastai_lp.labeling.session import ACTIONS, Session
-from fastai_lp.messages import InputError, note
+from fastai_lp.messages import InputError, note, notes_to
 from fastai_lp.serving.core import listen
 
-# %% ../../nbs/labeling/server.ipynb #c02d6c75
+# %% ../../nbs/labeling/server.ipynb #9166b4a6
 _HOST = "127.0.0.1"
+_FILES = (
+    "page.html",
+    "page.css",
+    "server.js",
+    "row.js",
+    "progress.js",
+    "dialogs.js",
+    "keys.js",
+)  # the scripts are one module
 
 
-def _refusal(request: Request, port: int, token: str) -> str | None:
-    host, given = request.headers.get("host"), request.headers.get("x-token") or request.query_params.get("token", "")
-    if host not in (f"{_HOST}:{port}", f"localhost:{port}"):
-        return f"This page answers only at {_HOST} and localhost."
-    if request.headers.get("origin", f"http://{host}") != f"http://{host}":
+def _refusal(request: Request, hosts: Sequence[str], token: str) -> str | None:
+    host, given = (
+        request.headers.get("host", ""),
+        request.headers.get("x-token") or request.query_params.get("token", ""),
+    )
+    if re.sub(r":\d+$", "", host) not in hosts:  # on any port, as that may be forwarded
+        return f"This page answers only at {' and '.join(hosts)}. For a proxy, give its name as --allow-host."
+    if request.headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
         return "Requests from other sites are refused."
     if not secrets.compare_digest(given.encode(), token.encode()):
         return "The token is missing or out of date. Open the address that fastai-lp label printed."
@@ -56,32 +71,32 @@ def _refusal(request: Request, port: int, token: str) -> str | None:
 
 def _page(nonce: str) -> str:
     files = resources.files("fastai_lp.labeling") / "page"
-    html, style, script = ((files / name).read_text(encoding="utf-8") for name in ("page.html", "page.css", "page.js"))
+    html, style, *scripts = ((files / name).read_text(encoding="utf-8") for name in _FILES)
+    script = "\n".join(scripts)
     return html.replace("<!--style-->", f"<style>{style}</style>").replace(
         "<!--script-->", f'<script type="module" nonce="{nonce}">{script}</script>'
     )
 
 
 async def _act(session: Session, request: Request) -> Response:
-    action = getattr(session, request.path_params["name"][len("api/") :])
+    action = request.path_params["name"].removeprefix("api/")
     try:
-        arguments = inspect.signature(action).bind(**await request.json()).arguments
+        arguments = inspect.signature(getattr(session, action)).bind(**await request.json()).arguments
     except (TypeError, ValueError):
         return JSONResponse({"error": "The request is not one that the page makes."}, 400)
     try:
-        with session.lock:
-            return JSONResponse({"result": action(**arguments), "status": session.status()})
+        return JSONResponse(session.act(action, arguments))
     except InputError as error:
         return JSONResponse({"error": str(error)}, 409)
     except OSError as error:
         return JSONResponse({"error": f"That was not saved: {error}. Free the file or some space, and try again."}, 507)
 
 
-def _app(session: Session, port: int, token: str) -> Starlette:
+def _app(session: Session, hosts: Sequence[str], token: str) -> Starlette:
     async def answer(request: Request) -> Response:
         name, nonce = request.path_params["name"], secrets.token_urlsafe()
         response: Response = PlainTextResponse("There is no such page.", 404)
-        if refusal := _refusal(request, port, token):
+        if refusal := _refusal(request, hosts, token):
             response = PlainTextResponse(refusal, 403)
         elif request.method == "POST" and name in (f"api/{action}" for action in ACTIONS):
             response = await _act(session, request)
@@ -96,7 +111,7 @@ def _app(session: Session, port: int, token: str) -> Starlette:
 
     return Starlette(routes=[Route("/{name:path}", answer, methods=["GET", "POST"])])
 
-# %% ../../nbs/labeling/server.ipynb #131a536c
+# %% ../../nbs/labeling/server.ipynb #cf72772e
 def _sole_writer(file: Path) -> Any:
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -108,15 +123,20 @@ def _sole_writer(file: Path) -> Any:
 class LabelingPage:
     "A page that is being served at `url`."
 
-    def __init__(self, session: Session, listener: socket.socket, cleanup: ExitStack) -> None:
+    def __init__(self, session: Session, listener: socket.socket, cleanup: ExitStack, hosts: Sequence[str]) -> None:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         self.url, self._cleanup = f"http://{_HOST}:{port}/?token={token}", cleanup
         config = uvicorn.Config(
-            _app(session, port, token), log_config=None, access_log=False, lifespan="off", ws="none"
+            _app(session, hosts, token), log_config=None, access_log=False, lifespan="off", ws="none"
         )
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread = threading.Thread(target=self._serve, args=(listener,), daemon=True)
         self._thread.start()
+
+    def _serve(self, listener: socket.socket) -> None:
+        "On a loop of its own, and not by asyncio.run, which nest_asyncio replaces in a notebook."
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(self._server.serve([listener]))
 
     def wait(self) -> None:
         "Serve until Ctrl-C."
@@ -134,7 +154,7 @@ class LabelingPage:
     def _repr_html_(self) -> str:
         return f'<a href="{escape(self.url)}" target="_blank">Open the labeling page</a>'
 
-# %% ../../nbs/labeling/server.ipynb #c80c2524
+# %% ../../nbs/labeling/server.ipynb #e1743178
 def label(
     df: Table,  # The rows to label, of which some may have labels; it is never changed
     out: PathLike,  # The file of labels, to write or to go on with; `train([df, out])` takes it
@@ -151,21 +171,28 @@ def label(
     teachers: Sequence[PathLike] = (),
     model_out: PathLike | None = None,  # Where the page's button saves a model; by default beside `out`
     port: int = 0,  # By default any that is free
+    allow_host: str | None = None,  # The name of a proxy through which you reach the page, such as a JupyterHub
     wait: bool | None = None,  # Serve until Ctrl-C, rather than return at once; by default, unless in a notebook
 ) -> LabelingPage:  # With `url` and `stop()`
     "Serve a page for labeling `df`, and print its address."
-    file, kind, named = Path(out), kind_for(multi_label), read_classes(classes)
+    file, named, saved = Path(out), read_classes(classes), page_record(out)
+    kind = kind_for(multi_label := separator_for(saved, multi_label))
     if out == "-" or (isinstance(df, str | Path) and Path(df).exists() and file.exists() and file.samefile(df)):
         raise InputError("The labels need a file of their own, as the table is never changed. Give another --out.")
     check_output(file, None, overwrite=True)
-    folder = file.with_name(f"{file.name.partition('.')[0]}-model") if model_out is None else Path(model_out)
+    folder = (
+        file.with_name(f"{Path(file.name.removesuffix('.gz')).stem}-model") if model_out is None else Path(model_out)
+    )
     check_destination(folder, "classifier.json")
     given = Columns(one_name(text_col), one_name(label_col))
     table = read_table(df, columns=given, sheet=sheet, encoding=encoding)
     if table.empty:
         raise InputError("The table has no rows. Give one with texts to label.")
     hints = hint_names([table], hint_col, taken=given)
-    columns = find_columns([without_hints(table, hints)], given, kind, named)
+    with notes_to("stderr"):
+        columns = find_columns([without_hints(table, hints)], given, kind, [*named, *saved.get("classes", ())])
+        has_labels = has_column(table, columns.label)
+        note(f"The texts are in the column {columns.text!r}" + f", and labels in {columns.label!r}" * has_labels + ".")
 
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))
@@ -173,13 +200,13 @@ def label(
         book = LabelBook(table, columns, kind, named, unlabeled_value, file)
         cells = [hint_cells([table], name, kind, unlabeled_value) for name in hints]
         of_hints = dict.fromkeys(sorted(map(str, classes_of_hints(cells, kind))), "") if cells else {}
-        book.commit(classes=book.state.classes or of_hints)  # so a file that can't be written shows now
+        book.apply(Change({}, book.state.classes or of_hints))  # so a file that can't be written shows now
         options: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
         options |= {"text_col": columns.text, "unlabeled_value": unlabeled_value, "hint_col": hints}
-        options["label_col"] = columns.label if has_column(table, columns.label) else None
+        options["label_col"] = columns.label if has_labels else None
         session = Session(book, table, options)
         cleanup.callback(session.close)
-        page = LabelingPage(session, listener, cleanup.pop_all())
+        page = LabelingPage(session, listener, cleanup.pop_all(), [_HOST, "localhost", *filter(None, [allow_host])])
     note(f"Open {page.url}")
     if not in_notebook() if wait is None else wait:
         note(f"Each label is saved in {file} at once. Ctrl-C stops the page, and the same command goes on.")

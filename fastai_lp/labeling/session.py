@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/session.ipynb #34b9b7cb
+# %% ../../nbs/labeling/session.ipynb #a3bf9f54
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,31 +16,46 @@ import pandas as pd
 
 from fastai_lp.corpus.hints import hint_cells
 from fastai_lp.corpus.table import in_fair_order
-from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, SUGGESTED, names_in, plain_name
-from fastai_lp.io.writing import escaped
-from fastai_lp.labeling.book import LabelBook, State
+from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SUGGESTED, names_in, plain_name
+from fastai_lp.labeling.book import Change, Entry, LabelBook, State
 from fastai_lp.labeling.child import Child
+from fastai_lp.labeling.groups import Groups
 from fastai_lp.messages import InputError
 
-# %% ../../nbs/labeling/session.ipynb #2b1ec32d
+# %% ../../nbs/labeling/session.ipynb #dab47da7
 class Advice(NamedTuple):
     "What the guide makes of the labels so far."
 
     queue: list[int]  # rows to label next
     read: float  # the share of the pool
-    guesses: dict[int, list[int]] = {}  # for each row that was read, its likeliest classes  # noqa: RUF012
-    doubts: dict[int, float] = {}  # for each labeled one, how unlikely its label is  # noqa: RUF012
+    guesses: dict[int, tuple[str, ...]] = {}  # for each row that was read, its likeliest classes  # noqa: RUF012
+    doubts: dict[int, float] = {}  # of each row's label, or if it has none, of the guess  # noqa: RUF012
     estimate: dict[str, Any] | None = None  # a new point of the curve
+    groups: Groups | None = None  # new ones
 
 
 def is_random_turn(state: State) -> bool:
-    marks = [entry.mark for entry in state.entries.values() if entry.mark in (PICKED, AT_RANDOM)]
-    return marks.count(AT_RANDOM) < int(RANDOM_SHARE * (len(marks) + 1))
+    marks = Counter(entry.mark for entry in state.entries.values())
+    return marks[AT_RANDOM] < int(RANDOM_SHARE * (marks[AT_RANDOM] + marks[PICKED] + 1))
 
-# %% ../../nbs/labeling/session.ipynb #c5f8966d
-ACTIONS = ("status", "next", "show", "label", "skip", "name_class", "find", "review", "train")
-_LISTED = 50  # rows
-_SHOWN_CHARACTERS, _LISTED_CHARACTERS = 20_000, 300
+
+class Step(NamedTuple):
+    opposite: Change
+    left: dict[int, Entry | None]  # the labels as the step left them
+    classes: dict[str, str]  # likewise
+    skipped: int | None = None
+
+# %% ../../nbs/labeling/session.ipynb #425a5bee
+ACTIONS = (
+    *("status", "next", "show", "label", "skip", "undo", "name_class", "merge_class", "review", "train"),
+    *("screenful", "label_many", "groups", "change_groups"),
+)
+SCREENFUL, _REVIEWED = 12, 50  # rows
+_RESERVED, _MOST_RESERVED = (
+    0.1,
+    200,
+)  # a share and a number of the rows: no screenful takes those, so they stay a fair sample
+_SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
 
 
 def _cut(text: str, most: int) -> str:
@@ -54,8 +70,11 @@ class Session:
         self.advice, self.trouble, self.training = Advice([], 0.0), "", {"state": "idle", "message": ""}
         self.lock, self._changed = threading.RLock(), threading.Event()  # the lock guards the book
         self._order: list[int] = in_fair_order(book.texts).tolist()
+        self._reserved = set(self._order[: min(_MOST_RESERVED, int(_RESERVED * len(self._order)))])
         self._drawn = {row for row, entry in book.state.entries.items() if entry.mark == AT_RANDOM}
-        self._shown: dict[str, int] = {}  # by tab
+        self._shown, self._steps, self._unticked = dict[str, int](), dict[int, Step](), list[int]()
+        self._last_step, self._outside_edits = 0, 0
+        self._groups: Groups | None = None
         models = {name: options[name] for name in ("model", "teachers")}
         hints = {
             name: hint_cells([book.table], name, book.kind, options["unlabeled_value"]) for name in options["hint_col"]
@@ -77,53 +96,76 @@ class Session:
             try:
                 self.advice, self.trouble = self._children[0](self.book.state), ""
                 with self.lock:
-                    if self.advice.estimate and self._is_open:
-                        self.book.commit(curve=(*self.book.state.curve, self.advice.estimate))
+                    if self.advice.groups and not (self._groups and self._groups.is_edited):
+                        self._groups = self.advice.groups
+                    if (point := self.advice.estimate) and self._is_open:
+                        self.book.commit(
+                            curve=(*(at for at in self.book.state.curve if at["labels"] < point["labels"]), point)
+                        )
             except (InputError, OSError) as error:
                 self.trouble = f"Rows come at random, and your labels are still saved, but nothing learns. {error}"
             if self.advice.read == 1 or self.trouble:
                 self._changed.wait()
+
+    def act(self, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        with self.lock:
+            if self.book.refresh():
+                self._outside_edits += 1
+                self._changed.set()
+            return {
+                "result": None if action == "status" else getattr(self, action)(**arguments),
+                "status": self.status(),
+            }
+
+    def status(self, tab: str = "") -> dict[str, Any]:
+        state = self.book.state
+        counts = Counter(name for entry in state.entries.values() for name in entry.classes)
+        progress = {"message": self._children[-1].last_line} if self.training["state"] == "running" else {}
+        return {
+            "classes": [
+                {"name": name, "description": text, "rows": counts[name]} for name, text in state.classes.items()
+            ],
+            "several": bool(self.book.kind.separator),
+            "labeled": len(state.entries),
+            "rows": len(self.book.texts),
+            "file": self.book.file.name,
+            "outside_edits": self._outside_edits,
+            "read": self.advice.read,
+            "trouble": self.trouble,
+            "curve": state.curve,
+            "training": self.training | progress,
+            "has_report": self.report.exists(),
+        }
+
+    # One row at a time
 
     def _row(self, row: Any) -> int:
         if type(row) is not int or not 0 <= row < len(self.book.texts):
             raise InputError(f"There is no row {row!r}. Load the page again.")
         return row
 
-    def _class(self, place: Any) -> int:
-        if type(place) is not int or not 0 <= place < len(self.book.state.classes):
-            raise InputError(f"There is no class {place!r}. Load the page again.")
-        return place
+    def _class(self, name: Any) -> str:
+        if not isinstance(name, str) or name not in self.book.state.classes:
+            raise InputError(f"There is no class {name!r} any more.")
+        return name
 
-    def _classes_of(self, row: int) -> list[int] | None:
+    def _classes_of(self, row: int) -> list[str] | None:
         entry = self.book.state.entries.get(row)
         return None if entry is None else list(entry.classes)
 
-    def status(self, tab: str = "") -> dict[str, Any]:
-        state, counts = self.book.state, [0] * len(self.book.state.classes)
-        for place in (place for entry in state.entries.values() for place in entry.classes):
-            counts[place] += 1
-        classes = [
-            {"name": name, "description": description, "rows": rows}
-            for (name, description), rows in zip(state.classes.items(), counts, strict=True)
-        ]
-        progress = {"message": self._children[-1].last_line} if self.training["state"] == "running" else {}
-        return {
-            "classes": classes,
-            "several": bool(self.book.kind.separator),
-            "labeled": len(state.entries),
-            "rows": len(self.book.texts),
-            "file": self.book.file.name,
-            "read": self.advice.read,
-            "trouble": self.trouble,
-            "curve": state.curve,
-            "training": self.training | progress,
-        }
+    def _guess(self, row: int) -> tuple[str, ...] | None:
+        guess = None if row in self._drawn else self.advice.guesses.get(row)
+        return guess if guess is None or all(name in self.book.state.classes for name in guess) else None
+
+    def _free(self, rows: Iterable[int]) -> Iterator[int]:
+        state = self.book.state
+        return (row for row in rows if row not in state.entries and row not in state.skipped)
 
     def show(self, tab: str, row: int) -> dict[str, Any]:
-        "A row with its other columns. One that was drawn at random comes with no guess or hint, which would sway its label."
+        "A row with its other columns. One that was drawn at random has no guess or hint, which would sway its label."
         self._shown[tab] = self._row(row)
-        hidden = {plain_name(part) for name in (*self.book.columns[:2], SUGGESTED) for part in (name, *names_in(name))}
-        hidden |= set(map(plain_name, self.options["hint_col"] if row in self._drawn else ()))
+        names = (*self.book.columns[:2], SUGGESTED, *(self.options["hint_col"] if row in self._drawn else ()))
+        hidden = {plain_name(part) for name in names for part in (name, *names_in(name))}
         cells = [
             (str(name), cell) for name, cell in self.book.table.iloc[row].items() if plain_name(name) not in hidden
         ]
@@ -137,90 +179,180 @@ class Session:
             ],
             "classes": self._classes_of(row),
             "at_random": row in self._drawn,
-            "guess": None if row in self._drawn else self.advice.guesses.get(row),
+            "guess": self._guess(row),
         }
 
     def next(self, tab: str) -> dict[str, Any] | None:
-        "The row to label now, which no other tab is showing unless there is no other."
-        state, elsewhere = self.book.state, {row for other, row in self._shown.items() if other != tab}
-
-        def free(rows: list[int]) -> Iterator[int]:
-            return (row for row in rows if row not in state.entries and row not in state.skipped)
-
-        if not is_random_turn(state):
-            picks = (row for row in free(self.advice.queue) if row not in elsewhere and row not in self._drawn)
-            if (row := next(picks, None)) is not None:
+        "The row to label now, which no other tab is showing unless there is no other. The vote's mistakes come first."
+        elsewhere = {row for other, row in self._shown.items() if other != tab}
+        if not is_random_turn(self.book.state):
+            queue = self._free([*self._unticked, *self.advice.queue])
+            if (
+                row := next((row for row in queue if row not in elsewhere and row not in self._drawn), None)
+            ) is not None:
                 return self.show(tab, row)
-        row = next((row for row in free(self._order) if row not in elsewhere), next(free(self._order), None))
+        row = next(
+            (row for row in self._free(self._order) if row not in elsewhere), next(self._free(self._order), None)
+        )
         if row is None:
             return None
         self._drawn.add(row)
         return self.show(tab, row)
 
-    def label(self, tab: str, row: int, classes: list[int] | None, was: list[int] | None) -> None:
-        "Replace the classes that `row` `was` given. `None` is no label."
-        chosen = None if classes is None else [self._class(place) for place in classes]
-        if chosen is not None and len(chosen) != 1 and not self.book.kind.separator:
-            raise InputError("Give the row one class.")
-        if (now := self._classes_of(self._row(row))) not in (was, chosen):
-            names = [list(self.book.state.classes)[place] for place in now or ()]
-            raise InputError(
-                f"Another tab has changed this row to {', '.join(names) or 'no label'}. Choose again to replace that."
-            )
-        self.book.set_label(row, chosen, AT_RANDOM if row in self._drawn else PICKED)
+    # Changes
+
+    def _step(self, *makers: Any, skipped: int | None = None) -> int:
+        "Make the changes that `makers` give, in turn, as one step."
+        opposite = Change({})
+        for make in makers:
+            own = self.book.apply(make())
+            opposite = (own if opposite.classes is None else opposite)._replace(labels=own.labels | opposite.labels)
+        state, self._last_step = self.book.state, self._last_step + 1
+        self._steps[self._last_step] = Step(
+            opposite, {row: state.entries.get(row) for row in opposite.labels}, state.classes, skipped
+        )
         self._changed.set()
+        return self._last_step
 
-    def skip(self, tab: str, row: int, skipped: bool = True) -> None:
-        rows = self.book.state.skipped
-        self.book.commit(skipped=rows | {self._row(row)} if skipped else rows - {self._row(row)})
+    def _labeled(self, rows: list[int], classes: Any, mark: str, new_class: bool) -> int:
+        if not isinstance(classes, list) or (len(classes) != 1 and not self.book.kind.separator):
+            raise InputError("Give one class.")
+        new = [str(name).strip() for name in classes if new_class and name not in self.book.state.classes]
+        chosen = new or list(map(self._class, classes))
+        return self._step(
+            *(lambda name=name: self.book.naming(None, name, "") for name in new),
+            lambda: self.book.labeling(rows, chosen, mark),
+        )
+
+    def _changed_elsewhere(self, row: int) -> InputError:
+        now = ", ".join(self._classes_of(row) or ()) or "no label"
+        return InputError(
+            f"Another tab, or an edit of the file, has changed this row to {now}. Choose again to replace that."
+        )
+
+    def label(self, tab: str, row: int, classes: list[str], was: list[str] | None, new_class: bool = False) -> int:
+        "Replace the classes that `row` `was` given."
+        if self._classes_of(self._row(row)) not in (was, classes):
+            raise self._changed_elsewhere(row)
+        return self._labeled([row], classes, AT_RANDOM if row in self._drawn else PICKED, new_class)
+
+    def label_many(
+        self, tab: str, rows: list[int], unticked: list[int], classes: list[str], new_class: bool = False
+    ) -> int:
+        "Label those of `rows` that still have no label."
+        free = [row for row in map(self._row, rows) if row not in self.book.state.entries]
+        step = self._labeled(free, classes, IN_BULK, new_class)
+        self._unticked = list(self._free([*self._unticked, *map(self._row, unticked)]))
+        return step
+
+    def skip(self, tab: str, row: int) -> int:
+        self.book.commit(skipped=self.book.state.skipped | {self._row(row)})
+        return self._step(skipped=row)
+
+    def name_class(self, tab: str, old: str | None, name: str, description: str = "") -> int:
+        return self._step(lambda: self.book.naming(old and self._class(old), str(name), str(description)))
+
+    def merge_class(self, tab: str, old: str, into: str | None) -> int:
+        "With no class to merge it `into`, delete it."
+        if old == into:
+            raise InputError("Choose another class to merge it into.")
+        return self._step(lambda: self.book.merging(self._class(old), into and self._class(into)))
+
+    def undo(self, tab: str, step: int) -> int | None:
+        "Take back `step`, unless later changes rest on it. Returns its row, if it had just one."
+        if type(step) is not int or (found := self._steps.get(step)) is None:
+            return None
+        opposite, state = found.opposite, self.book.state
+        for row in (row for row, entry in found.left.items() if state.entries.get(row) != entry):
+            raise self._changed_elsewhere(row)
+        needed = {name for entry in opposite.labels.values() if entry for name in entry.classes}
+        is_stale = not needed <= state.classes.keys() if opposite.classes is None else state.classes != found.classes
+        added = state.classes.keys() - (state.classes if opposite.classes is None else opposite.classes)
+        if is_stale or any(
+            entry.mark and added & {*entry.classes} for row, entry in state.entries.items() if row not in found.left
+        ):
+            raise InputError("The classes have changed or been used since, so that can't be undone.")
+        self.book.apply(opposite)
+        if found.skipped is not None:
+            self.book.commit(skipped=state.skipped - {found.skipped})
+        del self._steps[step]
         self._changed.set()
+        return next(iter(found.left)) if len(found.left) == 1 else found.skipped
 
-    def name_class(self, tab: str, place: int | None, name: str, description: str = "") -> None:
-        self.book.name_class(None if place is None else self._class(place), str(name), str(description))
-        self._changed.set()
+    # Many rows
 
-    def _listed(self, rows: list[int]) -> dict[str, Any]:
-        def item(row: int) -> dict[str, Any]:
-            return {
-                "row": row,
-                "text": _cut(self.book.texts["text"][row], _LISTED_CHARACTERS),
-                "classes": self._classes_of(row),
-            }
+    def _listed(self, rows: list[int], start: int, count: int) -> dict[str, Any]:
+        start = max(0, min(start if type(start) is int else 0, (len(rows) - 1) // count * count))
+        texts = self.book.texts["text"]
+        items = [
+            {"row": row, "text": _cut(texts[row], _LISTED_CHARACTERS), "classes": self._classes_of(row)}
+            for row in rows[start : start + count]
+        ]
+        return {"total": len(rows), "start": start, "step": count, "rows": items}
 
-        return {"total": len(rows), "rows": list(map(item, rows[:_LISTED]))}
+    def _with_word(self, rows: Iterable[int], word: str) -> list[int]:
+        keys, word = self.book.keys.tolist(), " ".join(str(word).casefold().split())
+        return [row for row in rows if word in keys[row]]
 
-    def _with_word(self, word: str) -> list[int]:
-        word = " ".join(str(word).casefold().split())
-        return [row for row, key in enumerate(self.book.keys.tolist()) if word in key]
+    def review(self, tab: str, word: str = "", name: str = "", skipped: bool = False, start: int = 0) -> dict[str, Any]:
+        "The labeled rows, perhaps of one class: the most doubtful first, and otherwise the latest. Or the skipped ones."
+        entries, doubts = self.book.state.entries, self.advice.doubts
+        rows = [row for row in reversed(entries) if not name or name in entries[row].classes]
+        rows = (
+            sorted(self.book.state.skipped - entries.keys())
+            if skipped
+            else sorted(rows, key=lambda row: -doubts.get(row, 0))
+        )
+        return self._listed(self._with_word(rows, word), start, _REVIEWED)
 
-    def find(self, tab: str, word: str) -> dict[str, Any]:
-        "The unlabeled rows that hold `word`."
-        return self._listed([row for row in self._with_word(word) if row not in self.book.state.entries])
+    def screenful(
+        self, tab: str, word: str = "", group: int | None = None, name: str = "", start: int = 0
+    ) -> dict[str, Any]:
+        "Unlabeled rows: those that hold `word`, or of a `group`, or that the vote takes for the class `name`."
+        if word:
+            return self._listed(self._with_word(self._free(self._order[::-1]), word), start, SCREENFUL)
+        if group is not None:
+            rows = self._groups.rows_of(group) if self._groups else []
+        else:
+            rows = [row for row in self._order[::-1] if self.advice.guesses.get(row) == (name,)]
+        passed_over = self._reserved | self._drawn | set(self._unticked)
+        found = self._listed([row for row in self._free(rows) if row not in passed_over], start, SCREENFUL)
+        found["rows"].sort(key=lambda item: self.advice.doubts.get(item["row"], 0))
+        return found
 
-    def review(self, tab: str, word: str = "") -> dict[str, Any]:
-        "The labeled rows that hold `word`: the most doubtful first, and otherwise the latest."
-        wanted, doubts = set(self._with_word(word)), self.advice.doubts
-        rows = [row for row in reversed(self.book.state.entries) if row in wanted]
-        return self._listed(sorted(rows, key=lambda row: -doubts.get(row, 0)))
+    def groups(self, tab: str) -> list[dict[str, Any]] | None:
+        "The largest first; `None` until some of the table is read."
+        if self._groups is None:
+            return None
+        found = [
+            {"number": number, "words": words, **self._listed(list(self._free(rows)), 0, _TYPICAL_ROWS)}
+            for number, (rows, words) in self._groups.listed().items()
+        ]
+        return sorted((group for group in found if group["total"]), key=lambda group: -group["total"])
+
+    def change_groups(self, tab: str, change: str, numbers: list[int]) -> list[dict[str, Any]] | None:
+        if self._groups is None or len(numbers) != {"merge": 2, "split": 1, "set_aside": 1}.get(change):
+            raise InputError("That can't be done to these groups.")
+        getattr(self._groups, change)(*numbers)
+        return self.groups(tab)
+
+    # The full model
 
     @property
     def report(self) -> Path:
         return Path(self.options["out"]) / "report.html"
 
     def train(self, tab: str) -> None:
-        "Start training the full model on the labels so far, unless that is under way."
+        "Start training on the table and the file of labels, unless that is under way."
         if self.training["state"] == "running":
             return
-        state, child = self.book.state, Child("fastai_lp.labeling.guide.trainer", self.options)
-        labeled = self.book.labeled_rows(state)
-        tables = [self.table, labeled.map(lambda cell: escaped(cell) if isinstance(cell, str) else cell)]
+        self.book.apply(Change({}, self.book.state.classes))  # so that both files are there
+        child = Child("fastai_lp.labeling.guide.trainer", self.options)
         self._children[1:], self.training = [child], {"state": "running", "message": ""}
 
         def wait() -> None:
             try:
-                message = (
-                    f"{child(tables[: 1 + (not labeled.empty)], state.classes)} It is saved in {self.options['out']}."
-                )
+                message = f"{child([self.table, self.book.file])} It is saved in {self.options['out']}."
                 self.training = {"state": "done", "message": message}
             except InputError as error:
                 self.training = {"state": "failed", "message": str(error)}

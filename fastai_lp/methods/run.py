@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/methods/run.ipynb #9350fc2c
+# %% ../../nbs/methods/run.ipynb #e0f34dab
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ import torch
 from fastai.learner import Learner
 from fastai.torch_core import get_random_states, set_random_states
 
-from fastai_lp.corpus.table import Corpus, fingerprints
+from fastai_lp.corpus.table import Corpus, fingerprints, in_fair_order
 from fastai_lp.corpus.targets import is_right
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import report_on
@@ -26,12 +26,13 @@ from fastai_lp.methods.fit import Trained
 from fastai_lp.methods.job import Job
 from fastai_lp.methods.labels import Doubts, Hinted
 from fastai_lp.methods.panel import PanelMethod
-from fastai_lp.methods.plain import HeldOut, Method, PlainMethod, Scores, familiarity_of, typical_rows
+from fastai_lp.methods.plain import HeldOut, Method, PlainMethod, Scores, familiarity_of, sample_size, typical_rows
 from fastai_lp.methods.plan import warn_of_many_classes
 from fastai_lp.models.reading import adopt_decision, read
 from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
-from fastai_lp.runtime.decision import Reading
+from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.record import Check, RunRecord
+from fastai_lp.runtime.reference import Profile
 from fastai_lp.runtime.scoring import disputed_rows, with_scores
 from fastai_lp.stats.calibration import best_threshold, mix_weights
 from fastai_lp.stats.metrics import verdict
@@ -138,7 +139,7 @@ def _with_doubtful(check: Check, method: Method, doubts: Scores | None, threshol
         return replace(check, training_doubtful=rows, more_training_doubtful=more)
     return replace(check, doubtful=rows, more_doubtful=more)
 
-# %% ../../nbs/methods/run.ipynb #3e1eb070
+# %% ../../nbs/methods/run.ipynb #e27e085c
 @contextmanager
 def _keeping_random_state() -> Iterator[None]:
     "A run seeds the global generators. The caller gets them back as they were."
@@ -166,6 +167,17 @@ def explaining_memory() -> Iterator[None]:
 
 def _unseen(method: Method, trained: Trained) -> Reading | None:
     return method.read(trained.learn, method.unseen) if len(method.unseen) else None
+
+
+def _reference(method: Method, trained: Trained, unseen: Reading | None, decision: Decision) -> dict[str, Any]:
+    "Unseen rows are best. Failing those, labeled ones still show what the table is about."
+    corpus, order = method.corpus, in_fair_order(method.corpus.texts)
+    reading = unseen or method.read(
+        trained.learn, order[corpus.is_distinct[order]][: sample_size(trained.learn.dls.train_ds)]
+    )
+    return Profile.of(decision.apply(reading), corpus.kind, decision.threshold).to_json() | {
+        "unseen": unseen is not None
+    }
 
 
 @explaining_memory()
@@ -214,6 +226,7 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
         trained.record,
         wrong_share=doubts.wrong_share if doubts else 0.0,
         hints=list(corpus.hints),
+        reference=_reference(method, trained, unseen, decision),
         labeled_rows=len(corpus.labels),
         unlabeled_rows=(len(corpus) - len(corpus.labels)) * trained.record.recipe.get("unlabeled", True),
         seconds=round(fitted - started, 1),

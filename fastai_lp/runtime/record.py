@@ -9,7 +9,7 @@ __all__ = ['RunRecord']
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-# %% ../../nbs/runtime/record.ipynb #7483e75f
+# %% ../../nbs/runtime/record.ipynb #a1620864
 def _known(kind: Any, saved: dict[str, Any]) -> dict[str, Any]:
     return {part.name: saved[part.name] for part in fields(kind) if part.name in saved}
 
@@ -45,6 +45,12 @@ class Evaluation:
     unknown_rows: int = 0  # Of `rows`: with a label that the model lacks, and so wrong
     blank_rows: int = 0  # Left out, as they have no label or no text
     trained_rows: int = 0  # Left out, as the model was trained on their labels
+    against: dict[str, Any] | None = None  # Another model on these rows: see `evaluate`
+
+    @property
+    def is_worse(self) -> bool:
+        "Whether the model is clearly behind the one that it was scored against."
+        return bool(self.against and self.against["interval"][1] < 0)
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Check(Evaluation):
     more_training_doubtful: int = 0
     hints: list[dict[str, Any]] = field(default_factory=list)  # hint, rows, answered, score; with no hint, our labels'
 
-# %% ../../nbs/runtime/record.ipynb #af2ef342
+# %% ../../nbs/runtime/record.ipynb #1b5d8a90
 @dataclass(frozen=True)
 class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
@@ -90,6 +96,7 @@ class RunRecord:
     distilled: dict[str, Any] | None = (
         None  # Of a static model: texts, held_out, agreement, seed; the rest is its teacher's
     )
+    reference: dict[str, Any] | None = None  # What it made of some of the table's texts, for `drift`
     fingerprints: str | None = None  # Short hashes of the labeled texts, joined by spaces
 
     def to_json(self) -> dict[str, Any]:

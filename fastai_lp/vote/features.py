@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import ThreadpoolController
 
-# %% ../../nbs/vote/features.ipynb #588ae8bb
+# %% ../../nbs/vote/features.ipynb #e7d02ebc
 CLUSTERS = "clusters"
 _COMPACT_DIMENSIONS, _JOINT_DIMENSIONS = 128, 256  # of each view; and of the encoders' embeddings together
 _NEIGHBOURS = 10
@@ -32,7 +32,7 @@ def centred(vectors: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     return normalize(vectors - (vectors if like is None else like).mean(0))
 
 
-def _strongest_directions(vectors: np.ndarray, dimensions: int) -> np.ndarray:
+def strongest_directions(vectors: np.ndarray, dimensions: int) -> np.ndarray:
     return randomized_svd(vectors, min(dimensions, *vectors.shape), n_iter=1, random_state=0)[2].T
 
 
@@ -52,7 +52,7 @@ class Features:
         vectors = {name: each for part in parts for name, each in part.vectors.items()}
         scores = {name: each for part in parts for name, each in part.scores.items()}
         embedding = np.hstack([part.embedding for part in parts if part.embedding is not None])
-        directions = _strongest_directions(embedding, _JOINT_DIMENSIONS)
+        directions = strongest_directions(embedding, _JOINT_DIMENSIONS)
         of_classes = [part.class_embedding for part in parts if part.class_embedding is not None]
         class_embedding = normalize(np.hstack(of_classes) @ directions) if of_classes else None
         hints = {name: each for part in parts for name, each in part.hints.items()}
@@ -87,7 +87,7 @@ class Features:
     def compact(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         "The views' strongest directions side by side, their covariance, and the view that each comes from."
         views = (view - view.mean(0) for view in self.vectors.values())
-        parts = [view @ _strongest_directions(view, _COMPACT_DIMENSIONS) for view in views]
+        parts = [view @ strongest_directions(view, _COMPACT_DIMENSIONS) for view in views]
         joined = np.hstack(parts)
         return joined, joined.T @ joined / len(joined), np.repeat(range(len(parts)), [p.shape[1] for p in parts])
 

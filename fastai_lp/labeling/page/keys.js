@@ -1,0 +1,71 @@
+// Keys and buttons, and the start.
+
+const POLL_MS = 1000;
+const LINE = 40; // pixels that an arrow key scrolls the text by
+
+const TOOLS = {
+  f: () => openBulk({ focus: "word" }),
+  b: () => openBulk({ name: nextClass() }),
+  g: () => (open("groups-dialog"), act(showGroups)),
+  r: openReview,
+  c: () => (open("classes-dialog"), showClassForms()),
+};
+const scrollText = (pixels) => () => $("text").scrollBy(0, pixels);
+
+function rowAction({ key, target }) {
+  if (target === $("filter")) {
+    const atCursor = () => ($("filter").value.trim() ? $("classes").children[cursor]?.click() : confirm());
+    return { Enter: atCursor, Escape: leaveSearch, ArrowDown: () => moveCursor(1), ArrowUp: () => moveCursor(-1) }[key];
+  }
+  if (key === "Enter") return target.matches("button, a") ? undefined : confirm;
+  if (NUMBER_KEYS.includes(key)) return () => choose(status.classes[NUMBER_KEYS.indexOf(key)]?.name);
+  const page = 0.9 * $("text").clientHeight;
+  const pixels = { ArrowDown: LINE, ArrowUp: -LINE, PageDown: page, PageUp: -page }[key];
+  if (pixels && $("text").scrollHeight > $("text").clientHeight) return scrollText(pixels);
+  return { ...TOOLS, s: skip, u: undo, "/": () => $("filter").focus() }[key.toLowerCase()];
+}
+
+function dialogAction({ key, target }) {
+  const isTyping = target.matches("select, input:not([type=checkbox])");
+  const isBulk = $("bulk-dialog").open;
+  if (isBulk && key === "Enter" && isTyping) return () => $(target === $("word") ? "bulk-class" : "bulk-accept").focus();
+  if (isBulk && key === "Enter" && !target.matches("button")) return acceptTicked;
+  if (isBulk && NUMBER_KEYS.includes(key) && !isTyping) return () => $("bulk-rows").querySelectorAll("input")[NUMBER_KEYS.indexOf(key)]?.click();
+  return key.toLowerCase() === "u" && !isTyping ? undo : undefined;
+}
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const action = openDialog() ? dialogAction(event) : rowAction(event);
+  const mustNotRepeat = event.repeat && (event.key === "Enter" || !/^(Arrow|Page)/.test(event.key)); // it would label rows unseen
+  if (action || (event.repeat && event.key === "Enter")) event.preventDefault();
+  if (!mustNotRepeat) action?.();
+});
+
+// After a dialog, the row on show may have got a label, or lost its class.
+const afterDialog = () =>
+  act(async () => {
+    if (openDialog()) return;
+    const shown = current && (await ask("show", { row: current.row }));
+    const isSame = shown && JSON.stringify(shown.classes) === JSON.stringify(current.classes);
+    if (isSame) $("why").textContent = reasonFor(shown);
+    else showRow(await ask("next"));
+  });
+
+for (const dialog of document.querySelectorAll("dialog")) dialog.onclose = afterDialog;
+for (const each of document.querySelectorAll("nav button")) each.onclick = TOOLS[each.ariaKeyShortcuts];
+for (const each of document.querySelectorAll(".undo")) each.onclick = undo;
+for (const id of ["bulk-before", "bulk-after"]) $(id).onclick = () => ((bulk.start = Number($(id).value)), showScreenful());
+for (const id of ["review-before", "review-after"]) $(id).onclick = () => ((reviewStart = Number($(id).value)), showReview());
+$("word").oninput = () => ((bulk = { group: null, start: 0 }), showScreenful());
+$("bulk-class").oninput = () => bulk.group || $("word").value.trim() || showScreenful();
+$("review-word").oninput = $("review-class").onchange = () => ((reviewStart = 0), showReview());
+$("filter").oninput = () => moveCursor(-cursor);
+$("bulk-accept").onclick = (event) => event.detail > 1 || acceptTicked();
+$("confirm").onclick = onSingleClick(confirm);
+$("skip").onclick = onSingleClick(skip);
+$("train").onclick = () => act(() => ask("train"));
+$("report").href = `report?token=${encodeURIComponent(token)}`;
+
+await act(async () => showRow(await ask("next")));
+setInterval(() => ask("status").catch((error) => error.isRefusal && ($("error").textContent = error.message)), POLL_MS);

@@ -1,0 +1,72 @@
+// Talking to the server. Users' text only ever goes into text nodes and attribute values, never into markup.
+
+const token = new URLSearchParams(location.search).get("token");
+const tab = String(Math.random());
+const $ = (id) => document.getElementById(id);
+const percent = (share) => `${Math.round(100 * share)}%`;
+const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+const namesOf = (classes) => classes.join(", ") || "none";
+const plain = (text) => text.toLowerCase().replace(/[\s_\-./]+/g, " ").trim();
+const openDialog = () => document.querySelector("dialog[open]");
+
+let status = { classes: [], outside_edits: 0 }; // the server's latest
+let busy = false; // a key pressed now was meant for a row that is about to go
+const undoable = []; // the numbers of this tab's steps
+
+function make(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+// Addresses are relative, so the page works under a proxy's path.
+async function ask(action, values = {}) {
+  const request = { method: "POST", headers: { "X-Token": token }, body: JSON.stringify({ tab, ...values }) };
+  const response = await fetch(`api/${action}`, request).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (!answer) throw new Error("The server has stopped, so that was not saved. Start it again, and open the address that it prints.");
+  if (answer.error) throw Object.assign(new Error(answer.error), { isRefusal: response.status === 409 });
+  adopt(answer.status);
+  return answer.result;
+}
+
+async function change(action, values) {
+  undoable.push(await ask(action, values));
+}
+
+async function act(work) {
+  if (busy) return;
+  busy = true;
+  const line = openDialog()?.querySelector(".error") ?? $("error");
+  try {
+    await work();
+    line.textContent = "";
+  } catch (error) {
+    line.textContent = error.message;
+    if (current && error.isRefusal) await ask("show", { row: current.row }).then(showRow, () => {}); // another tab may have changed it
+  } finally {
+    busy = false;
+    for (const button of document.querySelectorAll(".undo")) button.disabled = !undoable.length;
+  }
+}
+
+// A step is forgotten only once the server has answered, so a second try undoes the same one.
+const undo = () =>
+  act(async () => {
+    if (!undoable.length) return;
+    const row = await ask("undo", { step: undoable.at(-1) }).catch((error) => {
+      if (error.isRefusal) undoable.pop();
+      throw error;
+    });
+    undoable.pop();
+    if (openDialog()) await refreshDialog();
+    else showRow(await (row === null && !current ? ask("next") : ask("show", { row: row ?? current.row })));
+  });
+
+function adopt(latest) {
+  const names = ({ classes }) => JSON.stringify(classes.map(({ name, description }) => [name, description]));
+  const hasOtherClasses = names(latest) !== names(status);
+  status = latest;
+  if (hasOtherClasses) showClasses();
+  showStatus();
+}
