@@ -30,7 +30,7 @@ from fastai_lp.messages import notes_to
 
 FILE, FOLDER, HERE = RESULTS / "production.csv", RUNS / "production", Path(__file__).parent
 DATASETS = ("trec6", "banking77", "ag_news", "dbpedia14", "sms_spam", "tweet_sentiment", "imdb")
-TEXTS = {False: 6000, True: 1500}  # that the teacher labels, by whether they are long
+TEXTS = {False: 8000, True: 1500}  # that the teacher labels, by whether they are long
 TIMED = "banking77"  # whose model and texts are timed
 CLIENTS, COMMAND = 32, [sys.executable, "-m", "fastai_lp"]
 

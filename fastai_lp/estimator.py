@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['FewLabelClassifier']
 
-# %% ../nbs/estimator.ipynb #f43ca4c3
+# %% ../nbs/estimator.ipynb #9cc2deb0
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
@@ -20,12 +21,12 @@ from fastai_lp.corpus.labels import label_key
 from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.io.columns import one_name, text_columns
 from fastai_lp.io.folders import PathLike
-from fastai_lp.messages import InputError, listing, notes_to
+from fastai_lp.messages import ONLY_WARNINGS, InputError, listing, notes_to
 from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
 
-# %% ../nbs/estimator.ipynb #c3f88bb1
+# %% ../nbs/estimator.ipynb #274f68f7
 def _table(X: Any) -> pd.DataFrame:
     "The texts of `X`, as a column. Several columns are joined."
     if isinstance(X, str | bytes) or not (hasattr(X, "__iter__") or hasattr(X, "__array__")):
@@ -38,16 +39,26 @@ def _table(X: Any) -> pd.DataFrame:
 
 
 def _is_labeled(y: np.ndarray) -> np.ndarray:
-    return ~pd.isna(y).reshape(len(y), -1).all(1)
+    cells = pd.DataFrame(y.reshape(len(y), -1))
+    is_marker = cells.map(lambda cell: pd.api.types.is_number(cell) and cell == -1)
+    has_two_others = y.ndim == 2 or cells[~is_marker].map(str, na_action="ignore").nunique().sum() > 1
+    return ~(cells.isna() | (is_marker & has_two_others)).all(axis=1).to_numpy()
 
 
 def _targets(y: Any) -> np.ndarray:
+    "A column of labels or of lists of them, or a matrix of 0s and 1s."
     if y is None:
         raise InputError("FewLabelClassifier requires y to be passed, but the target y is None.")
-    y = y.toarray() if hasattr(y, "toarray") else np.asarray(y, dtype=None if hasattr(y, "dtype") else object)
-    return y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+    rows = y.toarray() if hasattr(y, "toarray") else np.asarray(y, dtype=None if hasattr(y, "dtype") else object)
+    if rows.ndim < 2 or rows.shape[1] == 1:
+        return column_or_1d(rows, warn=True)
+    return pd.Series(rows.tolist()).to_numpy() if any(isinstance(cell, str) for cell in rows.flat) else rows
 
-# %% ../nbs/estimator.ipynb #6d83cf7a
+
+def _are_lists(labels: np.ndarray) -> bool:
+    return labels.ndim == 1 and any(map(pd.api.types.is_list_like, labels))
+
+# %% ../nbs/estimator.ipynb #75fb7da3
 class FewLabelClassifier(ClassifierMixin, BaseEstimator):
     "A text classifier that also learns from unlabeled rows. Once fitted, it has `classes_` and a `classifier_`."
 
@@ -77,6 +88,8 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _cells(self, labels: np.ndarray) -> tuple[np.ndarray, list[Any]]:
         "The classes of `labels`, and each row's as `train` takes it."
+        if _are_lists(labels):
+            return MultiLabelBinarizer().fit(labels).classes_, [list(row) or [NO_CLASS] for row in labels]
         labels = np.array(labels.tolist())  # from objects to their own type
         check_classification_targets(labels)
         if labels.ndim == 2:
@@ -99,11 +112,11 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
         table["label"] = pd.Series(cells, np.flatnonzero(_is_labeled(y)), object)
         options = self.get_params(deep=False)
         seed = options.pop("random_state")
-        with notes_to("stdout" if options.pop("verbose") else None):
+        with notes_to("stdout" if options.pop("verbose") else ONLY_WARNINGS):
             learn = train(
                 table,
                 unlabeled_df=None if unlabeled is None else _table(unlabeled),
-                multi_label="|" if y.ndim == 2 else None,
+                multi_label="|" if y.ndim == 2 or _are_lists(y) else None,
                 seed=seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1)),
                 check=False,
                 **options,
@@ -128,4 +141,9 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
         "The accuracy on the rows that have a label."
         labeled = _is_labeled(y := _targets(y))
         weights = None if sample_weight is None else np.asarray(sample_weight)[labeled]
-        return super().score(_table(X)[labeled], np.array(y[labeled].tolist()), weights)
+        truth = (
+            MultiLabelBinarizer(classes=self.classes_).fit_transform(y[labeled])
+            if _are_lists(y)
+            else y[labeled].tolist()
+        )
+        return super().score(_table(X)[labeled], np.array(truth), weights)

@@ -23,18 +23,19 @@ class InputError(ValueError):
 class TrainingWarning(UserWarning):
     "A fit ran, but probably not as you intended."
 
-# %% ../nbs/messages.ipynb #3aa3d9ac
+# %% ../nbs/messages.ipynb #492452f0
 def is_main_process() -> bool:
     "False in all but one of the processes that `torchrun` or `accelerate launch` starts."
     return os.environ.get("RANK", "0") == "0"
 
 
+ONLY_WARNINGS = ""  # as a stream: no note is shown
 _stream: ContextVar[str | None] = ContextVar("stream", default="stdout")
 
 
 @contextmanager
 def notes_to(stream: str | None) -> Iterator[None]:
-    "Send the block's notes to `stderr`, if standard output is for results; or with `None`, nowhere."
+    "Send the block's notes to `stderr`, if standard output is for results; with `None` nowhere, nor its warnings."
     token = _stream.set(stream)
     try:
         yield
@@ -44,7 +45,7 @@ def notes_to(stream: str | None) -> Iterator[None]:
 
 def is_heard() -> bool:
     "Whether notes and progress should be shown."
-    return is_main_process() and _stream.get() is not None
+    return is_main_process() and bool(_stream.get())
 
 
 def note(message: str) -> None:
@@ -55,7 +56,7 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     "Issue a `TrainingWarning`."
-    if is_heard():
+    if is_main_process() and _stream.get() is not None:
         warnings.warn(message, TrainingWarning, stacklevel=2)
 
 

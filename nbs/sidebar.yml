@@ -34,6 +34,7 @@ website:
               - runtime/classifier.ipynb
               - runtime/inference.ipynb
               - evaluation.ipynb
+              - monitoring.ipynb
               - estimator.ipynb
               - recipes.ipynb
               - runtime/record.ipynb
@@ -41,6 +42,7 @@ website:
           - section: Tables and labels
             contents:
               - io/tables.ipynb
+              - discovery.ipynb
               - labeling/server.ipynb
               - suggestions.ipynb
               - asking/core.ipynb
@@ -99,6 +101,8 @@ website:
               - corpus/table.ipynb
               - corpus/labels.ipynb
               - corpus/targets.ipynb
+              - corpus/cells.ipynb
+              - corpus/renaming.ipynb
               - corpus/classes.ipynb
               - corpus/hints.ipynb
               - corpus/audit.ipynb
@@ -113,6 +117,7 @@ website:
               - vote/head.ipynb
               - vote/hints.ipynb
               - vote/picking.ipynb
+              - vote/grouping.ipynb
           - section: Deciding and answering
             contents:
               - runtime/decision.ipynb
@@ -122,6 +127,7 @@ website:
               - runtime/explanation.ipynb
               - export/stock.ipynb
               - runtime/answers.ipynb
+              - runtime/reference.ipynb
           - section: Production
             contents:
               - runtime/static.ipynb
@@ -173,10 +179,13 @@ website:
               - report/page.ipynb
               - report/scores.ipynb
               - report/run.ipynb
+              - report/against.ipynb
               - report/comparison.ipynb
           - section: The labeling page
             contents:
               - labeling/book.ipynb
+              - labeling/sheet.ipynb
+              - labeling/groups.ipynb
               - labeling/session.ipynb
               - labeling/guide.ipynb
               - labeling/child.ipynb

@@ -125,7 +125,7 @@ def test_usual_layouts(tmp_path, name, content):
     [
         ("t.txt", b"Hello, world\n\nWhat is it?\r\n", [("Hello, world",), ("What is it?",)]),
         ("t.txt", b"[urgent] call me back\nok\n", [("[urgent] call me back",), ("ok",)]),
-        ("t.txt", b"__label__a One\nTwo\n__label__a __label__b 3\n", [("One", "a"), ("Two", ""), ("3", "a, b")]),
+        ("t.txt", b"__label__a One\nTwo\n__label__a __label__b 3\n", [("One", "a"), ("Two", ""), ("3", ["a", "b"])]),
         ("t.label", b"LOC:city Which caf\xe9 ?\n", [("Which café ?", "LOC", "LOC:city")]),
         ("t.tsv", b'text\tlabel\n"Hi" she said\ta\n5" disk\tb\n', [('"Hi" she said', "a"), ('5" disk', "b")]),
         ("t.csv", b"text\nHello, world\nBye\n", [("Hello, world",), ("Bye",)]),

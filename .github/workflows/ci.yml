@@ -26,6 +26,21 @@ jobs:
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _docs
+  other-systems: # these have not been run yet
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install --editable ".[dev,onnx,ray]"
+      - run: python -m pip install --no-deps ohmeow-blurr==1.0.5
+      - run: python -m pytest --numprocesses auto # the tests that need a browser skip themselves
   publish:
     if: github.event_name == 'push'
     needs: test

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/asking/local.ipynb #5665d050
+# %% ../../nbs/asking/local.ipynb #15fcda46
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,11 +18,11 @@ from fastai_lp.asking.answers import AnswerLog
 from fastai_lp.asking.question import Question, shortened
 from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.data.loaders import usable_device
-from fastai_lp.data.subwords import hub_options, load_config, loading
+from fastai_lp.data.subwords import hub_options, load_config, loading, weight_options
 from fastai_lp.messages import InputError
 from fastai_lp.views.names import name_texts
 
-# %% ../../nbs/asking/local.ipynb #7768a341
+# %% ../../nbs/asking/local.ipynb #6c76fbad
 _PAIRS_AT_ONCE = 48
 _MOST_TOKENS = 256  # of a pair
 _LOCAL_CHARACTERS = 1200  # of a text, for an instruction model
@@ -44,7 +44,7 @@ class LocalModel:
     def _loaded(self) -> tuple[Any, Any]:
         with loading(self.llm):
             model = self.auto.from_pretrained(
-                self.llm, config=load_config(self.llm), dtype=torch.float32, **hub_options(self.llm)
+                self.llm, config=load_config(self.llm), dtype=torch.float32, **weight_options(self.llm)
             )
             return model.to(self.device).eval(), hf.AutoTokenizer.from_pretrained(self.llm, **hub_options(self.llm))
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/audit.ipynb #00641179
+# %% ../../nbs/corpus/audit.ipynb #600d284d
 import difflib
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from fastai_lp.messages import listing
 _MAYBE_NO_LABEL = {"-1", "?", "??", "???", "-", "n/a", "#n/a", "na", "nan", "none", "null", "unlabeled", "unlabelled"}
 _LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
 _MOST_SUSPECTS = 30  # the rarest classes
-_SEPARATOR = re.compile(r"[,;|/+&]| and ")
+_SEPARATOR = re.compile(r"[,;|#/+&]| and ")
 
 
 def _which(corpus: Corpus, places: np.ndarray) -> str:
@@ -60,9 +60,9 @@ def _classes(rows: Corpus) -> Iterator[str]:
     if several := [
         label
         for label, own in parts.items()
-        if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^\[", str(label)))
+        if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^[\[{]", str(label)))
     ]:
-        separator = next((mark for mark in "|;," if any(mark in str(label) for label in several)), "|")
+        separator = next((mark for mark in "|;#," if any(mark in str(label) for label in several)), "|")
         yield (
             f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}. "
             f"To split them, give --multi-label '{separator}', or multi_label= in Python."

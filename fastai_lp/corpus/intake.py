@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/intake.ipynb #79bce90a
+# %% ../../nbs/corpus/intake.ipynb #e18653e4
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -313,8 +313,9 @@ def read_corpus(
     offered = list(named) or (classes_of_hints(list(hints.values()), kind) if hints else None)
     plain = [without_hints(table, sources) for table in tables]
     names = find_columns(plain, wanted, kind, offered)
-    # A table needs no labels if classes or hints are given, or if a file that we wrote has them.
+    # A table needs no labels if classes or hints are given, or if another has them: one of ours, or the one named.
     is_optional = any(is_ours(table).any() for table in tables[1:]) or (offered is not None and label_col is None)
+    is_optional |= len(plain) > 1 and any(has_column(table, names.label) for table in plain) and label_col is not None
     parts = [plain_table(table, names, kind, "optional" if is_optional else "required") for table in plain]
     if unlabeled_df is not None:
         given.append(unlabeled_df)

@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/targets.ipynb #cf33d5d5
+# %% ../../nbs/corpus/targets.ipynb #4639ed09
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fastai_lp.corpus.cells import by_position, labels_in
 from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, label_key, unknown_labels
-from fastai_lp.io.columns import column, columns_called, one_name
+from fastai_lp.io.columns import column, columns_called, one_name, positions_of
+from fastai_lp.io.exports import NoneApply
 from fastai_lp.messages import InputError, listing
 
 # %% ../../nbs/corpus/targets.ipynb #94d4ce6a
@@ -75,10 +78,9 @@ class OneLabel:
         "Those of `values`, rows × classes, that belong to an answer which a model with `probs` could give."
         return values[np.arange(len(probs)), probs.argmax(1)]
 
-# %% ../../nbs/corpus/targets.ipynb #1189a790
+# %% ../../nbs/corpus/targets.ipynb #91f27328
 NO_CLASS = "none"  # in a cell: the row was read, and no label applies
 USUAL_THRESHOLD = 0.5
-_QUOTED = re.compile(r"""(?:'([^']*)'|"([^"]*)")""")
 
 
 @dataclass(frozen=True)
@@ -91,31 +93,17 @@ class SeveralLabels:
         if not isinstance(self.separator, str) or not self.separator:
             raise InputError(f"multi_label is {self.separator!r}; give the text between two labels, such as '|'.")
 
-    def _split(self, cell: Any) -> list[Any] | None:
-        cell = cell.get("choices", cell) if isinstance(cell, dict) else cell
-        if pd.api.types.is_list_like(cell):
-            if isinstance(cell, dict) or any(map(pd.api.types.is_list_like, cell)):
-                raise InputError(f"The label column holds {str(cell)[:60]}. Give each row a flat list of labels.")
-            return list(cell)
-        if pd.isna(cell) or not label_key(cell):
-            return None
-        if not isinstance(cell, str):
-            return [cell]
-        if listed := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL):  # a list that was saved as text
-            quoted = [single or double for single, double in _QUOTED.findall(listed[1])]
-            return quoted or listed[1].replace(",", " ").split()
-        return cell.split(self.separator)
-
     def parse(self, cells: pd.Series, no_label: Any = None) -> pd.Series:
         "A list for each labeled row. Where no cell is blank, empty lists are the unlabeled rows, as tools write them."
         values = no_label if isinstance(no_label, list | tuple | set) else [no_label]
         markers = {label_key(value) for value in values if value is not None}
-        lists = [self._split(cell) for cell in cells]
+        lists = by_position([labels_in(cell, self.separator) for cell in cells])
         empty_is_blank = all(labels is not None for labels in lists)
 
         def parsed(labels: list[Any] | None) -> list[Any] | None:
             named = [label for label in labels or () if not pd.isna(label) and label_key(label)]
-            if labels is None or (empty_is_blank and not labels) or (len(named) == 1 and label_key(*named) in markers):
+            is_blank = labels is None or (empty_is_blank and not labels and not isinstance(labels, NoneApply))
+            if is_blank or (len(named) == 1 and label_key(*named) in markers):
                 return None
             return [label for label in named if label_key(label) != NO_CLASS]
 
@@ -214,7 +202,7 @@ def has_unknown(kind: Kind, cells: pd.Series, classes: Sequence[Label]) -> np.nd
     labels = kind.each_label(cells)
     return np.isin(np.arange(len(cells)), labels.index[unknown_labels(labels, classes)])
 
-# %% ../../nbs/corpus/targets.ipynb #50f1c28c
+# %% ../../nbs/corpus/targets.ipynb #fb16be4f
 _YES, _NO = ("1", "true", "yes", "x"), ("0", "false", "no", "")
 
 
@@ -229,14 +217,39 @@ def find_one_hot(df: pd.DataFrame) -> str | None:
     return one_name(names) if len(names) > 1 else None
 
 
+_FORMULA = r"=.*\b[A-Z]{1,3}\$?\d+\b"  # one that names a cell
+
+
+def _computed(cells: pd.Series) -> pd.Series:
+    if formulas := [
+        cell for cell in cells.tolist() if isinstance(cell, str) and cell[:1] == "=" and re.match(_FORMULA, cell)
+    ]:
+        raise InputError(
+            f"The label column has formulas with no stored value, such as {listing(formulas[:1])}. "
+            "Open the file in a spreadsheet and save it, so that they are computed."
+        )
+    return cells.astype(object)
+
+
 def label_cells(df: pd.DataFrame, name: str, multi_label: str | None) -> pd.Series:
-    "The label column `name`; or if it names several, a list for each row of those that say yes."
-    if len(names := columns_called(df, name)) == 1:
-        return column(df, name, "label").astype(object)
+    "The label column `name`; or if several have that name, or it names several, a list for each row."
+    names = columns_called(df, name)
+    if len(names) == 1 and len(positions_of(df, name)) < 2:
+        return _computed(column(df, name, "label"))
     if multi_label is None:
-        raise InputError(f"The table has no column {name!r}. If each class has a column, add --multi-label '|'.")
-    keys = pd.DataFrame({part: _keys(column(df, part, "label")) for part in names})
-    if odd := sorted(set(keys.to_numpy().ravel()) - {*_YES, *_NO}):
-        raise InputError(f"The classes' columns hold {listing(odd, 5)}. Give 1 or 0, or blanks for an unlabeled row.")
-    lists = [list(keys.columns[row]) or [NO_CLASS] for row in keys.isin(_YES).to_numpy()]
-    return pd.Series(lists, dtype=object).where((keys != "").any(axis=1), None)
+        cause = f"has several columns called {name!r}" if len(names) == 1 else f"has no column {name!r}"
+        raise InputError(f"The table {cause}. If a row's labels are in several columns, add --multi-label '|'.")
+    places = [place for part in names for place in positions_of(df, part) or column(df, part, "label")]
+    parts = [_labels_of_column(_computed(df.iloc[:, place]), multi_label) for place in places]
+    rows = ([labels for labels in row if labels is not None] for row in zip(*parts, strict=True))
+    return pd.Series([([*chain(*row)] or NoneApply()) if row else None for row in rows], dtype=object)
+
+
+def _labels_of_column(cells: pd.Series, separator: str) -> list[list[Any] | None]:
+    "Its name, where it says yes; or else the labels that it holds."
+    keys = _keys(cells)
+    if not (odd := sorted(set(keys) - {*_YES, *_NO})):
+        return [[str(cells.name)] * (key in _YES) if key else None for key in keys]
+    if set(keys) & {*_YES, *_NO} - {""}:
+        raise InputError(f"The classes' columns hold {listing(odd)}. Give 1 or 0, or blanks for an unlabeled row.")
+    return [labels_in(cell, separator) for cell in cells]

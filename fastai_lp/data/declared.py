@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/declared.ipynb #6a6ddbcc
+# %% ../../nbs/data/declared.ipynb #ff3a6b0d
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fastai_lp.data.hub import model_file, model_json
@@ -49,7 +50,7 @@ class Declared:
     pooling: Pooling | None = None
     pools_prefix: bool = True
 
-# %% ../../nbs/data/declared.ipynb #74c855a9
+# %% ../../nbs/data/declared.ipynb #4c1c58c4
 # Older files have a switch for each mode. This is the order in which their vectors are joined.
 _SWITCHES = {
     "cls_token": "cls",
@@ -78,14 +79,37 @@ def _dense(model: str, path: str) -> Dense:
 def _prefix(model: str) -> str:
     config = model_json(model, "config_sentence_transformers.json")
     prompts = {name.casefold(): prompt for name, prompt in (config.get("prompts") or {}).items()}
-    if prompt := prompts.get("classification") or prompts.get(str(config.get("default_prompt_name")).casefold()):
+    names = ("classification", str(config.get("default_prompt_name")).casefold(), "query")
+    if prompt := next(filter(None, map(prompts.get, names)), None):
         return prompt
     card = model_file(model, "README.md")
     text = b"" if card is None else card.read_bytes()
     return "query: " if b'"query: "' in text and b'"passage: "' in text else ""
 
 
-def read_declared(model: str) -> Declared:
+def _kinds(model: str) -> list[str]:
+    return [module["type"].rpartition(".")[2] for module in model_json(model, "modules.json")]
+
+
+def refuse_other_kinds(model: str) -> None:
+    "Name the cause, if the folder `model` is one of sentence-transformers' that has no transformer at its start."
+    if Path(model).is_dir() and (kinds := _kinds(model)) and kinds[0] != "Transformer":
+        raise InputError(f"The model {model!r} is a {kinds[0]} model, with no one transformer to train. Give another.")
+
+
+def _warn_of_ignored(model: str, pooling: dict[str, Any], has_chat_template: bool) -> None:
+    kinds = _kinds(model)
+    ignored = {
+        "chat template": has_chat_template and kinds,
+        "do_lower_case": model_json(model, "sentence_bert_config.json").get("do_lower_case"),
+        "Normalize before Dense": "Normalize" in kinds and "Dense" in kinds[kinds.index("Normalize") :],
+        "cls pooling with include_prompt: false": "cls" in _modes(pooling) and not pooling.get("include_prompt", True),
+    }
+    for setting in (setting for setting, applies in ignored.items() if applies):
+        warn(f"The {setting} of {model!r} is not applied, so its vectors differ from those of sentence-transformers.")
+
+
+def read_declared(model: str, has_chat_template: bool = False) -> Declared:
     "What the model of this name or folder declares."
     config, dense = {}, []
     for module in model_json(model, "modules.json"):
@@ -96,6 +120,7 @@ def read_declared(model: str) -> Declared:
             dense.append(_dense(model, module["path"]))
         elif kind not in ("Transformer", "Normalize", "Dropout"):
             warn(f"The model {model!r} declares a {kind} module, which is left out.")
+    _warn_of_ignored(model, config, has_chat_template)
     return Declared(
         prefix=_prefix(model),
         max_len=model_json(model, "sentence_bert_config.json").get("max_seq_length"),

@@ -23,7 +23,7 @@ from transformers import (
 
 from fastai_lp.messages import warn
 
-# %% ../../nbs/data/hub.ipynb #6b53cd7c
+# %% ../../nbs/data/hub.ipynb #1752be9a
 _PATIENCE = 2  # seconds
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "spm.model")
@@ -86,7 +86,7 @@ def revision(model: str) -> str:
         config = model_file(model, "config.json")
         return model if config is None else config.parent.name
     files = sorted(file for file in Path(model).resolve().rglob("*") if file.is_file())
-    return repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    return repr([(str(file), file.stat().st_size, file.stat().st_mtime_ns, file.stat().st_ctime_ns) for file in files])
 
 # %% ../../nbs/data/hub.ipynb #6f3f5199
 def has_encoder_and_decoder(config: Any) -> bool:

@@ -34,7 +34,7 @@ class Tokenizer(Protocol):
     def vocabulary(self) -> dict[str, int]: ...
     def save(self, folder: Path) -> None: ...
 
-# %% ../../nbs/data/subwords.ipynb #100803a2
+# %% ../../nbs/data/subwords.ipynb #6cdb8ae4
 @contextmanager
 def loading(model: str) -> Iterator[None]:
     "Silence transformers' reports, and turn a failure to load `model` into an `InputError`."
@@ -65,11 +65,18 @@ def hub_options(model: str) -> dict[str, Any]:
     return {"trust_remote_code": False, "local_files_only": is_on_disk(model)}
 
 
+def weight_options(model: str) -> dict[str, Any]:
+    "Likewise, for a model's weights. On CUDA, transformers would otherwise fetch kernels from the Hub, and run them."
+    return hub_options(model) | {"use_kernels": False}
+
+
 def load_config(model: str) -> Any:
     "The configuration of `model`, less what would make transformers run code from the folder or fetch some."
     own = Path(model, ENCODER_FILE)
     config = AutoConfig.from_pretrained(own if own.is_file() else model, **hub_options(model))
     config._attn_implementation = config._experts_implementation = None  # either may name a kernel on the hub
+    if getattr(config, "text_config", None) is not None:
+        raise InputError(f"The model {model!r} reads more than text: it has a text_config. Give a text model.")
     if getattr(config, "quantization_config", None):
         raise InputError(f"The model {model!r} is quantised, and can't be trained. Give its full-precision version.")
     return config

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/data/tasks.ipynb #49cb59ee
+# %% ../../nbs/data/tasks.ipynb #dfe929f6
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +18,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from py3langid import langid
 
 from fastai_lp.corpus.table import Corpus, text_key
-from fastai_lp.data.declared import BEFORE_CLOSING, Declared, read_declared
+from fastai_lp.data.declared import BEFORE_CLOSING, Declared, read_declared, refuse_other_kinds
 from fastai_lp.data.hub import model_file
 from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, load_tokenizer
 from fastai_lp.data.subwords import SubwordTokenizer, loading
@@ -74,13 +74,13 @@ def why_unreadable(task: Task, texts: pd.DataFrame) -> str | None:
             return "it knows only English"
     return None
 
-# %% ../../nbs/data/tasks.ipynb #18fdf717
+# %% ../../nbs/data/tasks.ipynb #1cfb2c94
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 USUAL_LENGTH, _SHORTEST = 256, 8  # tokens
 
 
 def _settings(model: str, tokenizer: SubwordTokenizer) -> Declared:
-    own = read_declared(model)
+    own = read_declared(model, has_chat_template=bool(tokenizer.hf.chat_template))
     return replace(own, pooling=BEFORE_CLOSING) if tokenizer.closes_document and not own.pooling else own
 
 
@@ -98,7 +98,11 @@ def make_task(
     if keep not in ("start", "ends") or (keep == "ends" and pair_col is not None):
         raise InputError(f"keep is {keep!r}; give 'start', or for single texts 'ends'.")
     name = DEFAULT_MODEL if model is None else str(model)
-    tokenizer = load_tokenizer(name, corpus.texts)
+    try:
+        tokenizer = load_tokenizer(name, corpus.texts)
+    except InputError:
+        refuse_other_kinds(name)
+        raise
     with loading(name):
         own = _settings(name, tokenizer) if declared and isinstance(tokenizer, SubwordTokenizer) else Declared()
     if max_len is not None and max_len > tokenizer.limit:
@@ -119,6 +123,8 @@ def _cut_texts(rows: TextRows) -> Iterator[str]:
     if not cut:
         return
     fix = "Raise --max-len" + (", or keep both ends with --keep ends." if rows.task.keep == "start" else ".")
+    if max_len >= rows.task.tokenizer.limit:
+        fix = "That is this model's limit" + ("; --keep ends reads both ends." if rows.task.keep == "start" else ".")
     texts = text_key(rows.texts.iloc[sample[cut]])
     twins = int((texts.groupby([tokens[i].tobytes() for i in cut]).transform("nunique") > 1).sum())
     finding = f"About {max(len(cut) / len(sample), 0.01):.0%} of the texts are cut at {max_len} tokens."

@@ -38,11 +38,10 @@ from fastai_lp.runtime.static import STATIC_FORMAT, StaticScorer, token_ids
 from fastai_lp.stats.familiarity import Familiarity
 from fastai_lp.stats.metrics import f1_scores, interval
 
-# %% ../../nbs/export/static.ipynb #3ca1cee3
+# %% ../../nbs/export/static.ipynb #fd0b7635
 _MOST_ROWS, _MOST_TOKENS = 100_000, 1e6  # of the user's texts
 _FEWEST_ROWS = 50
 _HELD_SHARE, _MOST_HELD = 0.1, 2000
-_FILLED_TO, _MOST_PIECES = 300e3, 3  # tokens; and pieces for each text
 _MOST_VOCABULARY = 20_000  # tokens, unless the texts have more
 
 
@@ -58,21 +57,6 @@ def _sample(df: Table, wanted: tuple[str, None], named: bool, most: int, **readi
             f"The table has {counted(len(kept), 'different text')}. Give {_FEWEST_ROWS} or more: thousands are best."
         )
     return kept["text"].tolist()
-
-
-def _pieces(texts: list[str], count: int, rng: np.random.Generator) -> list[str]:
-    "Made-up texts: the start of one with the end of another, or a span of one."
-    split = [words if len(words := text.split()) > 1 else list(text) for text in texts]  # Chinese has no spaces
-
-    def piece(first: int, second: int, cut: float, other_cut: float, is_spliced: bool) -> str:
-        words, others, space = split[first], split[second], " " * (" " in texts[first])
-        if is_spliced:
-            return space.join(words[: 1 + int(cut * len(words))] + others[int(other_cut * len(others)) :])
-        length = 1 + int(cut * len(words))
-        return space.join(words[int(other_cut * (len(words) - length + 1)) :][:length])
-
-    draws = *rng.integers(len(texts), size=(2, count)), *rng.random((2, count)), rng.random(count) < 0.5
-    return list(dict.fromkeys(map(piece, *draws)))
 
 
 def _teachers_reading(teacher: Classifier, texts: list[str], what: str) -> Reading:
@@ -178,7 +162,7 @@ def _record(teacher: Classifier, run: RunRecord, decision: Decision) -> dict[str
         "provenance": run.to_json(),
     }
 
-# %% ../../nbs/export/static.ipynb #f22ed21e
+# %% ../../nbs/export/static.ipynb #384c5960
 def distill(
     model: Any,  # The teacher, as in `predict`
     df: Table,  # Texts like those that it will meet; no label is needed
@@ -201,10 +185,8 @@ def distill(
     texts = texts[: rows or int(_MOST_TOKENS / length)]
 
     n_held = int(np.clip(_HELD_SHARE * len(texts), _FEWEST_ROWS // 2, _MOST_HELD))
-    n_pieces = int(np.clip(_FILLED_TO / length - len(texts), 0, _MOST_PIECES * len(texts)))
-    lessons = texts[n_held:] + _pieces(texts[n_held:], n_pieces, np.random.default_rng(seed))
-    of_held, logits = np.split(_teachers_reading(teacher, texts[:n_held] + lessons, "text").logits, [n_held])
-    arrays = _taught(teacher, tokenizer, lessons, logits, seed)
+    of_held, logits = np.split(_teachers_reading(teacher, texts, "text").logits, [n_held])
+    arrays = _taught(teacher, tokenizer, texts[n_held:], logits, seed)
 
     student = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer)
     held, typical = student.read(texts[:n_held]), student.read(texts[n_held:][:_TYPICAL_ROWS]).embedding

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/columns.ipynb #226da294
+# %% ../../nbs/io/columns.ipynb #528df4dd
 import csv
 import io
 import re
@@ -31,7 +31,7 @@ def plain_name(name: object) -> str:
     return "_".join(re.sub(r"^'(?=\s*[-=+@])", "", str(name)).casefold().replace("\ufeff", "").split())
 
 
-def _positions(df: pd.DataFrame, name: str) -> list[int]:
+def positions_of(df: pd.DataFrame, name: str) -> list[int]:
     exact = [i for i, own in enumerate(df.columns) if own == name]
     return exact or [i for i, own in enumerate(df.columns) if plain_name(own) == plain_name(name)]
 
@@ -56,11 +56,11 @@ def names_in(name: str) -> list[str]:
 
 def columns_called(df: pd.DataFrame, name: str) -> list[str]:
     "`name`, or unless `df` has such a column, the several that it joins."
-    return [name] if _positions(df, name) else names_in(name)
+    return [name] if positions_of(df, name) else names_in(name)
 
 
 def has_column(df: pd.DataFrame, name: str) -> bool:
-    return all(_positions(df, part) for part in columns_called(df, name))
+    return all(positions_of(df, part) for part in columns_called(df, name))
 
 
 def _name_it(role: str) -> str:
@@ -69,7 +69,7 @@ def _name_it(role: str) -> str:
 
 def column(df: pd.DataFrame, name: str, role: str) -> pd.Series:
     "The one column called `name`; failing that, the one that differs only in case or spaces."
-    found = _positions(df, name)
+    found = positions_of(df, name)
     if len(found) > 1:
         raise InputError(f"The table has {len(found)} columns called {name!r}. Rename all but one.")
     if not found:

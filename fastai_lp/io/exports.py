@@ -5,16 +5,27 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/exports.ipynb #cdf1901c
+# %% ../../nbs/io/exports.ipynb #8bbc99a2
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fastai_lp.io.columns import LABEL_NAMES, plain_name
+from fastai_lp.io.grids import is_blank, is_qualtrics_row
 from fastai_lp.messages import listing, note
 
-# %% ../../nbs/io/exports.ipynb #05049df5
+# %% ../../nbs/io/exports.ipynb #b353b997
+class NoneApply(list[Any]):
+    "The labels of a row that was read, and to which none applies. With one label a row, it is unlabeled."
+
+
+def one_or_list(labels: list[Any]) -> Any:
+    return labels[0] if len(labels) == 1 else labels or None
+
+
 def named_classes(cells: Sequence[Any], feature: Any) -> list[Any]:
     "`cells` as class names, if their `feature` in `datasets` is a `ClassLabel` or a list of them. -1 is no class."
     feature = feature.get("feature", feature) if isinstance(feature, dict) else {}
@@ -23,24 +34,30 @@ def named_classes(cells: Sequence[Any], feature: Any) -> list[Any]:
     names = dict(enumerate(feature["names"]))
     return [list(map(names.get, cell)) if pd.api.types.is_list_like(cell) else names.get(cell) for cell in cells]
 
-# %% ../../nbs/io/exports.ipynb #ef0ee3a9
+# %% ../../nbs/io/exports.ipynb #3965b2c5
 def _is_label_studio(df: pd.DataFrame) -> bool:
     return {"data", "annotations"} <= set(df.columns) and all(isinstance(cell, dict) for cell in df["data"])
 
 
 def with_task_data(df: pd.DataFrame) -> pd.DataFrame:
-    "`df`, and if it holds Label Studio's tasks, the fields of their `data` as columns too."
+    "`df`, and if it holds Label Studio's tasks, the fields of their `data` as columns too; or if chats, their texts."
+    if df.columns.is_unique and _is_chat(df):
+        return df.assign(text=[_said(turns, "user") for turns in df["messages"]])
     if not (df.columns.is_unique and _is_label_studio(df)):
         return df
     fields = pd.DataFrame(df["data"].tolist(), index=df.index)
     return df.assign(**fields)
 
 
+def _is_submitted(annotation: dict[str, Any]) -> bool:
+    return not annotation.get("was_cancelled")
+
+
 def _answers(annotations: Any) -> dict[str, set[tuple[str, ...]]]:
     "For each question of a task, the different answers that people submitted."
     answers: dict[str, set[tuple[str, ...]]] = {}
-    for annotation in annotations if pd.api.types.is_list_like(annotations) else ():
-        for result in () if annotation.get("was_cancelled") else annotation.get("result") or ():
+    for annotation in filter(_is_submitted, annotations):
+        for result in annotation.get("result") or ():
             value = result.get("value") or {}
             if chosen := value.get("choices") or [" / ".join(path) for path in value.get("taxonomy") or ()]:
                 answers.setdefault(result["from_name"], set()).add(tuple(sorted(chosen)))
@@ -48,13 +65,20 @@ def _answers(annotations: Any) -> dict[str, set[tuple[str, ...]]]:
 
 
 def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
-    tasks, table = list(map(_answers, df["annotations"])), pd.DataFrame(df["data"].tolist(), index=df.index)
+    annotations = [list(cell) if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"]]
+    tasks, table = list(map(_answers, annotations)), pd.DataFrame(df["data"].tolist(), index=df.index)
     questions = list(dict.fromkeys(question for task in tasks for question in task))
     # A label among the data was imported with the task, and no one has accepted it.
     table = table.rename(columns=lambda name: f"imported_{name}" if plain_name(name) in LABEL_NAMES else name)
     for question in questions or ["label"]:
         agreed: list[list[Any]] = [list(*task[question]) if len(task.get(question, ())) == 1 else [] for task in tasks]
-        cells = [chosen[0] if len(chosen) == 1 else chosen or None for chosen in agreed]
+        read = (
+            question not in task and any(map(_is_submitted, done))
+            for task, done in zip(tasks, annotations, strict=True)
+        )
+        cells = [
+            NoneApply() if has_none else one_or_list(chosen) for chosen, has_none in zip(agreed, read, strict=True)
+        ]
         table[question if len(questions) > 1 else "label"] = pd.Series(cells, df.index, object)
     disputed = sum(any(len(answers) > 1 for answers in task.values()) for task in tasks)
     note(
@@ -63,7 +87,7 @@ def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
     )
     return table.assign(**df.filter(["id"]).drop(columns=table.columns, errors="ignore"))
 
-# %% ../../nbs/io/exports.ipynb #c66b401a
+# %% ../../nbs/io/exports.ipynb #7da9c9c9
 _VERDICTS = ("accept", "reject", "ignore")
 
 
@@ -74,17 +98,109 @@ def _is_prodigy(df: pd.DataFrame) -> bool:
     return bool(given.isin(_VERDICTS).any() and given.isin([*_VERDICTS, ""]).all())
 
 
+def _merged_answers(df: pd.DataFrame) -> pd.DataFrame:
+    "A row for each text, where each of its labels was a question of its own."
+    classes, keys = set(df["label"].dropna()), df["text"].map(str)
+
+    def labels(rows: pd.DataFrame) -> Any:
+        accepted, rejected = (
+            list(dict.fromkeys(rows["label"][rows["answer"] == verdict])) for verdict in _VERDICTS[:2]
+        )
+        return one_or_list(accepted) if accepted or set(rejected) != classes else NoneApply()
+
+    by_text, first = {key: labels(rows) for key, rows in df.groupby(keys)}, ~keys.duplicated()
+    note(f"This is a Prodigy export. Its {len(df):,} answers are merged into the labels of {len(by_text):,} texts.")
+    return df[first].assign(label=pd.Series([by_text[key] for key in keys[first]], df.index[first], object))
+
+
 def _from_prodigy(df: pd.DataFrame) -> pd.DataFrame:
-    accepted = df["answer"] == "accept"
+    accepted, is_yes_or_no = (
+        df["answer"] == "accept",
+        "accept" not in df and df["label"].map(pd.api.types.is_scalar).all(),
+    )
+    if is_yes_or_no and df["label"].nunique() == 1:
+        note(
+            f"This is a Prodigy export on the one label {df['label'].dropna().iloc[0]!r}, so the classes are accept and reject."
+        )
+        return df.assign(label=df["answer"].astype(object).where(df["answer"].isin(_VERDICTS[:2]), None))
+    if is_yes_or_no and "text" in df and df["text"].map(str).duplicated().any():
+        return _merged_answers(df)
     labels = df["accept"].where(df["accept"].notna(), df.get("label")) if "accept" in df else df["label"]
     note(f"This is a Prodigy export. The {(~accepted).sum():,} rows that were not accepted have no label.")
     return df.assign(label=labels.astype(object).where(accepted, None))
 
+# %% ../../nbs/io/exports.ipynb #d021c163
+def _is_qualtrics(df: pd.DataFrame) -> bool:
+    return len(df) > 1 and is_qualtrics_row(df.iloc[1].tolist())
+
+
+def _from_qualtrics(df: pd.DataFrame) -> pd.DataFrame:
+    note("This is a Qualtrics export. The two rows under its header describe the columns, and are left out.")
+    return df.iloc[2:]
+
+
+def _is_surveymonkey(df: pd.DataFrame) -> bool:
+    return len(df) > 0 and plain_name(df.columns[0]) in ("respondent_id", "respondentid") and is_blank(df.iat[0, 0])
+
+
+def _from_surveymonkey(df: pd.DataFrame) -> pd.DataFrame:
+    "A question with boxes to tick has a column for each, and only the first has its name."
+    note("This is a SurveyMonkey export. The row under its header describes the columns, and is left out.")
+    options, rows, columns = df.iloc[0].tolist(), df.iloc[1:], []
+    for places in np.split(
+        np.arange(df.shape[1]), [i for i, name in enumerate(df.columns) if i and not is_blank(name)]
+    ):
+        name, cells = df.columns[places[0]], [rows.iloc[:, place] for place in places]
+        is_box = [
+            all(is_blank(cell) or cell == options[place] for cell in each)
+            for place, each in zip(places, cells, strict=True)
+        ]
+        if sum(is_box) > 1:
+            ticks = zip(*itertools.compress(cells, is_box), strict=True)
+            columns.append(
+                pd.Series([one_or_list([c for c in row if not is_blank(c)]) for row in ticks], rows.index, object, name)
+            )
+        others = (
+            (place, each)
+            for place, each, box in zip(places, cells, is_box, strict=True)
+            if not (box and sum(is_box) > 1)
+        )
+        columns += [each.rename(name if len(places) == 1 else f"{name} {options[place]}") for place, each in others]
+    return pd.concat(columns, axis=1)
+
+
+def _is_chat(df: pd.DataFrame) -> bool:
+    turns = (
+        (turn for cell in df["messages"] for turn in (cell if pd.api.types.is_list_like(cell) else [cell]))
+        if "messages" in df
+        else ()
+    )
+    return "messages" in df and "text" not in df and all(isinstance(turn, dict) and "role" in turn for turn in turns)
+
+
+def _said(messages: Sequence[dict[str, Any]], role: str) -> str | None:
+    content = next((turn.get("content") for turn in reversed(messages) if turn["role"] == role), None)
+    return "\n".join(part.get("text", "") for part in content) if isinstance(content, list) else content
+
+
+def _from_chat(df: pd.DataFrame) -> pd.DataFrame:
+    note("These are chats. The text is the user's last message, and the label is the assistant's answer to it.")
+    answers = [_said(turns[-1:], "assistant") for turns in df["messages"]]
+    return df.assign(
+        text=[_said(turns, "user") for turns in df["messages"]], **{"label": answers} if "label" not in df else {}
+    )
+
+
+LAYOUTS = {
+    _is_qualtrics: _from_qualtrics,
+    _is_surveymonkey: _from_surveymonkey,
+    _is_label_studio: _from_label_studio,
+    _is_prodigy: _from_prodigy,
+    _is_chat: _from_chat,
+}
+
 
 def accepted_labels(df: pd.DataFrame) -> pd.DataFrame:
-    "`df`; or if a labeling tool exported it, a plain table of its texts and accepted labels."
-    if not df.columns.is_unique:
-        return df
-    if _is_label_studio(df):
-        return _from_label_studio(df)
-    return _from_prodigy(df) if _is_prodigy(df) else df
+    "`df`; or if it has one of the `LAYOUTS`, a plain table of its texts and accepted labels."
+    names_are_unique = df.loc[:, df.columns.astype(str) != ""].columns.is_unique
+    return next((convert(df) for fits, convert in LAYOUTS.items() if df.shape[1] and names_are_unique and fits(df)), df)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/grids.ipynb #fc34717d
+# %% ../../nbs/io/grids.ipynb #71f94c6f
 import csv
 import itertools
 import re
@@ -54,10 +54,14 @@ def _header_at(top: list[Row], wanted: Sequence[str]) -> int:
     return first if named > first and is_data else named
 
 
+def is_qualtrics_row(row: Sequence[Any]) -> bool:
+    return str(row[0]).startswith('{"ImportId"')
+
+
 def _check_header(name: str, header: Row, below: list[Row], wanted: Sequence[str]) -> None:
     if len(header) > MAX_COLUMNS:
         raise too_large(name, "columns", MAX_COLUMNS, "Check its line ends, or keep only the columns needed")
-    if known_names(header, wanted):
+    if known_names(header, wanted) or any(map(is_qualtrics_row, below[:2])):  # the row before that repeats the header
         return
     if _recurs([header], below) or (_width(header) <= 2 and any(len(str(cell).split()) > 5 for cell in header)):
         raise InputError(

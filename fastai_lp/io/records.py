@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/records.ipynb #c80058b3
+# %% ../../nbs/io/records.ipynb #c0fb1f85
 import itertools
 import json
 import re
@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from fastai_lp.io.columns import from_arrow
-from fastai_lp.io.exports import named_classes
+from fastai_lp.io.exports import named_classes, one_or_list
 from fastai_lp.io.grids import MAX_COLUMNS, Row
 from fastai_lp.io.sources import (
     MAX_CELL,
@@ -31,6 +31,7 @@ from fastai_lp.messages import InputError, first_line
 
 MAX_JSON = 2**27  # bytes in a JSON document, which must be parsed whole
 FASTTEXT = re.compile(r"((?:__label__\S+\s+)*)(.*)", re.DOTALL)
+_ENTITY = re.compile(r"\[([^][]+)\](?:\([^()]*\)|\{[^{}]*\})")
 TREC = re.compile(r"([A-Z]+):([a-z]+)[ \t](.*)", re.DOTALL)
 
 
@@ -86,8 +87,11 @@ def _records_in(document: Any) -> list[Any]:
         return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
     parts = list(document.values())
     tables = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    tables = [document["common_examples"]] if "common_examples" in document else tables  # Rasa's, beside its synonyms
     if len(tables) == 1:  # wrapped, as in {"data": […]}
         return tables[0]
+    if len(parts) == 1 and isinstance(parts[0], dict) and any(isinstance(part, list) for part in parts[0].values()):
+        return _records_in(parts[0])  # wrapped once more
     if not tables and all(isinstance(part, list) for part in parts) and len({*map(len, parts)}) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
     if all(isinstance(part, dict) for part in parts):  # by column and then by row number, or by id
@@ -187,7 +191,7 @@ def typed_frames(batches: Iterator[Any], rows: int) -> Iterator[pd.DataFrame]:
     if len(waiting) or is_first:
         yield from_arrow(waiting)
 
-# %% ../../nbs/io/records.ipynb #9628d93a
+# %% ../../nbs/io/records.ipynb #97902c5e
 def plain_rows(source: Source) -> Iterator[Row]:
     "One text on each line."
     yield ["text"]
@@ -199,7 +203,29 @@ def fasttext_rows(source: Source) -> Iterator[Row]:
     yield ["text", "label"]
     for line in source.lines():
         labels, text = FASTTEXT.findall(line.lstrip())[0]
-        yield [text.rstrip("\r\n"), ", ".join(labels.replace("__label__", "").split())]
+        yield [text.rstrip("\r\n"), one_or_list(labels.replace("__label__", "").split()) or ""]
+
+
+def rasa_rows(source: Source) -> Iterator[Row]:
+    "The examples of each intent in Rasa's YAML, without their entities' markup."
+    import yaml  # slow to import
+
+    try:
+        with source.text() as file:
+            intents = [block for block in yaml.load(file, yaml.BaseLoader)["nlu"] if "intent" in block]
+        yield ["text", "label"]
+        for block in intents:
+            examples = block["examples"]
+            texts = (
+                re.findall(r"(?m)^\s*-\s*(.*\S)", examples)
+                if isinstance(examples, str)
+                else (e["text"] for e in examples)
+            )
+            yield from ([_ENTITY.sub(r"\1", text.strip()), block["intent"]] for text in texts)
+    except (yaml.YAMLError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{source.name} is not Rasa's list of intents ({first_line(error)}). Give a CSV file."
+        ) from error
 
 
 def trec_rows(source: Source) -> Iterator[Row]:

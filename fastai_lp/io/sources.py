@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/io/sources.ipynb #590c469d
+# %% ../../nbs/io/sources.ipynb #0ba9e77b
 import codecs
 import gzip
 import io
@@ -31,9 +31,6 @@ MAX_CELL = 2**26  # characters
 MAX_UNPACKED = 2**31  # bytes that a compressed file may expand to
 MAX_PACKED_ROWS = 20_000_000  # rows that a compressed file may expand to
 _BLOCK, _SAMPLE_BLOCKS = 2**20, 4
-# What spreadsheets and editors save in. With rarer ones as candidates, short files are often mistaken for those.
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256"
-_ENCODINGS += " cp874 cp932 euc-jp gb18030 big5 cp949 koi8-r"
 
 
 def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a sample") -> InputError:
@@ -44,7 +41,7 @@ def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a 
 def cell_too_large(name: str) -> InputError:
     return too_large(name, "characters in a cell", MAX_CELL, "Look for an unclosed quote, or shorten that text")
 
-# %% ../../nbs/io/sources.ipynb #9a307134
+# %% ../../nbs/io/sources.ipynb #26fdd6b4
 @dataclass
 class Source:
     "A file on disk, and the `name` that the user knows it by."
@@ -91,7 +88,7 @@ class Source:
             return self.given_encoding
         telling = (block for i, block in enumerate(self.blocks()) if not (i and block.isascii()))
         sample = b"".join(itertools.islice(telling, _SAMPLE_BLOCKS))
-        name = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS.split())["encoding"]
+        name = chardet.detect(sample, max_bytes=len(sample) + 1)["encoding"]
         if name is None or name.lower() in ("ascii", "utf-8", "utf-8-sig"):
             return "utf-8-sig"
         words = re.findall(r"[^\s,;]{0,12}[^\0-\x7f][^\s,;]{0,12}", sample[-_BLOCK:].decode(name, "ignore"))

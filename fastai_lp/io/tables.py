@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #69861a59
+# %% ../../nbs/io/tables.ipynb #3470e727
 import itertools
 import json
 import os
@@ -40,6 +40,8 @@ def _text_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
     with source.text() as file:
         start = file.read(2**22)
     top = list(itertools.islice((line.strip() for line in re.split("[\r\n]", start) if line.strip()), 20))
+    if source.suffix in (".yml", ".yaml"):
+        return records.rasa_rows(source)
     if source.suffix in _GRIDS or not top:
         return grids.delimited_rows(source, wanted)
     if source.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\{\s*("|$)|\[\s*([{"]|$)', top[0]):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/huggingface.ipynb #6b1312ae
+# %% ../../nbs/models/huggingface.ipynb #438fac12
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from transformers import (
 )
 
 from fastai_lp.data.hub import has_encoder_and_decoder, is_causal, is_decoder
-from fastai_lp.data.subwords import ENCODER_FILE, hub_options, load_config, loading
+from fastai_lp.data.subwords import ENCODER_FILE, load_config, loading, weight_options
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, evaluating, transformer_groups
 from fastai_lp.models.kernels import speed_up
@@ -29,9 +29,9 @@ from fastai_lp.models.packed import bucketed_forward, packed_forward, packed_lay
 _RATE_TIMES_WIDTH, _NARROWEST = 1e-4 * 384, 128
 _OPTIONS: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
 
-# %% ../../nbs/models/huggingface.ipynb #8d59613c
+# %% ../../nbs/models/huggingface.ipynb #bfe09e2f
 def _pretrained(auto: Any, name: str, config: Any) -> tuple[Any, dict[str, Any]]:
-    return auto.from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS | hub_options(name))
+    return auto.from_pretrained(name, config=config, output_loading_info=True, **_OPTIONS | weight_options(name))
 
 
 def state_width(config: Any) -> int:

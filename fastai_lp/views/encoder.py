@@ -33,7 +33,7 @@ from fastai_lp.views.cache import FeatureCache, cache_key
 from fastai_lp.views.names import class_texts, name_similarity
 from fastai_lp.vote.features import Features, centred
 
-# %% ../../nbs/views/encoder.ipynb #91ce22a7
+# %% ../../nbs/views/encoder.ipynb #d8c3e11e
 _DEPTHS = (4 / 6, 5 / 6, 1)  # shares of a model's layers
 _SAVED_TOGETHER = 512  # texts; a run that is stopped loses no more
 _VERSION = 1  # raise it when the features of a text change
@@ -119,7 +119,8 @@ class Encoder:
 
     def _features(self, texts: pd.DataFrame) -> np.ndarray:
         keys, found = [cache_key(self.fingerprint, *row) for row in texts.itertuples(index=False)], self._known
-        found |= self.cache.get([key for key in keys if key not in found])
+        cached = self.cache.get([key for key in keys if key not in found])
+        found |= {key: value for key, value in cached.items() if np.isfinite(np.frombuffer(value, np.float32)).all()}
         new = list({key: row for row, key in enumerate(keys) if key not in found}.values())
         title, hidden = f"reading with {self.task.model}", not (new and is_heard())
         with tqdm(None, title, len(new), unit=" texts", mininterval=2, delay=2, disable=hidden, file=sys.stderr) as bar:

@@ -66,7 +66,9 @@ async function showScreenful() {
       make("label", {}, make("input", { type: "checkbox", checked: true, value: row }), make("kbd", {}, NUMBER_KEYS[place] ?? "·"), make("bdi", {}, text)),
       button("Open", () => openRow(row)),
     );
-  return list("bulk", "screenful", { ...bulk, word, name: bulkClass() ?? "" }, item);
+  const found = await list("bulk", "screenful", { ...bulk, word, name: bulkClass() ?? "" }, item);
+  const mayComeLater = found && !found.total && !word && !bulk.group; // once the vote has met the latest labels
+  if (mayComeLater) setTimeout(() => $("bulk-dialog").open && !$("bulk-rows").firstChild && showScreenful(), POLL_MS);
 }
 
 const acceptTicked = () =>
