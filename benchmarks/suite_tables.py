@@ -83,9 +83,7 @@ def rivals() -> Markdown:
         best = _hardest(auto, list(columns.values()))
         cells = {name: _percent(runs, len(auto)) for name, runs in columns.items()}
         lead = {"lead over the best": _lead(auto, best), "error ratio": _error_ratio(auto, best)}
-        rows.append(
-            {"data": dataset, "labels": str(auto.labels.iloc[0]), **cells, "auto": f"**{_percent(auto)}**", **lead}
-        )
+        rows.append({"data": dataset, "labels": str(auto.labels.iloc[0]), **cells, "auto": _percent(auto), **lead})
     return _with_mean(rows, 2)
 
 
@@ -98,7 +96,7 @@ def ours() -> Markdown:
             "the unlabeled rows add": _lead(auto, alone) if len(alone) else "",
             "of them read": f"{auto.unlabeled_used.min():,.0f}",
         }
-        rows.append({"data": dataset, **cells, "`auto`": f"**{_percent(auto)}**", **added})
+        rows.append({"data": dataset, **cells, "`auto`": _percent(auto), **added})
     return markdown(pd.DataFrame(rows))
 
 

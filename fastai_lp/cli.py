@@ -362,3 +362,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fastai-lp: interrupted.{_GOING_ON.get(function, '')}", file=sys.stderr)
         return 130
     return 0
+
+# %% ../nbs/cli.ipynb #728f6960
+def manual() -> str:
+    "A heading and a list of flags for each command, as Markdown."
+    [commands] = (action for action in _parser()._actions if isinstance(action, argparse._SubParsersAction))
+    lines = []
+    for name, parser in commands.choices.items():
+        lines += [f"\n## `{name}` {{#{name}-command}}\n", f"{parser.description[0].upper()}{parser.description[1:]}.\n"]
+        for flag in parser._actions[1:]:
+            value = flag.metavar or "|".join(flag.choices or ())
+            lines.append(f"- `{' '.join([*flag.option_strings, value]).strip()}`: {flag.help}")
+    return "\n".join(lines)

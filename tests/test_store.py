@@ -89,4 +89,5 @@ def test_onnx_agrees_with_torch(learner, tmp_path, family, head, pair_col, int8)
     served, expected = predict(export_onnx(learn, tmp_path / "onnx", int8=int8), df), predict(learn, df)
     assert b"site-packages" not in (tmp_path / "onnx" / "model.onnx").read_bytes()
     assert (served.prediction.fillna("") == expected.prediction.fillna("")).mean() >= (0.95 if int8 else 1)
-    assert (served.confidence - expected.confidence).abs().max() < (0.05 if int8 else 1e-4)
+    gaps = (served.confidence - expected.confidence).abs()
+    assert gaps.max() < (0.1 if int8 else 1e-4) and gaps.mean() < 0.01

@@ -69,10 +69,11 @@ def weights_of_term(learn, method, *others):
 
 @pytest.mark.parametrize("method", [TemporalEnsembling, PiModel])
 def test_on_a_labeled_table_the_term_is_early_and_follows_the_evidence(learner, method):
-    noisy, clean = (
-        weights_of_term(learner(spoiled(300, share)[0], bs=32, epoch_steps=40), method()) for share in (0.4, 0)
-    )
-    assert noisy[0] == 0 and noisy[30] == noisy[-1] == pytest.approx(50) and clean[-1] < 25
+    noisy, clean = (learner(spoiled(300, share)[0], bs=32, epoch_steps=25) for share in (0.4, 0))
+    with clean.no_logging(), clean.no_bar():
+        clean.fit_one_cycle(1, 1e-2)  # the term is for pretrained models, which know the classes early
+    noisy, clean = (weights_of_term(learn, method()) for learn in (noisy, clean))
+    assert noisy[0] == 0 and noisy[20] == noisy[-1] == pytest.approx(50) and clean[-1] < 25
 
 
 def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):

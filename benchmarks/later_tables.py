@@ -1,0 +1,117 @@
+"""The docs' tables on wrong labels, hints, production and the second round."""
+
+import pandas as pd
+from IPython.display import Markdown
+from tables import NAMES, columns, markdown, read
+
+NOISES = ["none", "random 10", "next 10", "random 30", "next 30"]
+
+
+def _means(rows: pd.DataFrame, figure: str, index: list[str], by: str) -> pd.DataFrame:
+    table = rows.pivot_table(figure, index, by, sort=False)
+    return table.map(lambda share: "" if pd.isna(share) else f"{100 * share:.1f}")
+
+
+def _flat(table: pd.DataFrame) -> Markdown:
+    return markdown(table.fillna("").reset_index().rename(columns={"dataset": "data", "noise": "wrong, %"}))
+
+
+def _wrong_labels() -> pd.DataFrame:
+    orders = {"dataset": list(NAMES), "noise": NOISES}
+    return read("wrong_labels").sort_values(list(orders), key=lambda cells: cells.map(orders[cells.name].index))
+
+
+def frozen() -> Markdown:
+    rows = _wrong_labels().query("method in ('quick', 'cleanlab')")
+    figures = {"accuracy": "accuracy", "wrong_share": "share", "found": "found"}
+    parts = [
+        _means(rows, name, ["dataset", "noise"], "method").add_prefix(f"{title}: ") for name, title in figures.items()
+    ]
+    return _flat(pd.concat(parts, axis=1))
+
+
+def fine_tuned() -> Markdown:
+    rows = _wrong_labels()
+    with_auto = rows.merge(rows.query("method == 'auto'")[["dataset", "noise", "seed"]])
+    best = with_auto.query("method == 'supervised'").assign(method="at its best epoch")
+    table = _means(
+        pd.concat([with_auto, best.assign(accuracy=best.best_epoch)]), "accuracy", ["dataset", "noise"], "method"
+    )
+    order = ["auto", "auto, no term", "auto, no noise", "te", "pi", "supervised", "at its best epoch", "cleanlab"]
+    return _flat(table.filter(order))
+
+
+def hints() -> Markdown:
+    rows = read("hints").query("method == 'quick'")
+    table, model, llm = (_means(rows, figure, ["dataset"], "arm") for figure in ("table", "model", "llm"))
+    of_table = pd.DataFrame(
+        {"the hints": llm["hint"], "our labels, no hint": table["no hint"], "our labels": table["hint"]}
+    )
+    return _flat(of_table.join(model.add_prefix("the model: ")))
+
+
+def static() -> Markdown:
+    ours, theirs = (read("production", name).dropna(axis=1, how="all") for name in ("accuracy", "rival"))
+    rows = ours.merge(theirs, "left", ["dataset", "seed"]).groupby("dataset", sort=False).mean(numeric_only=True)
+    formats = {"data": "{dataset}", "`auto`": "{teacher:.1%}", "static": "{static:.1%}", "model2vec": "{model2vec:.1%}"}
+    return columns(rows.reset_index(), formats | {"agreement": "{agreement:.1%}", "MB": "{megabytes:.1f}"})
+
+
+def _figures(experiment: str, formats: dict[str, str]) -> Markdown:
+    row = read("production", experiment).iloc[0]
+    return markdown(
+        pd.DataFrame([(name, text.format(**row)) for name, text in formats.items()], columns=["what", "measured"])
+    )
+
+
+def batch() -> Markdown:
+    rates = {"static": "static", "its teacher": "teacher", "model2vec": "model2vec", "the tokenizer alone": "tokenizer"}
+    formats = {f"rows a second: {name}": f"{{{column}_rate:,.0f}}" for name, column in rates.items()}
+    formats["peak memory, at 100,000 and at a million rows"] = "{gigabytes_100k:.2f} and {gigabytes_1m:.2f} GB"
+    return _figures(
+        "speed", formats | {"one line from a cold start: static, and ONNX": "{cold_static:.2f} and {cold_onnx:.2f} s"}
+    )
+
+
+def service() -> Markdown:
+    cells = (
+        "{{{0}_rate:,.0f}} requests a second; median {{{0}_median_ms:.0f}} ms, 99th percentile {{{0}_p99_ms:.0f}} ms"
+    )
+    rates = _figures("service", {"`serve`": cells.format("serve"), "a plain handler": cells.format("plain")})
+    memory = "After {requests:,.0f} requests in ten minutes, `serve` holds {last_mb:.0f} MB; after the first, {first_mb:.0f}."
+    return Markdown(f"{rates.data}\n\n{memory.format(**read('production', 'endurance').iloc[0])}")
+
+
+def ray() -> Markdown:
+    formats = {
+        "one process": "{here_seconds:.0f} s",
+        "one worker": "{one_seconds:.0f} s",
+        "two workers": "{two_seconds:.0f} s",
+    }
+    return _figures(
+        "on_ray",
+        formats | {"the same rows: with one, two, and one killed": "{one_is_same}, {two_is_same}, {killed_is_same}"},
+    )
+
+
+def groups() -> Markdown:
+    formats = {
+        "data": "{dataset}",
+        "`discover`": "{ours:.3f}",
+        "its groups": "{our_groups:.0f}",
+        "BERTopic": "{bertopic:.3f}",
+    }
+    return columns(
+        read("second_round", "groups"), formats | {"seconds": "{our_seconds:.0f} and {bertopic_seconds:.0f}"}
+    )
+
+
+def new_class() -> Markdown:
+    rows = read("second_round", "new_class").assign(runs=1, found=lambda df: df.purity > 0.5)
+    counts = (
+        rows.astype({"alarm": bool, "false_alarm": bool})
+        .groupby("dataset")[["runs", "alarm", "found", "false_alarm"]]
+        .sum()
+    )
+    names = {"alarm": "alarms", "found": "the first group is mostly that class", "false_alarm": "alarms with no change"}
+    return _flat(counts.rename(columns=names))
