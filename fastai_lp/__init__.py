@@ -10,6 +10,6 @@ def __getattr__(name: str) -> Any:
     "`from fastai_lp import Classifier, predict`, loaded only when asked for, so that the command starts at once."
     if name not in ("Classifier", "predict"):
         raise AttributeError(f"module 'fastai_lp' has no attribute {name!r}")
-    from fastai_lp.runtime import inference
+    from fastai_lp.runtime import classifier, inference
 
-    return getattr(inference, name)
+    return classifier.Classifier if name == "Classifier" else inference.predict

@@ -1029,6 +1029,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'fastai_lp.export.onnx._quietly': ('export/onnx.html#_quietly', 'fastai_lp/export/onnx.py'),
                                        'fastai_lp.export.onnx._scaled_by_token': ( 'export/onnx.html#_scaled_by_token',
                                                                                    'fastai_lp/export/onnx.py'),
+                                       'fastai_lp.export.onnx._token_quantiser': ( 'export/onnx.html#_token_quantiser',
+                                                                                   'fastai_lp/export/onnx.py'),
                                        'fastai_lp.export.onnx._write_graph': ('export/onnx.html#_write_graph', 'fastai_lp/export/onnx.py'),
                                        'fastai_lp.export.onnx.export_onnx': ('export/onnx.html#export_onnx', 'fastai_lp/export/onnx.py')},
             'fastai_lp.export.static': { 'fastai_lp.export.static._answers': ('export/static.html#_answers', 'fastai_lp/export/static.py'),

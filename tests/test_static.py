@@ -93,6 +93,7 @@ def test_the_light_install_has_no_torch_and_runs_every_command_that_it_should(ex
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     run("pip", "install", "--no-compile", tmp_path / "clone/slim")
     run("pip", "check")
+    run("python", "-c", "from fastai_lp import Classifier, predict")
     assert not {"torch", "fastai", "transformers"} & {
         each["name"] for each in json.loads(run("pip", "list", "--format", "json", "--disable-pip-version-check"))
     }

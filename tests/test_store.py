@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import FAMILIES, FIXTURES, make_table, make_valid
 
-from fastai_lp.all import InputError, export_onnx, load_classifier, predict, save_classifier, train
+from fastai_lp.all import InputError, export_onnx, load_classifier, predict, sample_tickets, save_classifier, train
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5"])
@@ -89,5 +89,11 @@ def test_onnx_agrees_with_torch(learner, tmp_path, family, head, pair_col, int8)
     served, expected = predict(export_onnx(learn, tmp_path / "onnx", int8=int8), df), predict(learn, df)
     assert b"site-packages" not in (tmp_path / "onnx" / "model.onnx").read_bytes()
     assert (served.prediction.fillna("") == expected.prediction.fillna("")).mean() >= (0.95 if int8 else 1)
-    gaps = (served.confidence - expected.confidence).abs()
-    assert gaps.max() < (0.1 if int8 else 1e-4) and gaps.mean() < 0.01
+    assert (served.confidence - expected.confidence).abs().max() < (0.05 if int8 else 1e-4)
+
+
+def test_int8_keeps_a_real_models_answers(tickets, tmp_path):
+    texts = sample_tickets("test")
+    exact, rounded = (predict(model, texts) for model in (tickets, export_onnx(tickets, tmp_path, int8=True)))
+    assert (exact.prediction == rounded.prediction).mean() > 0.95
+    assert (exact.confidence - rounded.confidence).abs().mean() < 0.03

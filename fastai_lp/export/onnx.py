@@ -28,7 +28,7 @@ from fastai_lp.io.replacing import replacing
 from fastai_lp.messages import InputError, first_line, note, optional_module
 from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES
 
-# %% ../../nbs/export/onnx.ipynb #08873583
+# %% ../../nbs/export/onnx.ipynb #5495910f
 @contextmanager
 def _quietly() -> Iterator[None]:
     "Hide the exporters' advice to programmers."
@@ -84,31 +84,42 @@ def _after_embedding(graph: Any) -> Iterator[str]:
             yield node.name
 
 
+def _token_quantiser(x: str, rounded: str, scale: str, zero: str) -> list[tuple[str, list[str], str]]:
+    "The operators, inputs and outputs that take the place of one that rounds `x`. Its `scale` becomes 1."
+    return [
+        ("Abs", [x], f"{x}.abs"),
+        ("ReduceMax", [f"{x}.abs", "last_axis"], f"{x}.max"),
+        ("Max", [f"{x}.max", "tiny"], f"{x}.range"),
+        ("Div", [f"{x}.range", "int8_max"], f"{rounded}.by_token"),
+        ("Div", [x, f"{rounded}.by_token"], f"{x}.scaled"),
+        ("QuantizeLinear", [f"{x}.scaled", "one", "middle"], rounded),
+        ("Identity", ["one"], scale),
+        ("Identity", ["middle"], zero),
+    ]
+
+
 def _scaled_by_token(model: Any) -> Any:
-    "The quantiser gives a whole batch one scale, so that a row's answer depends on the others. Give each token its own."
-    onnx, nodes = optional_module("onnx"), []
+    """The quantiser gives a whole batch one scale, so that a row's answer depends on the others. Give each token its own.
+
+    It is multiplied in last, as ONNX Runtime's fused product gives wrong results for a scale that is no single number.
+    """
+    onnx, graph, nodes, owed = optional_module("onnx"), model.graph, [], dict[str, str]()
     constants = {"last_axis": np.array([-1]), "int8_max": np.float32(127), "tiny": np.float32(1e-12)}
     constants |= {"one": np.float32(1), "middle": np.uint8(128)}
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
-    for node in model.graph.node:
-        if node.op_type != "DynamicQuantizeLinear":
+    graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
+    for node in graph.node:
+        output, steps = node.output[0], []
+        if node.op_type == "DynamicQuantizeLinear":
+            owed[output], steps = f"{output}.by_token", _token_quantiser(*node.input, *node.output)
+        else:
             nodes.append(node)
-            continue
-        [x], (rounded, scale, zero) = node.input, node.output
-        steps = [
-            ("Abs", [x], f"{x}.abs"),
-            ("ReduceMax", [f"{x}.abs", "last_axis"], f"{x}.max"),
-            ("Max", [f"{x}.max", "tiny"], f"{x}.range"),
-            ("Div", [f"{x}.range", "int8_max"], scale),
-            ("Div", [x, scale], f"{x}.scaled"),
-            ("QuantizeLinear", [f"{x}.scaled", "one", "middle"], rounded),
-            ("Identity", ["middle"], zero),
-        ]
-        nodes += [onnx.helper.make_node(operator, inputs, [output]) for operator, inputs, output in steps]
-    graph = onnx.helper.make_graph(
-        nodes, model.graph.name, model.graph.input, model.graph.output, model.graph.initializer
-    )
-    model.graph.CopyFrom(graph)
+        if node.op_type in ("MatMulInteger", "Cast") and node.input[0] in owed:
+            owed[output] = owed[node.input[0]]
+        elif node.op_type == "Mul" and node.input[0] in owed:  # by the weights' scale
+            node.output[0] = f"{output}.unscaled"
+            steps = [("Mul", [node.output[0], owed[node.input[0]]], output)]
+        nodes += [onnx.helper.make_node(operator, inputs, [result]) for operator, inputs, result in steps]
+    graph.CopyFrom(onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
     return model
 
 
