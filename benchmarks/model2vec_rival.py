@@ -16,9 +16,12 @@ if task == "train":
         distill("sentence-transformers/all-MiniLM-L6-v2").save_pretrained(base)
     labels, test = (pd.read_csv(folder / name, keep_default_na=False) for name in ("labels.csv", "test.csv"))
     texts, classes = labels.text.tolist(), labels.label.tolist()
-    # Its own split fails where a class has a few labels, so every label both trains and validates.
+    # Its own split fails where a class has a few labels, and its early stop comes after a few steps. So every label
+    # trains, for at least 300 steps.
     model = StaticModelForClassification.from_pretrained(path=str(base))
-    model.fit(texts, classes, X_val=texts, y_val=classes, random_seed=int(argument), max_epochs=50)
+    epochs = 300 * 32 // max(32, len(texts))
+    length = {"batch_size": 32, "min_epochs": epochs, "max_epochs": epochs, "early_stopping_patience": None}
+    model.fit(texts, classes, X_val=texts, y_val=classes, random_seed=int(argument), **length)
     test.assign(prediction=model.predict(test.text.tolist())).to_csv(folder / "model2vec.csv", index=False)
     model.to_pipeline().save_pretrained(str(folder / "model2vec"))
     print("trained")
