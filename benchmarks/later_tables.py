@@ -78,7 +78,7 @@ def service() -> Markdown:
         "{{{0}_rate:,.0f}} requests a second; median {{{0}_median_ms:.0f}} ms, 99th percentile {{{0}_p99_ms:.0f}} ms"
     )
     rates = _figures("service", {"`serve`": cells.format("serve"), "a plain handler": cells.format("plain")})
-    memory = "After {requests:,.0f} requests in ten minutes, `serve` holds {last_mb:.0f} MB; after the first, {first_mb:.0f}."
+    memory = "After {requests:,.0f} requests in ten minutes, it holds {last_mb:.0f} MB; after one, {first_mb:.0f}."
     return Markdown(f"{rates.data}\n\n{memory.format(**read('production', 'endurance').iloc[0])}")
 
 
@@ -91,18 +91,6 @@ def ray() -> Markdown:
     return _figures(
         "on_ray",
         formats | {"the same rows: with one, two, and one killed": "{one_is_same}, {two_is_same}, {killed_is_same}"},
-    )
-
-
-def groups() -> Markdown:
-    formats = {
-        "data": "{dataset}",
-        "`discover`": "{ours:.3f}",
-        "its groups": "{our_groups:.0f}",
-        "BERTopic": "{bertopic:.3f}",
-    }
-    return columns(
-        read("second_round", "groups"), formats | {"seconds": "{our_seconds:.0f} and {bertopic_seconds:.0f}"}
     )
 
 

@@ -124,7 +124,7 @@ def upgrade_pooler_weights(weights: dict[str, Any], prefix: str, zero: Any) -> N
     "Release 0.1 trained a causal model's weights at its closing token, and not one before."
     weights.setdefault(f"{prefix}back", zero)
 
-# %% ../nbs/compat.ipynb #7d5ef79b
+# %% ../nbs/compat.ipynb #3fa844ae
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "Recipe": {"epoch_steps": None, "unlabeled": True, "adaptive": False, "temperature": None, "panel": False}
     | {"fine_tune": True, "contrastive": False, "least_head_lr": 0.0},
@@ -136,7 +136,7 @@ _LATER_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def later_settings(thing: Any) -> dict[str, Any]:
-    "The settings of a recipe, a callback or a corpus that release 0.1 lacked, with the values under which it acts as then."
+    "The fields of a recipe, a callback or a corpus that release 0.1 lacked, at values under which it acts as then."
     kinds = (_LATER_SETTINGS.get(kind.__name__, {}) for kind in type(thing).__mro__)
     return {name: value for settings in kinds for name, value in settings.items()}
 

@@ -47,7 +47,7 @@ class Drift:
     def moved(self) -> bool:
         return bool(self.alarms)
 
-# %% ../nbs/monitoring.ipynb #37b40b69
+# %% ../nbs/monitoring.ipynb #dd378547
 DRIFT_FILE, DRIFT_FORMAT = "drift.json", 1
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
 _RISK, _RISK_OF_GROUPS = 0.004, 0.02  # of a false alarm, from each of three signals; and from the groups
@@ -126,7 +126,7 @@ def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
     (classes, of_classes), groups = _classes(classifier.classes, before, now), _strange_groups(before, now, texts)
     figures, of_sureness = _sureness(before, now, classifier.familiar_from if saved["unseen"] else None)
     of_groups = [
-        f"{counted(it['texts'], 'text')} ({', '.join(it['words'])}) are of a kind of which {it['expected']:,} were expected."
+        f"{counted(it['texts'], 'text')} ({', '.join(it['words'])}) are alike, against {it['expected']:,} expected."
         for it in groups
         if it["is_clear"]
     ]

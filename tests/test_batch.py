@@ -88,9 +88,7 @@ def test_ray_gives_the_same_parts(static):
     predict_file(static, ["t.parquet", "u.csv"], "here/")
     command = [sys.executable, "-m", "fastai_lp", "predict", static, "t.parquet", "u.csv", "--engine", "ray"]
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    subprocess.run(
-        [*command, "--out", "ray/"], check=True, env=environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    )
+    subprocess.run([*command, "--out", "ray/"], check=True, env=environment)
     names = sorted(file.name for file in Path("here").glob("part-*"))
     assert len(names) == 4 and all(pq.read_table(f"here/{name}").equals(pq.read_table(f"ray/{name}")) for name in names)
 

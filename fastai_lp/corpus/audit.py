@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/corpus/audit.ipynb #600d284d
+# %% ../../nbs/corpus/audit.ipynb #2d393de1
 import difflib
 import re
 from collections.abc import Iterator
@@ -72,7 +72,8 @@ def _classes(rows: Corpus) -> Iterator[str]:
         yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
     counts = rows.counts
     if len(rows.labels) and (unused := [label for label, count in zip(classes, counts, strict=True) if not count]):
-        yield f"These classes have no labeled row, so only their names{' and the hints' * bool(rows.hints)} teach them: {listing(unused)}."
+        teachers = "their names and the hints" if rows.hints else "their names"
+        yield f"These classes have no labeled row, so only {teachers} teach them: {listing(unused)}."
     for rare, common in _misspelt(classes, counts):
         yield f"{rare!r} is taken for a class of its own. Did you mean {common!r}? If so, correct those labels."
     if lonely := [label for label, count in zip(classes, counts, strict=True) if count == 1]:

@@ -28,7 +28,7 @@ from fastai_lp.io.replacing import replacing
 from fastai_lp.messages import InputError, first_line, note, optional_module
 from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES
 
-# %% ../../nbs/export/onnx.ipynb #5495910f
+# %% ../../nbs/export/onnx.ipynb #8d729077
 @contextmanager
 def _quietly() -> Iterator[None]:
     "Hide the exporters' advice to programmers."
@@ -99,7 +99,7 @@ def _token_quantiser(x: str, rounded: str, scale: str, zero: str) -> list[tuple[
 
 
 def _scaled_by_token(model: Any) -> Any:
-    """The quantiser gives a whole batch one scale, so that a row's answer depends on the others. Give each token its own.
+    """The quantiser gives a whole batch one scale, so a row's answer depends on the others. Give each token its own.
 
     It is multiplied in last, as ONNX Runtime's fused product gives wrong results for a scale that is no single number.
     """

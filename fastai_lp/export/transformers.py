@@ -81,7 +81,7 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
     ]
     return "\n\n".join(parts) + "\n"
 
-# %% ../../nbs/export/transformers.ipynb #ab82f7a7
+# %% ../../nbs/export/transformers.ipynb #a6b2a67e
 TRANSFORMERS_FORMAT = 1
 _COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS, _LONG_ROWS = 500, 100, 12, 12
 
@@ -116,7 +116,7 @@ def _about_agreement(learn: Any, folder: Path, texts: pd.DataFrame, what: str) -
         f"On {len(texts):,} {what}, the pipeline agrees with the trained model on {share:.1%}, and no probability "
         f"differs by more than {gap:.3f}. A text of over {max_len} tokens is cut at other places than in training, "
         "most of all if it has long codes or no spaces, and may get another class: on random texts of twice that "
-        f"length, a probability differed by up to {long_gap:.3f}. Without truncation=True, such a text may raise an error."
+        f"length, a probability differed by up to {long_gap:.3f}. It needs truncation=True, or may raise an error."
     )
 
 

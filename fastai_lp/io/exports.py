@@ -87,7 +87,7 @@ def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
     )
     return table.assign(**df.filter(["id"]).drop(columns=table.columns, errors="ignore"))
 
-# %% ../../nbs/io/exports.ipynb #7da9c9c9
+# %% ../../nbs/io/exports.ipynb #9114baa2
 _VERDICTS = ("accept", "reject", "ignore")
 
 
@@ -120,7 +120,7 @@ def _from_prodigy(df: pd.DataFrame) -> pd.DataFrame:
     )
     if is_yes_or_no and df["label"].nunique() == 1:
         note(
-            f"This is a Prodigy export on the one label {df['label'].dropna().iloc[0]!r}, so the classes are accept and reject."
+            f"This is a Prodigy export on only {df['label'].dropna().iloc[0]!r}, so the classes are accept and reject."
         )
         return df.assign(label=df["answer"].astype(object).where(df["answer"].isin(_VERDICTS[:2]), None))
     if is_yes_or_no and "text" in df and df["text"].map(str).duplicated().any():

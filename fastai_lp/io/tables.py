@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_table']
 
-# %% ../../nbs/io/tables.ipynb #3470e727
+# %% ../../nbs/io/tables.ipynb #713fc8ff
 import itertools
 import json
 import os
@@ -146,7 +146,7 @@ def read_chunks(
     keep_empty: bool = False,
     sheet: str | None = None,
     encoding: str | None = None,
-    streams: bool = False,  # The caller holds one chunk at a time: there is no limit on size, and Arrow's types are kept
+    streams: bool = False,  # The caller holds one chunk at a time: size has no limit, and Arrow's types are kept
 ) -> Iterator[pd.DataFrame]:
     "A file, `rows` rows at a time, or any other table whole. Columns called `wanted` help to find the header."
     if isinstance(table, pd.DataFrame):

@@ -45,7 +45,7 @@ class Step(NamedTuple):
     classes: dict[str, str]  # likewise
     skipped: int | None = None
 
-# %% ../../nbs/labeling/session.ipynb #425a5bee
+# %% ../../nbs/labeling/session.ipynb #cc65748a
 ACTIONS = (
     *("status", "next", "show", "label", "skip", "undo", "name_class", "merge_class", "review", "train"),
     *("screenful", "label_many", "groups", "change_groups"),
@@ -295,7 +295,7 @@ class Session:
         return [row for row in rows if word in keys[row]]
 
     def review(self, tab: str, word: str = "", name: str = "", skipped: bool = False, start: int = 0) -> dict[str, Any]:
-        "The labeled rows, perhaps of one class: the most doubtful first, and otherwise the latest. Or the skipped ones."
+        "The labeled rows, perhaps of one class: the most doubtful first, then the latest. Or the skipped ones."
         entries, doubts = self.book.state.entries, self.advice.doubts
         rows = [row for row in reversed(entries) if not name or name in entries[row].classes]
         rows = (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/labeling/sheet.ipynb #b0287a0f
+# %% ../../nbs/labeling/sheet.ipynb #099e89a8
 import io
 import os
 from collections.abc import Collection
@@ -16,11 +16,12 @@ import pandas as pd
 
 from fastai_lp.corpus.table import Columns
 from fastai_lp.io.columns import SUGGESTED, has_column, plain_name, stacked
+from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_chunks
 from fastai_lp.io.writing import escaped, in_place_of, write_chunks, write_delimited
 from fastai_lp.messages import InputError, notes_to
 
-# %% ../../nbs/labeling/sheet.ipynb #237f11d0
+# %% ../../nbs/labeling/sheet.ipynb #32568655
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -37,7 +38,7 @@ class Sheet:
                 raise InputError(
                     f"{file} exists, and is not from fastai-lp label or suggest. Give a new file for the labels."
                 )
-            if len(df) and df.index[0] > 1:
+            if len(df) and df.index[0] > 1 and not (self._separator and SUGGESTED in next(read_lines(file))):
                 raise InputError(f"{file} has lines above its header, which would be lost. Move them into a column.")
         self.header: list[Any] = list(df.columns)
         self.rows: list[list[Any]] = df.to_numpy(object, na_value=None).tolist()

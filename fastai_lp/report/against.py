@@ -18,7 +18,7 @@ from fastai_lp.report.page import element, long_table
 from fastai_lp.stats.folds import text_groups
 from fastai_lp.stats.metrics import f1_scores, resampling_weights
 
-# %% ../../nbs/report/against.ipynb #59e4c88a
+# %% ../../nbs/report/against.ipynb #a059431e
 _MOST_QUOTED, _QUOTED_CHARACTERS = 100, 300
 
 
@@ -56,8 +56,9 @@ def which_is_better(found: dict[str, Any]) -> str:
     low, high = (100 * end for end in found["interval"])
     verdict = "clearly better than" if low > 0 else "clearly worse than" if high < 0 else "not clearly different from"
     return (
-        f"It is {verdict} {found['model'] or 'the other model'}: {found['score']:.1%} against {found['other_score']:.1%} on "
-        f"the same rows, a difference of {100 * found['difference']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}). "
+        f"It is {verdict} {found['model'] or 'the other model'}: {found['score']:.1%} against "
+        f"{found['other_score']:.1%} on the same rows, a difference of {100 * found['difference']:+.1f} points "
+        f"(95% interval {low:+.1f} to {high:+.1f}). "
         f"It fixes {counted(len(found['fixed']), 'row')}, and breaks {len(found['broken']):,}."
     )
 

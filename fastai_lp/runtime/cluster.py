@@ -79,7 +79,7 @@ class _Worker:
             return {"part": str(part), "rows": 0, "error": str(error)}
         return {"part": str(part), "rows": len(found), "error": ""}
 
-# %% ../../nbs/runtime/cluster.ipynb #31da7d2a
+# %% ../../nbs/runtime/cluster.ipynb #1237ee8f
 @contextmanager
 def _connected(ray: Any) -> Iterator[None]:
     "To the cluster that this process already has, or that `RAY_ADDRESS` names; or else to one on this machine."
@@ -99,6 +99,8 @@ def _connected(ray: Any) -> Iterator[None]:
 
 
 def run_on_ray(job: BatchJob, workers: int | None, threads: int, progress: Progress) -> None:
+    if not os.environ.get("RAY_ADDRESS"):  # despite its name, this keeps a cluster on loopback, on any system
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray, data = optional_module("ray"), optional_module("ray.data")
     with scratch_folder(job.out.resolve()) as scratch:
         work = [each for source in job.inputs for each in _work(job, source, scratch)]

@@ -60,8 +60,9 @@ def find_groups(vectors: np.ndarray, count: int | None = None) -> np.ndarray:
     groups = _k_means(blurred, best.max() + 1, centres(blurred, best))
     return np.argsort(-np.bincount(groups), kind="stable").argsort()[groups]
 
-# %% ../../nbs/vote/grouping.ipynb #202cb20e
+# %% ../../nbs/vote/grouping.ipynb #b7685d5f
 _WORD = re.compile(r"[^\W\d_\u3040-\u9fff]{2,}|[\u3040-\u9fff]{2}")
+_FILLERS = {word for word in ENGLISH_STOP_WORDS if len(word) <= 3}  # the longer ones include bill and interest
 _TELLING_WORDS = 6
 
 
@@ -71,7 +72,7 @@ class Group(NamedTuple):
 
 
 def _words(text: str) -> list[str]:
-    return ["", *(word for word in _WORD.findall(text.casefold()) if word not in ENGLISH_STOP_WORDS)]
+    return ["", *(word for word in _WORD.findall(text.casefold()) if word not in _FILLERS)]
 
 
 def describe_groups(
