@@ -57,8 +57,8 @@ def static() -> Markdown:
     return columns(rows.reset_index(), formats | {"agreement": "{agreement:.1%}", "MB": "{megabytes:.1f}"})
 
 
-def _figures(experiment: str, formats: dict[str, str]) -> Markdown:
-    row = read("production", experiment).iloc[0]
+def _figures(experiments: str, formats: dict[str, str]) -> Markdown:
+    row = read("production", *experiments.split()).bfill().iloc[0]
     return markdown(
         pd.DataFrame([(name, text.format(**row)) for name, text in formats.items()], columns=["what", "measured"])
     )
@@ -69,7 +69,8 @@ def batch() -> Markdown:
     formats = {f"rows a second: {name}": f"{{{column}_rate:,.0f}}" for name, column in rates.items()}
     formats["peak memory, at 100,000 and at a million rows"] = "{gigabytes_100k:.2f} and {gigabytes_1m:.2f} GB"
     return _figures(
-        "speed", formats | {"one line from a cold start: static, and ONNX": "{cold_static:.2f} and {cold_onnx:.2f} s"}
+        "speed memory",
+        formats | {"one line from a cold start: static, and ONNX": "{cold_static:.2f} and {cold_onnx:.2f} s"},
     )
 
 

@@ -96,9 +96,7 @@ def speed(given: argparse.Namespace, dataset: str, seed: int) -> Row:
         min(predicted(model, 1)[0] for _ in range(3)) for model in (folder / "static", onnx_of(folder))
     )
     found["teacher_rate"] = 10_000 / (predicted(folder / "model", 10_001)[0] - predicted(folder / "model", 1)[0])
-    found["gigabytes_100k"] = predicted(folder / "static", 10**5)[1]
-    seconds, found["gigabytes_1m"] = predicted(folder / "static", 10**6)
-    found["static_rate"] = 10**6 / seconds
+    found["static_rate"] = 10**6 / predicted(folder / "static", 10**6)[0]
     found["model2vec_rate"] = 10**6 / float(model2vec(given, "time", folder, FOLDER / "rows.csv"))
 
     tokenizer, texts = Classifier.load(folder / "static").scorer.subwords, rows.text.tolist()
@@ -106,6 +104,20 @@ def speed(given: argparse.Namespace, dataset: str, seed: int) -> Row:
     for first in range(0, len(texts), 4096):
         tokenizer.encode_batch_fast(texts[first : first + 4096], add_special_tokens=False)
     return found | {"tokenizer_rate": 10**6 / (time.perf_counter() - started)}
+
+
+def memory(given: argparse.Namespace, dataset: str, seed: int) -> Row:
+    """Polled, since the peak that the system reports for a child includes this process's size."""
+    rows, found = short_rows(given.data, 10**6).to_pandas(), Row()
+    for name, count in (("gigabytes_100k", 10**5), ("gigabytes_1m", 10**6)):
+        rows[:count].to_csv(file := FOLDER / "rows.csv", index=False)
+        job = psutil.Popen(
+            [*COMMAND, "predict", FOLDER / f"{dataset}-{seed}/static", file, "--out", FOLDER / "found.csv"]
+        )
+        while job.poll() is None:
+            found[name] = max(found.get(name, 0), job.memory_info().rss / 1e9)
+            time.sleep(0.05)
+    return found
 
 
 async def load(port: int, texts: list[str], seconds: float) -> list[float]:
@@ -191,7 +203,7 @@ def on_ray(given: argparse.Namespace, dataset: str, seed: int) -> Row:
     return found | {f"{name}_is_same": pq.read_table(out).equals(wanted) for name, out in outs.items()}
 
 
-EXPERIMENTS = {each.__name__: each for each in (accuracy, rival, speed, service, endurance, on_ray)}
+EXPERIMENTS = {each.__name__: each for each in (accuracy, rival, speed, memory, service, endurance, on_ray)}
 
 
 def main() -> None:
