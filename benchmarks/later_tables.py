@@ -83,18 +83,6 @@ def service() -> Markdown:
     return Markdown(f"{rates.data}\n\n{memory.format(**read('production', 'endurance').iloc[0])}")
 
 
-def ray() -> Markdown:
-    formats = {
-        "one process": "{here_seconds:.0f} s",
-        "one worker": "{one_seconds:.0f} s",
-        "two workers": "{two_seconds:.0f} s",
-    }
-    return _figures(
-        "on_ray",
-        formats | {"the same rows: with one, two, and one killed": "{one_is_same}, {two_is_same}, {killed_is_same}"},
-    )
-
-
 def new_class() -> Markdown:
     rows = read("second_round", "new_class").assign(runs=1, found=lambda df: df.purity > 0.5)
     counts = (
