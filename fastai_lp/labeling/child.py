@@ -21,7 +21,7 @@ from typing import Any
 
 from fastai_lp.messages import InputError, first_line
 
-# %% ../../nbs/labeling/child.ipynb #5308ac31
+# %% ../../nbs/labeling/child.ipynb #6df7e81e
 _NICENESS = 10
 
 
@@ -29,7 +29,7 @@ class Child:
     "Makes `maker(*args)` in a new process, and calls it there. `maker` is named, so that only the child imports it."
 
     def __init__(self, maker: str, *args: Any) -> None:
-        command = [sys.executable, "-P", "-c", "from fastai_lp.labeling.child import serve; serve()"]
+        command = [sys.executable, "-P", "-c", "from fastai_lp.labeling.child import answer_calls; answer_calls()"]
         # -P keeps a file of the user's, such as queue.py, from being imported in place of Python's own.
         pipe, environment = subprocess.PIPE, os.environ | {"PYTHONIOENCODING": "utf-8"}
         self._process: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
@@ -61,7 +61,7 @@ class Child:
         self._process.wait()
 
 
-def serve() -> None:
+def answer_calls() -> None:
     "The child's side."
     answers, messages = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[Any]()
     os.dup2(2, 1)  # what is printed must not get into the answers
