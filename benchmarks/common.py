@@ -72,6 +72,11 @@ def scored_rows(data: Path, dataset: str) -> pd.DataFrame:
     return read(data, dataset, "test")[: SUITE_ROWS[dataset in LONG]]
 
 
+def teacher_folder(dataset: str, seed: int) -> Path:
+    """Where the suite keeps `auto`'s model, for production.py to distil."""
+    return RUNS / "production" / f"{dataset}-{seed}" / "model"
+
+
 def timed(*command: object, cwd: Path | None = None) -> tuple[float, float]:
     """The seconds and peak gigabytes of a fastai-lp command."""
     started = time.perf_counter()

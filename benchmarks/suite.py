@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import rivals
-from common import LABELS, RESULTS, hardware, hidden, read, scored_rows
+from common import LABELS, RESULTS, hardware, hidden, read, scored_rows, teacher_folder
 from filelock import FileLock
 from shapes import CachedScorer
 from sklearn.metrics import f1_score
@@ -57,10 +57,10 @@ def table(data: Path, task: Task) -> pd.DataFrame:
 
 def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
     name, is_suite = task.method.removesuffix(", labels only"), task.experiment == "suite"
-    recipe = get_recipe(name, "0.1" if name == "supervised" and is_suite else None)
-    recipe = recipe.replace(unlabeled=not task.method.endswith("labels only"))
+    recipe = get_recipe(name).replace(unlabeled=not task.method.endswith("labels only"))
     minutes = MINUTES if task.experiment == "minutes" else None
-    learn = train(df, recipe, seed=task.seed, minutes=minutes, check=task.method == "auto" and is_suite)
+    out = teacher_folder(task.dataset, task.seed) if task.method == "auto" and is_suite else None
+    learn = train(df, recipe, seed=task.seed, minutes=minutes, check=out is not None, out=out)
     run, model = Classifier(learn).record, learn.dls.task.model
     facts: dict[str, Any] = {"seconds": run.seconds, "steps": run.steps, "unlabeled_used": run.unlabeled_used}
     facts |= {"student": f"{Path(model).name}, {run.student_layers or 'all'}"}

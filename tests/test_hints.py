@@ -7,15 +7,17 @@ from helpers import TOPICS, make_table, make_tagged
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastai_lp.all import Classifier, InputError, RunRecord, suggest, train
+from fastai_lp.all import Classifier, InputError, RunRecord, get_recipe, suggest, train
 from fastai_lp.cli import main
 from fastai_lp.corpus.hints import class_finder
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns
 from fastai_lp.corpus.targets import OneLabel
+from fastai_lp.data.tasks import make_task
 from fastai_lp.labeling.book import Entry, State
 from fastai_lp.labeling.guide import Guide
+from fastai_lp.methods.plan import usual_plan
 
 
 def hinted(n=240, labeled=30, right=0.85):
@@ -126,3 +128,10 @@ def test_the_page_asks_first_where_hint_and_vote_disagree(tiny):
     while (advice := guide(state)).read < 1:
         pass
     assert len(advice.queue) > 4 and set(advice.queue) <= set(odd)
+
+
+def test_hinted_rows_are_all_read_and_taught(tiny):
+    df = make_table(9000, 30).assign(text=lambda df: df.text + " the of some" * 5, llm="fruit")
+    corpora = [read_corpus(df, hint_col=hint).corpus for hint in (None, "llm")]
+    plain, hinted = (usual_plan(get_recipe("auto"), make_task(each, tiny()).encode(each)) for each in corpora)
+    assert plain.pool < 8970 == hinted.pool and plain.taught_steps < hinted.taught_steps

@@ -153,6 +153,21 @@ def test_two_tabs_lose_nothing_of_each_others(serve, tab, tmp_path):
     assert on_disk(tmp_path) == given | {last: "water"}
 
 
+def test_a_key_waits_for_a_slow_server_but_never_labels_a_row_unseen(serve, tab, tmp_path):
+    page, held = tab(serve(make_table(40, 0)[["text"]], "--classes", ",".join(CLASSES))[1]), []
+    first = shown(page)
+    page.route("**/api/show", lambda route: held.append(route), times=1)
+    page.keyboard.press("c")
+    page.keyboard.press("Escape")  # the page now asks whether the row has changed
+    while not held:
+        page.wait_for_timeout(10)
+    page.keyboard.type("21")
+    held[0].continue_()
+    expect(page.locator("#text")).not_to_have_text(first)
+    second = press(page, "3")
+    assert on_disk(tmp_path) == {first: "metal", second: "water"}
+
+
 def test_markup_stays_text_by_keyboard_alone_in_a_narrow_dark_window(serve, tab, tmp_path):
     text, name = "=1+1 <img src=x onerror=alert(1)> </script> " + "W" * 300, "<svg onload=alert(2)>"
     df = pd.concat([make_tagged(20, 0), pd.DataFrame({"text": [text], "<i>note</i>": "<b>x</b>"})])
@@ -274,9 +289,8 @@ def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
     for name in CLASSES:
         page.get_by_label(f"Description of {name}").fill(f"about {name}")
     page.keyboard.press("Enter")
-    page.get_by_label("The class to merge fruit into").select_option("metal")
+    expect(page.locator("#classes-dialog .undo")).to_be_enabled()
     expect(page.get_by_label("Description of fruit")).to_have_value("about fruit")
-    page.wait_for_timeout(200)
     page.get_by_label("The class to merge fruit into").select_option("metal")
     page.get_by_label("Merge fruit", exact=True).press("Enter")
     expect(page.get_by_label("Delete metal")).to_have_text("Delete (6 labels)")

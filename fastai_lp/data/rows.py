@@ -74,7 +74,7 @@ class Task:
 
     def encode(self, corpus: Corpus) -> "TextRows":
         "The rows of `corpus`, with its classes."
-        return TextRows(replace(self, classes=corpus.classes), corpus.texts, corpus.targets)
+        return TextRows(replace(self, classes=corpus.classes), corpus.texts, corpus.targets, corpus.is_hinted)
 
     def model_files(self) -> list[tuple[str, int]]:
         "If the model is a folder, its files and when they last changed."
@@ -95,8 +95,11 @@ class TextRows:
 
     n_inp = 3  # token ids, attention mask, segments
 
-    def __init__(self, task: Task, texts: pd.DataFrame, targets: np.ndarray | None) -> None:
+    def __init__(
+        self, task: Task, texts: pd.DataFrame, targets: np.ndarray | None, is_hinted: np.ndarray | None = None
+    ) -> None:
         self.task, self.texts, self.targets = task, texts.reset_index(drop=True), targets
+        self.is_hinted = np.zeros(len(texts), bool) if is_hinted is None else is_hinted
         self.vocab = CategoryMap(task.classes, sort=False)
         self.c = len(task.classes)
         self._tokens: dict[int, np.ndarray] = {}
@@ -143,7 +146,8 @@ class TextRows:
 
     def subset(self, which: np.ndarray) -> "TextRows":
         "The rows that a mask or an array of positions picks."
-        return TextRows(self.task, self.texts.iloc[which], None if self.targets is None else self.targets[which])
+        targets = None if self.targets is None else self.targets[which]
+        return TextRows(self.task, self.texts.iloc[which], targets, self.is_hinted[which])
 
     def new_empty(self) -> "TextRows":
         "The same task with no rows, for `Learner.export`."

@@ -86,7 +86,7 @@ def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
         return _co_training_plan(recipe, rows)
     n_labeled, by_tokens = int(rows.is_labeled.sum()), _POOL_TOKENS[rows.is_long] / rows.mean_length
     pool = int(min(np.clip(_POOL_PER_CLASS * rows.c, by_tokens, 2 * by_tokens), _MOST_POOL, len(rows)))
-    n_hinted = int((rows.corpus.is_hinted & ~rows.is_labeled).sum())
+    n_hinted = int((rows.is_hinted & ~rows.is_labeled).sum())
     pool = max(pool, min(n_hinted, _MOST_POOL))  # they have been paid for
     plan = Plan(pool * recipe.unlabeled, _MOST_LABELED)
     if not recipe.fine_tune:

@@ -27,6 +27,7 @@ async function list(name, action, values, item) {
   if (!found || request !== latestRequest[name]) return;
   const { total, start, step, rows } = found;
   $(`${name}-total`).textContent = counted(total, "row") + (total > rows.length ? `; ${start + 1} to ${start + rows.length}` : "");
+  screens += 1;
   $(`${name}-rows`).replaceChildren(...rows.map(item));
   Object.assign($(`${name}-before`), { disabled: !start, value: start - step });
   Object.assign($(`${name}-after`), { disabled: start + step >= total, value: start + step });
@@ -72,7 +73,7 @@ async function showScreenful() {
 }
 
 const acceptTicked = () =>
-  act(async () => {
+  actOnShown(async () => {
     const rows = (checked) => [...$("bulk-rows").querySelectorAll("input")].filter((box) => box.checked === checked).map((box) => Number(box.value));
     const name = bulkClass() ?? $("bulk-class").value.trim();
     if (!name) throw new Error("Name the class that the ticked rows have.");
@@ -89,7 +90,7 @@ async function showGroups(changed) {
   $("groups-total").textContent = groups ? `${counted(groups.length, "group")} of the unlabeled rows that have been read` : "Reading the table…";
   if (!groups && $("groups-dialog").open) setTimeout(() => $("groups-dialog").open && showGroups().catch(() => {}), POLL_MS);
   const titleOf = ({ number, words }) => words.join(", ") || `group ${number}`;
-  const edit = (change, ...numbers) => act(async () => showGroups(await ask("change_groups", { change, numbers })));
+  const edit = (change, ...numbers) => actOnShown(async () => showGroups(await ask("change_groups", { change, numbers })));
   const item = (group) => {
     const { number, total, rows } = group;
     const others = groups.filter((other) => other !== group).map((other) => option(other.number, titleOf(other)));
@@ -103,6 +104,7 @@ async function showGroups(changed) {
     const typical = make("ul", {}, ...rows.map(({ text }) => make("li", { dir: "auto" }, text)));
     return make("article", {}, make("h3", {}, `${titleOf(group)} (${total.toLocaleString()})`), typical, make("div", { className: "actions" }, ...actions));
   };
+  screens += 1;
   $("groups").replaceChildren(...(groups ?? []).map(item));
   $("groups").querySelector("button")?.focus({ preventScroll: true });
 }

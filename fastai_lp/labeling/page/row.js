@@ -7,6 +7,7 @@ let chosen = new Set(); // its classes
 let cursor = 0; // among the hits of the search for a class
 
 function showRow(row) {
+  screens += 1;
   current = row;
   chosen = new Set(row?.classes ?? (status.several ? row?.guess : null) ?? []);
   $("text").textContent = row?.text ?? "Every row has a label, or was skipped. Review has the skipped ones.";
@@ -98,13 +99,13 @@ function confirm() {
 }
 
 const save = (classes, options = {}) =>
-  act(async () => {
+  actOnShown(async () => {
     await change("label", { row: current.row, classes, was: current.classes, ...options });
     showRow(await ask("next"));
   });
 
 const skip = () =>
-  act(async () => {
+  actOnShown(async () => {
     if (!current) return;
     if (!current.classes) await change("skip", { row: current.row });
     showRow(await ask("next"));

@@ -10,7 +10,8 @@ const plain = (text) => text.toLowerCase().replace(/[\s_\-./]+/g, " ").trim();
 const openDialog = () => document.querySelector("dialog[open]");
 
 let status = { classes: [], outside_edits: 0 }; // the server's latest
-let busy = false; // a key pressed now was meant for a row that is about to go
+let pending = Promise.resolve(); // the actions so far, which run in turn
+let screens = 0; // how often other rows have come on show
 const undoable = []; // the numbers of this tab's steps
 
 function make(tag, properties = {}, ...children) {
@@ -34,18 +35,23 @@ async function change(action, values) {
   undoable.push(await ask(action, values));
 }
 
-async function act(work) {
-  if (busy) return;
-  busy = true;
+const act = (work) => (pending = pending.then(() => attempt(work)));
+
+// For an action on the rows on show. If others have taken their place before its turn, it would label those unseen.
+function actOnShown(work) {
+  const seen = screens;
+  return act(() => seen === screens && work());
+}
+
+// Work that returns false did nothing, so the last error stays on show.
+async function attempt(work) {
   const line = openDialog()?.querySelector(".error") ?? $("error");
   try {
-    await work();
-    line.textContent = "";
+    if ((await work()) !== false) line.textContent = "";
   } catch (error) {
     line.textContent = error.message;
     if (current && error.isRefusal) await ask("show", { row: current.row }).then(showRow, () => {}); // another tab may have changed it
   } finally {
-    busy = false;
     for (const button of document.querySelectorAll(".undo")) button.disabled = !undoable.length;
   }
 }
