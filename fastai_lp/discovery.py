@@ -15,7 +15,7 @@ import pandas as pd
 
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.labels import UNLABELED
-from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, is_empty, text_key
+from fastai_lp.corpus.table import Columns, Corpus, fair_sample, text_key
 from fastai_lp.io.columns import Names, find_text_column, has_column, one_name
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.tables import Table, read_table
@@ -80,10 +80,9 @@ def discover(
         if has_column(table, "group"):
             raise InputError("The table already has a column 'group'. Rename it.")
         texts = texts_of(table, name or find_text_column(table), pair, bool(text_col))
-        distinct = texts[~((keys := text_key(texts)).duplicated().to_numpy() | is_empty(texts))]
+        distinct, keys = fair_sample(texts), text_key(texts)
         if distinct.empty:
             raise InputError("No row has a text. Name the column with --text-col.")
-        distinct = distinct.iloc[in_fair_order(distinct)]
         distinct = _unfamiliar(classifier, distinct) if classifier else distinct
         job = Job(get_recipe("quick"), cache=cache, device=device)
         numbers, abouts = _grouped(distinct[["text"]], groups, job) if len(distinct) else (np.zeros(0, int), [])

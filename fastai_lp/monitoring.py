@@ -15,15 +15,14 @@ from scipy import stats
 
 from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
-from fastai_lp.corpus.table import in_fair_order, is_empty, text_key
+from fastai_lp.corpus.table import fair_sample
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
 from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.messages import InputError, counted, note, notes_to
 from fastai_lp.report.page import element, long_table, page, table
 from fastai_lp.runtime.classifier import Classifier, as_classifier
-from fastai_lp.runtime.decision import Reading
-from fastai_lp.runtime.inference import progress_bar
+from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.reference import Profile
 from fastai_lp.stats.metrics import interval
 from fastai_lp.vote.grouping import describe_groups, find_groups, members_of
@@ -39,9 +38,7 @@ class Drift:
     classes: list[dict[str, Any]]  # label, before, now, and the 95% interval of each
     confidence: list[float]  # Its mean
     unfamiliar: list[float] | None  # The share that would be declined
-    groups: list[
-        dict[str, Any]
-    ]  # The strangest first: texts, expected, is_clear, words, and rows, the most typical first
+    groups: list[dict[str, Any]]  # Strangest first: texts, expected, is_clear, words, and rows (most typical first)
 
     @property
     def moved(self) -> bool:
@@ -74,17 +71,13 @@ def _classes(labels: list[Any], before: Profile, now: Profile) -> tuple[list[dic
 
 def _sureness(before: Profile, now: Profile, familiar_from: float | None) -> tuple[dict[str, Any], list[str]]:
     old, new = confidence = [float(each.confidence.mean()) for each in (before, now)]
-    has_fallen = (
-        old - new >= _LEAST_FALL
-        and stats.mannwhitneyu(before.confidence, now.confidence, alternative="greater")[1] < _RISK
-    )
-    alarms = [f"The model's mean confidence fell from {old:.0%} to {new:.0%}."] * int(has_fallen)
+    chance = stats.mannwhitneyu(before.confidence, now.confidence, alternative="greater")[1]
+    has_fallen = old - new >= _LEAST_FALL and chance < _RISK
+    alarms = [f"The model's mean confidence fell from {old:.0%} to {new:.0%}."] if has_fallen else []
     if familiar_from is None:
         return {"confidence": confidence, "unfamiliar": None}, alarms
-    counts, sizes = (
-        [int((each.familiarity < familiar_from).sum()) for each in (before, now)],
-        (len(before.confidence), len(now.confidence)),
-    )
+    counts = [int((each.familiarity < familiar_from).sum()) for each in (before, now)]
+    sizes = len(before.confidence), len(now.confidence)
     old, new = unfamiliar = np.divide(counts, sizes).tolist()
     if new - old >= _LEAST_SHIFT and _chance(counts, sizes, "less") < _RISK:
         alarms.append(f"The share of unfamiliar texts rose from {old:.0%} to {new:.0%}.")
@@ -99,29 +92,19 @@ def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> list[
     found, taken = list[dict[str, Any]](), np.zeros(n_new, bool)
     for chance, rows in sorted(zip(chances, groups, strict=True), key=lambda pair: pair[0]):
         new, expected = rows[rows >= n_old] - n_old, float((rows < n_old).sum() * n_new / n_old)
-        if (
-            chance < _WORTH_SHOWING
-            and len(new) > _LEAST_RATIO * expected
-            and taken[new].mean() < 0.5
-            and len(found) < _MOST_GROUPS
-        ):
-            [(order, words)], taken[new] = describe_groups(texts["text"].tolist(), now.sketches, [new]), True
-            found.append(
-                {
-                    "texts": len(new),
-                    "expected": round(expected),
-                    "is_clear": bool(chance < _RISK_OF_GROUPS / len(groups)),
-                }
-            )
-            found[-1] |= {"words": words, "rows": (texts.index[order] + 1).tolist()}
-    return found
+        is_strange = chance < _WORTH_SHOWING and len(new) > _LEAST_RATIO * expected
+        if not is_strange or taken[new].mean() >= 0.5:  # or mostly one that is listed already
+            continue
+        taken[new], is_clear = True, bool(chance < _RISK_OF_GROUPS / len(groups))
+        [(order, words)] = describe_groups(texts["text"].tolist(), now.sketches, [new])
+        size = {"texts": len(new), "expected": round(expected), "is_clear": is_clear}
+        found.append(size | {"words": words, "rows": (texts.index[order] + 1).tolist()})
+    return found[:_MOST_GROUPS]
 
 
 def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
     saved: Any = classifier.record.reference
-    with progress_bar(len(texts)) as bar:
-        parts = [classifier.read(chunk) for chunk in classifier.chunks(texts, bar.update)]
-    before, reading = Profile.from_json(saved), Reading(*map(np.concatenate, zip(*parts, strict=True)))
+    before, reading = Profile.from_json(saved), read_all(classifier, texts)
     now = Profile.of(reading, classifier.kind, classifier.threshold, before.centre)
     (classes, of_classes), groups = _classes(classifier.classes, before, now), _strange_groups(before, now, texts)
     figures, of_sureness = _sureness(before, now, classifier.familiar_from if saved["unseen"] else None)
@@ -196,10 +179,10 @@ def drift(
         wanted = classifier.inputs_named(text_col, pair_col)
         rows = read_numbered(df, wanted, sheet, encoding)
         texts = texts_of(rows, *wanted, named=bool(text_col)).set_axis(rows.index)
-        texts = texts[~(is_empty(texts) | text_key(texts).duplicated().to_numpy())]
+        texts = fair_sample(texts, _MOST_ROWS)
         if len(texts) < _FEWEST_ROWS:
             raise InputError(f"The table has {counted(len(texts), 'different text')}. Give {_FEWEST_ROWS} or more.")
-        found = _compared(classifier, texts.iloc[in_fair_order(texts)[:_MOST_ROWS]])
+        found = _compared(classifier, texts)
     note(_verdict(found))
     if out is not None:
         record = {"format_version": DRIFT_FORMAT, "written_by": f"fastai_lp {__version__}", "moved": found.moved}

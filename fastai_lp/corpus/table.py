@@ -69,6 +69,12 @@ def in_fair_order(texts: pd.DataFrame) -> np.ndarray:
     return pd.util.hash_pandas_object(texts, index=False).to_numpy().argsort(kind="stable")
 
 
+def fair_sample(texts: pd.DataFrame, most: int | None = None) -> pd.DataFrame:
+    "Up to `most` of the rows, in that order, with no copy and no empty text."
+    distinct = texts[~(is_empty(texts) | text_key(texts).duplicated().to_numpy())]
+    return distinct.iloc[in_fair_order(distinct)[:most]]
+
+
 @dataclass(frozen=True)
 class Corpus:
     "The rows of a user's tables."

@@ -66,6 +66,10 @@ class OneLabel:
         "Targets, from probabilities."
         return probs.argmax(1)
 
+    def confidence(self, probs: np.ndarray, given: np.ndarray) -> np.ndarray:
+        "In each row's answer. `given` is a mask of the classes in it."
+        return probs.max(1)
+
     def distributions(self, logits: Any) -> Any:
         "A tensor of rows × classes."
         return logits.float().softmax(-1)
@@ -144,6 +148,10 @@ class SeveralLabels:
 
     def decide(self, probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
         return (probs >= (USUAL_THRESHOLD if threshold is None else threshold)).astype(np.int8)
+
+    def confidence(self, probs: np.ndarray, given: np.ndarray) -> np.ndarray:
+        "That of the row's least certain yes or no."
+        return np.where(given, probs, 1 - probs).min(1)
 
     def distributions(self, logits: Any) -> Any:
         "A tensor of rows × classes × (no, yes)."

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 
 from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
-from fastai_lp.corpus.table import in_fair_order, is_empty, text_key, text_table
+from fastai_lp.corpus.table import fair_sample, text_table
 from fastai_lp.corpus.targets import Kind
 from fastai_lp.export.bag import PAIR_ROWS, Bag, fit_bag, token_table
 from fastai_lp.io.columns import Names
@@ -31,7 +31,7 @@ from fastai_lp.messages import InputError, counted, note, require_positive, warn
 from fastai_lp.runtime.calibration import Evidence, calibrate, inherited_coverage
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.decision import Decision, Reading
-from fastai_lp.runtime.inference import progress_bar
+from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile
 from fastai_lp.runtime.static import STATIC_FORMAT, StaticScorer, token_ids
@@ -50,8 +50,7 @@ def _sample(df: Table, wanted: tuple[str, None], named: bool, most: int, **readi
     kept = text_table([], None)
     for chunk in read_chunks(df, _MOST_ROWS, wanted, streams=True, **reading):
         texts = pd.concat([kept, texts_of(with_task_data(chunk), *wanted, named).astype(object)])
-        texts = texts[~(is_empty(texts) | text_key(texts).duplicated().to_numpy())]
-        kept = texts.iloc[in_fair_order(texts)[:most]]
+        kept = fair_sample(texts, most)
     if len(kept) < _FEWEST_ROWS:
         raise InputError(
             f"The table has {counted(len(kept), 'different text')}. Give {_FEWEST_ROWS} or more: thousands are best."
@@ -61,9 +60,7 @@ def _sample(df: Table, wanted: tuple[str, None], named: bool, most: int, **readi
 
 def _teachers_reading(teacher: Classifier, texts: list[str], what: str) -> Reading:
     note(f"The teacher reads {counted(len(texts), what)}.")
-    with progress_bar(len(texts)) as bar:
-        parts = [teacher.read(chunk) for chunk in teacher.chunks(text_table(texts, None), bar.update)]
-    return Reading(*map(np.concatenate, zip(*parts, strict=True)))
+    return read_all(teacher, text_table(texts, None))
 
 
 def _vocabulary(teacher: Classifier, tokenizer: Any, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

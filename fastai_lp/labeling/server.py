@@ -44,22 +44,12 @@ from fastai_lp.serving.core import listen
 
 # %% ../../nbs/labeling/server.ipynb #9166b4a6
 _HOST = "127.0.0.1"
-_FILES = (
-    "page.html",
-    "page.css",
-    "server.js",
-    "row.js",
-    "progress.js",
-    "dialogs.js",
-    "keys.js",
-)  # the scripts are one module
+_SCRIPTS = ("server.js", "row.js", "progress.js", "dialogs.js", "keys.js")  # together, one module
 
 
 def _refusal(request: Request, hosts: Sequence[str], token: str) -> str | None:
-    host, given = (
-        request.headers.get("host", ""),
-        request.headers.get("x-token") or request.query_params.get("token", ""),
-    )
+    host = request.headers.get("host", "")
+    given = request.headers.get("x-token") or request.query_params.get("token", "")
     if re.sub(r":\d+$", "", host) not in hosts:  # on any port, as that may be forwarded
         return f"This page answers only at {' and '.join(hosts)}. For a proxy, give its name as --allow-host."
     if request.headers.get("origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
@@ -71,7 +61,9 @@ def _refusal(request: Request, hosts: Sequence[str], token: str) -> str | None:
 
 def _page(nonce: str) -> str:
     files = resources.files("fastai_lp.labeling") / "page"
-    html, style, *scripts = ((files / name).read_text(encoding="utf-8") for name in _FILES)
+    html, style, *scripts = (
+        (files / name).read_text(encoding="utf-8") for name in ("page.html", "page.css", *_SCRIPTS)
+    )
     script = "\n".join(scripts)
     return html.replace("<!--style-->", f"<style>{style}</style>").replace(
         "<!--script-->", f'<script type="module" nonce="{nonce}">{script}</script>'

@@ -51,10 +51,7 @@ ACTIONS = (
     *("screenful", "label_many", "groups", "change_groups"),
 )
 SCREENFUL, _REVIEWED = 12, 50  # rows
-_RESERVED, _MOST_RESERVED = (
-    0.1,
-    200,
-)  # a share and a number of the rows: no screenful takes those, so they stay a fair sample
+_RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
 _SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
 
 
@@ -185,16 +182,12 @@ class Session:
     def next(self, tab: str) -> dict[str, Any] | None:
         "The row to label now, which no other tab is showing unless there is no other. The vote's mistakes come first."
         elsewhere = {row for other, row in self._shown.items() if other != tab}
-        if not is_random_turn(self.book.state):
-            queue = self._free([*self._unticked, *self.advice.queue])
-            if (
-                row := next((row for row in queue if row not in elsewhere and row not in self._drawn), None)
-            ) is not None:
-                return self.show(tab, row)
-        row = next(
-            (row for row in self._free(self._order) if row not in elsewhere), next(self._free(self._order), None)
-        )
-        if row is None:
+        queue = [] if is_random_turn(self.book.state) else [*self._unticked, *self.advice.queue]
+        for picked in self._free(queue):
+            if picked not in elsewhere and picked not in self._drawn:
+                return self.show(tab, picked)
+        any_free = next(self._free(self._order), None)
+        if (row := next((row for row in self._free(self._order) if row not in elsewhere), any_free)) is None:
             return None
         self._drawn.add(row)
         return self.show(tab, row)
@@ -298,11 +291,9 @@ class Session:
         "The labeled rows, perhaps of one class: the most doubtful first, then the latest. Or the skipped ones."
         entries, doubts = self.book.state.entries, self.advice.doubts
         rows = [row for row in reversed(entries) if not name or name in entries[row].classes]
-        rows = (
-            sorted(self.book.state.skipped - entries.keys())
-            if skipped
-            else sorted(rows, key=lambda row: -doubts.get(row, 0))
-        )
+        rows.sort(key=lambda row: -doubts.get(row, 0))
+        if skipped:
+            rows = sorted(self.book.state.skipped - entries.keys())
         return self._listed(self._with_word(rows, word), start, _REVIEWED)
 
     def screenful(

@@ -16,13 +16,13 @@ from fastai_lp.corpus.table import Corpus, is_empty, text_key
 from fastai_lp.corpus.targets import Kind, has_label
 from fastai_lp.io.columns import stacked
 from fastai_lp.messages import InputError
+from fastai_lp.runtime.answers import DECIMALS
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.stats.metrics import f1_scores
 from fastai_lp.vote.hints import Trust
 
 # %% ../../nbs/methods/labels.ipynb #2a551c32
-_DECIMALS = 4
 _HINTED_TEMPERATURE = 1.3  # hint and vote share some mistakes, so their product is too sure
 
 
@@ -44,7 +44,7 @@ def ranked_labels(corpus: Corpus, doubts: Doubts) -> pd.DataFrame:
     found = found.dropna(axis=1, how="all").assign(
         label=kind.cells(targets, corpus.classes), otherwise=kind.cells(likeliest, corpus.classes), doubt=doubt
     )
-    return found.sort_values("doubt", ascending=False, kind="stable").astype({"doubt": float}).round(_DECIMALS)
+    return found.sort_values("doubt", ascending=False, kind="stable").astype({"doubt": float}).round(DECIMALS)
 
 
 def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndarray, n_classes: int) -> dict[str, Any]:
@@ -90,9 +90,9 @@ def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, 
         doubted = _place_among(keys, doubts.places)
         probs[doubted >= 0] = doubts.probs[doubted[doubted >= 0]]
     best = kind.decide(probs, hinted.threshold if hinted else classifier.threshold)
-    confidence = np.where(best, probs, 1 - probs).min(1) if kind.separator else probs.max(1)
+    confidence = kind.confidence(probs, kind.indicators(best, len(corpus.classes)))
     found = {"prediction": pd.array(kind.cells(best, corpus.classes), object), "confidence": confidence.astype(float)}
-    return pd.DataFrame(found, corpus.texts.index)[~is_empty(corpus.texts) | corpus.is_labeled].round(_DECIMALS)
+    return pd.DataFrame(found, corpus.texts.index)[~is_empty(corpus.texts) | corpus.is_labeled].round(DECIMALS)
 
 
 def require_free_columns(tables: list[pd.DataFrame]) -> None:

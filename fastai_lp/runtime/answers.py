@@ -69,9 +69,9 @@ class Answers:
         least = self.classifier.familiar_from if self.reject_unknown else -np.inf
         is_known = reading.familiarity >= least
         given = (probs >= self.threshold) & (has_text & is_known)[:, None]
-        if self.classifier.kind.separator:
-            return given, np.where(given, probs, 1 - probs).min(1), is_known
-        return given & (probs.argmax(1)[:, None] == np.arange(probs.shape[1])), probs.max(1), is_known
+        if not self.classifier.kind.separator:
+            given &= probs.argmax(1)[:, None] == np.arange(probs.shape[1])
+        return given, self.classifier.kind.confidence(probs, given), is_known
 
     def _prediction(self, given: np.ndarray) -> Any:
         kind, classes = self.classifier.kind, self.classifier.classes

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
@@ -24,7 +25,8 @@ from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, is_heard, notes_to, require_positive
 from fastai_lp.runtime.answers import Annotator, Answers, beside
-from fastai_lp.runtime.classifier import Texts, as_classifier, use_threads
+from fastai_lp.runtime.classifier import Classifier, Texts, as_classifier, use_threads
+from fastai_lp.runtime.decision import Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE
 
 # %% ../../nbs/runtime/inference.ipynb #969fb8d9
@@ -34,6 +36,13 @@ _FEWEST_READ = 4096  # rows of a file at a time
 
 def progress_bar(total: int | None) -> tqdm:
     return tqdm(None, "predicting", total, unit=" rows", delay=2, mininterval=2, disable=not is_heard())
+
+
+def read_all(classifier: Classifier, texts: pd.DataFrame) -> Reading:
+    "With a progress bar."
+    with progress_bar(len(texts)) as bar:
+        parts = [classifier.read(chunk) for chunk in classifier.chunks(texts, bar.update)]
+    return Reading(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _is_file(df: Any) -> bool:

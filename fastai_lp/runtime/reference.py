@@ -43,8 +43,7 @@ class Profile(NamedTuple):
         sketches = (reading.embedding - centre) @ signs.astype(np.float32)
         sketches /= np.linalg.norm(sketches, axis=1, keepdims=True) + 1e-12
         given = kind.indicators(kind.decide(probs, threshold), probs.shape[1])
-        confidence = np.where(given, probs, 1 - probs).min(1) if kind.separator else probs.max(1)
-        return cls(given.sum(0), confidence, reading.familiarity, sketches, centre)
+        return cls(given.sum(0), kind.confidence(probs, given), reading.familiarity, sketches, centre)
 
     def to_json(self) -> dict[str, Any]:
         arrays = {

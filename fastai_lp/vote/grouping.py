@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/vote/grouping.ipynb #b7602b78
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from scipy.cluster import hierarchy
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from sklearn.metrics import silhouette_score
+from sklearn.metrics.pairwise import cosine_distances
 from sklearn.preprocessing import normalize
 
 from fastai_lp.vote.features import CLUSTERS, Features, centred, strongest_directions
@@ -23,14 +26,13 @@ from fastai_lp.vote.features import CLUSTERS, Features, centred, strongest_direc
 # %% ../../nbs/vote/grouping.ipynb #9b4db1a7
 _DIMENSIONS = 64
 _MOST_PARTS, _ROWS_PER_PART = 150, 8
-_RESOLUTION = 1.0  # more gives more groups
+_COUNTS_TRIED, _JUDGED_ROWS = 30, 1500
 
 
 def _k_means(vectors: np.ndarray, count: int, start: Any = "k-means++") -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of rows that are alike
-        return np.unique(KMeans(count, init=start, n_init=1, random_state=0).fit_predict(vectors), return_inverse=True)[
-            1
-        ]
+        groups = KMeans(count, init=start, n_init=1, random_state=0).fit_predict(vectors)
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def centres(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -41,7 +43,21 @@ def centres(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _modularity(links: Any, groups: np.ndarray) -> float:
     inside, sizes = groups[links.row] == groups[links.col], np.bincount(groups[links.row]) / links.nnz
-    return inside.mean() - _RESOLUTION * sizes @ sizes
+    return inside.mean() - sizes @ sizes
+
+
+def _best_of(groupings: list[np.ndarray], features: Features) -> np.ndarray:
+    "Modularity alone merges small classes, and the silhouette alone splits broad ones, so it takes their product."
+    assert features.embedding is not None
+    judged = slice(None, None, math.ceil(len(features.embedding) / _JUDGED_ROWS))
+    links, distances = features.neighbours.tocoo(), cosine_distances(features.embedding[judged])
+
+    def worth(groups: np.ndarray) -> float:
+        if not 1 < len(set(groups[judged])) < len(distances):
+            return 0
+        return max(0, _modularity(links, groups)) * silhouette_score(distances, groups[judged], metric="precomputed")
+
+    return max(groupings, key=worth)
 
 
 def find_groups(vectors: np.ndarray, count: int | None = None) -> np.ndarray:
@@ -51,13 +67,13 @@ def find_groups(vectors: np.ndarray, count: int | None = None) -> np.ndarray:
         return np.zeros(len(vectors), int)
     vectors = centred(vectors)
     features = Features(embedding=normalize(vectors @ strongest_directions(vectors, _DIMENSIONS))).with_clusters()
-    blurred, links = features.vectors[CLUSTERS], features.neighbours.tocoo()
+    blurred = features.vectors[CLUSTERS]
     if not (parts := _k_means(blurred, n_parts)).any():
         return parts
     tree = hierarchy.linkage(centres(blurred, parts), "ward")
-    cuts = (hierarchy.fcluster(tree, n, "maxclust")[parts] - 1 for n in ([count] if count else range(2, n_parts + 1)))
-    best = max(cuts, key=lambda groups: _modularity(links, groups))
-    groups = _k_means(blurred, best.max() + 1, centres(blurred, best))
+    counts = [count] if count else np.unique(np.geomspace(2, n_parts, _COUNTS_TRIED).round())
+    cuts = (hierarchy.fcluster(tree, each, "maxclust")[parts] - 1 for each in counts)
+    groups = _best_of([_k_means(blurred, cut.max() + 1, centres(blurred, cut)) for cut in cuts], features)
     return np.argsort(-np.bincount(groups), kind="stable").argsort()[groups]
 
 # %% ../../nbs/vote/grouping.ipynb #b7685d5f
