@@ -347,6 +347,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     "Run `fastai-lp`, and return its exit status."
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, spinning threads starve each other
     function = ""
     try:
         function = (arguments := vars(_parser().parse_args(argv)))["function"].rpartition(".")[2]

@@ -3,10 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import sentencepiece
+import threadpoolctl
 from helpers import CASES, TOPICS, make_table, make_tagged, spy_on
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +23,7 @@ from fastai_lp.data.tasks import make_task, report_on
 from fastai_lp.estimator import FewLabelClassifier
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
+from fastai_lp.vote.features import on_one_thread
 
 SEVERAL = {"multi_label": "|"}
 
@@ -156,6 +161,41 @@ def test_no_kernel_is_fetched_on_any_device(learner, monkeypatch):
     calls = spy_on(monkeypatch, PreTrainedModel, "set_use_kernels")
     learner()
     assert calls and not any(call[1] for call in calls)
+
+
+def test_a_model_that_ships_only_a_sentencepiece_file_loads(tiny, tmp_path):
+    folder = shutil.copytree(tiny("deberta"), tmp_path / "v3", ignore=shutil.ignore_patterns("token*"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"vocab_type": "spm"}))
+    pieces = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3, "vocab_size": 40, "minloglevel": 2}
+    names = {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"}
+    texts = iter(make_table().text)
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_prefix=folder / "spm", **pieces, **names)
+    task = make_task(read_corpus(make_table()).corpus, folder)
+    wanted = sentencepiece.SentencePieceProcessor(str(folder / "spm.model")).encode("apple lake")
+    assert task.rows(pd.DataFrame({"text": ["apple lake"]}), labeled=False).tokens([0])[0][0].tolist() == [
+        1,
+        *wanted,
+        2,
+    ]
+
+
+def test_the_vote_limits_the_blas_of_todays_wheels():
+    def threads():
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        assert on_one_thread(threads)() == {1} and threads() == {2}
+
+
+def test_the_page_is_served_where_a_notebook_has_patched_asyncio(tiny, tmp_path):
+    script = f"""import nest_asyncio, pandas, urllib.request
+from fastai_lp.labeling.server import label
+nest_asyncio.apply()
+page = label(pandas.DataFrame({{"text": ["apple", "iron"]}}), "labels.csv", model={tiny()!r}, wait=False)
+print(urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open(page.url, timeout=30).status)
+page.stop()"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.stdout.split()[-1:] == ["200"], done.stderr
 
 
 def modules(*kinds):
