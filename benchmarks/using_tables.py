@@ -58,9 +58,8 @@ def names() -> Markdown:
 def simulated() -> Markdown:
     rows = _rows("labeling", "simulated")
     rows = rows.assign(score=rows.macro_f1.where(rows.dataset == "sms_spam", rows.accuracy))
-    table = _percent(rows.pivot_table("score", ["dataset", "method"], "labels", sort=False))
-    table = table.rename(columns="{:.0f} labels".format, index={"ours": "the page's", "random": "random"})
-    return markdown(table.rename_axis(["data", "rows"]).reset_index())
+    table = _percent(rows.pivot_table("score", ["dataset", "method"], "share", sort=False))
+    return markdown(table.rename(columns="at {:.0%}".format).rename_axis(["data", "labeling"]).reset_index())
 
 
 def page() -> Markdown:

@@ -38,11 +38,22 @@ from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
 from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
-from fastai_lp.vote.picking import margins, pick
+from fastai_lp.vote.picking import drawn_by_doubt, margins, pick
 
 # %% ../../nbs/labeling/guide.ipynb #2a2a8688
 _QUEUE = 8  # rows that are picked at once, for a labeler who is faster than the vote
 TYPICAL_FIRST = 16  # labels
+_FOCUS, _BULK_FOCUS = 3, 1  # on doubtful rows; less in bulk, where each mistake costs a correction
+
+
+def _by_doubt(vote: Guesses, rows: np.ndarray, focus: float, seed: int) -> np.ndarray:
+    order = drawn_by_doubt(margins(vote.probs, vote.threshold), focus, seed)
+    return order[np.isin(order, rows)]
+
+
+def bulk_order(vote: Guesses, free: np.ndarray) -> np.ndarray:
+    "The rows `free`, in the order in which screenfuls take them."
+    return _by_doubt(vote, free, _BULK_FOCUS, seed=0)
 
 
 def next_rows(
@@ -55,13 +66,13 @@ def next_rows(
         answers = kind.decide(kind.probs(vote.by_text), vote.threshold)
         disputed = [np.flatnonzero(has_label(hint) & ~is_right(hint, answers)) for hint in hints]
         if len(rows := np.intersect1d(free, np.concatenate([free[:0], *disputed]))):
-            return rows[pick(embedding[rows], _QUEUE, n_labeled, margins(vote.probs[rows], vote.threshold))]
+            return _by_doubt(vote, rows, _FOCUS, seed=n_labeled)[:_QUEUE]
     if vote is None or n_labeled < TYPICAL_FIRST:
         typical = pick(embedding, n_labeled + _QUEUE, seed=0)
         nearest = (embedding[typical] @ embedding[has_label(targets)].T).max(1, initial=-1)
         typical = typical[nearest.argsort(kind="stable")]
         return typical[np.isin(typical, free)][:_QUEUE]
-    picked = free[pick(embedding[free], _QUEUE, seed=n_labeled, margin=margins(vote.probs[free], vote.threshold))]
+    picked = _by_doubt(vote, free, _FOCUS, seed=n_labeled)[:_QUEUE]
     unmet = np.flatnonzero(kind_of(targets).indicators(targets, vote.logits.shape[1]).sum(0) == 0)
     if len(unmet) and len(free) and n_labeled % 2:  # every other time, as the pool may have no such row
         return np.append(free[vote.probs[free, unmet[n_labeled // 2 % len(unmet)]].argmax()], picked)
@@ -157,10 +168,8 @@ class Guide:
         vote = Vote().fit(features, read.targets, len(known)) if can_vote else None
         free = np.flatnonzero(~read.is_labeled & ~np.isin(rows, list(state.skipped)))
         assert features.embedding is not None
-        advice = Advice(
-            rows[next_rows(features.embedding, vote, read.targets, free, read.hints.values())].tolist(),
-            self.portions_read / _PORTIONS,
-        )
+        queue = next_rows(features.embedding, vote, read.targets, free, read.hints.values())
+        advice = Advice(rows[queue].tolist(), self.portions_read / _PORTIONS)
         if self.portions_read in (1, _PORTIONS) and self._grouped_after < self.portions_read:
             self._grouped_after, vectors = self.portions_read, self.encoders[-1].layers(read.texts)[-1].whole
             advice = advice._replace(groups=Groups(rows, read.texts["text"].tolist(), vectors))
@@ -175,9 +184,8 @@ class Guide:
         doubts[vote.regressed] = np.abs(labels - self.kind.probs(vote.left_out)).max(1)
         estimate = _estimate(features, read) if self._estimate_is_due(state) else None
         self._estimated = state.entries if estimate else self._estimated
-        return advice._replace(
-            guesses=guesses, doubts=dict(zip(rows.tolist(), doubts.tolist(), strict=True)), estimate=estimate
-        )
+        doubt_of, in_bulk = dict(zip(rows.tolist(), doubts.tolist(), strict=True)), rows[bulk_order(vote, free)]
+        return advice._replace(guesses=guesses, doubts=doubt_of, in_bulk=in_bulk.tolist(), estimate=estimate)
 
     def _estimate_is_due(self, state: State) -> bool:
         "After some more labels, and after any correction."

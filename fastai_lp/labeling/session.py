@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/labeling/session.ipynb #a3bf9f54
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,10 @@ from fastai_lp.labeling.groups import Groups
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/labeling/session.ipynb #dab47da7
+SCREENFUL, _FEWEST_GUESSED, _REVIEWED = 12, 5, 50  # rows
+_ROUND = 400  # rows, on the screenfuls of all classes together
+
+
 class Advice(NamedTuple):
     "What the guide makes of the labels so far."
 
@@ -30,6 +34,7 @@ class Advice(NamedTuple):
     read: float  # the share of the pool
     guesses: dict[int, tuple[str, ...]] = {}  # for each row that was read, its likeliest classes  # noqa: RUF012
     doubts: dict[int, float] = {}  # of each row's label, or if it has none, of the guess  # noqa: RUF012
+    in_bulk: Sequence[int] = ()  # the unlabeled rows, in the order in which screenfuls take them
     estimate: dict[str, Any] | None = None  # a new point of the curve
     groups: Groups | None = None  # new ones
 
@@ -37,6 +42,11 @@ class Advice(NamedTuple):
 def is_random_turn(state: State) -> bool:
     marks = Counter(entry.mark for entry in state.entries.values())
     return marks[AT_RANDOM] < int(RANDOM_SHARE * (marks[AT_RANDOM] + marks[PICKED] + 1))
+
+
+def guessed_at_once(n_classes: int) -> int:
+    "The rows on a screenful of one guess. With many classes they are fewer, so that every class has its turn early."
+    return max(_FEWEST_GUESSED, min(SCREENFUL, _ROUND // max(1, n_classes)))
 
 
 class Step(NamedTuple):
@@ -50,7 +60,6 @@ ACTIONS = (
     *("status", "next", "show", "label", "skip", "undo", "name_class", "merge_class", "review", "train"),
     *("screenful", "label_many", "groups", "change_groups"),
 )
-SCREENFUL, _REVIEWED = 12, 50  # rows
 _RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
 _SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
 
@@ -303,11 +312,12 @@ class Session:
         if word:
             return self._listed(self._with_word(self._free(self._order[::-1]), word), start, SCREENFUL)
         if group is not None:
-            rows = self._groups.rows_of(group) if self._groups else []
+            rows, count = self._groups.rows_of(group) if self._groups else [], SCREENFUL
         else:
-            rows = [row for row in self._order[::-1] if self.advice.guesses.get(row) == (name,)]
+            rows = [row for row in self.advice.in_bulk if self.advice.guesses.get(row) == (name,)]
+            count = guessed_at_once(len(self.book.state.classes))
         passed_over = self._reserved | self._drawn | set(self._unticked)
-        found = self._listed([row for row in self._free(rows) if row not in passed_over], start, SCREENFUL)
+        found = self._listed([row for row in self._free(rows) if row not in passed_over], start, count)
         found["rows"].sort(key=lambda item: self.advice.doubts.get(item["row"], 0))
         return found
 

@@ -25,6 +25,12 @@ def margins(probs: np.ndarray, threshold: float | None) -> np.ndarray:
     return best - second
 
 
+def drawn_by_doubt(margin: np.ndarray, focus: float, seed: int) -> np.ndarray:
+    "All places in a random order, in which a small `margin` tends to come early: the more so, the higher `focus`."
+    doubt = 1 - margin / (margin.max(initial=0) + 1e-6)
+    return np.argsort(np.random.default_rng(seed).exponential(size=len(margin)) / (doubt**focus + 1e-12))
+
+
 def pick(vectors: np.ndarray, n: int, seed: int, margin: np.ndarray | None = None) -> np.ndarray:
     """The places of the rows nearest to the centres of `n` clusters. No row stands for two.
 
