@@ -33,6 +33,7 @@ from fastai_lp.methods.plan import usual_plan
 from fastai_lp.recipes import get_recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
+from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
 from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
@@ -120,11 +121,12 @@ def simulated(data: Path, dataset: str) -> Iterator[Row]:
     encoders, whole = encoders_of(job, corpus), RANDOM_LABELS[dataset]
     rows = rows_to_read(unlabeled, usual_plan(job.recipe, encoders[0].task.encode(unlabeled)), unlabeled.is_distinct)
     features = read_panel(panel_of(encoders, corpus), unlabeled, rows)
+    named = [] if unclear_names(corpus) else corpus.classes
 
     def score(labeler: Labeler) -> Row:
         targets = unlabeled.targets.copy()
         targets[rows] = labeler.targets
-        learn = train(replace(corpus, targets=targets).items, "quick", classes=corpus.classes, check=False)
+        learn = train(replace(corpus, targets=targets).items, "quick", classes=named or None, check=False)
         return scores(test.label, Classifier(CachedScorer(learn)).predict(test))
 
     for seed, method in itertools.product(SEEDS, ("random", "picks", "bulk")):

@@ -22,7 +22,7 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import LONG, RESULTS, RUNS, Row, drawn, hidden, read, run_once, scored_rows, timed
+from common import RESULTS, RUNS, Row, drawn, hidden, read, run_once, scored_rows, teacher_folder, timed
 from sklearn.metrics import f1_score
 
 from fastai_lp.all import Classifier, distill, export_onnx, train
@@ -30,7 +30,7 @@ from fastai_lp.messages import notes_to
 
 FILE, FOLDER, HERE = RESULTS / "production.csv", RUNS / "production", Path(__file__).parent
 DATASETS = ("trec6", "banking77", "ag_news", "dbpedia14", "sms_spam", "tweet_sentiment", "imdb")
-TEXTS = {False: 8000, True: 1500}  # that the teacher labels, by whether they are long
+TEXTS = {"trec6": 20_000, "banking77": 15_000, "imdb": 1500}  # that the teacher labels; 8,000 for the other sets
 TIMED = "banking77"  # whose model and texts are timed
 CLIENTS, COMMAND = 32, [sys.executable, "-m", "fastai_lp"]
 
@@ -40,19 +40,16 @@ def score(dataset: str, test: pd.DataFrame, answers: Any) -> float:
 
 
 def accuracy(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    folder, table, test = (
-        FOLDER / f"{dataset}-{seed}",
-        hidden(given.data, dataset, seed),
-        scored_rows(given.data, dataset),
-    )
+    model, table = teacher_folder(dataset, seed), hidden(given.data, dataset, seed)
+    folder, test = model.parent, scored_rows(given.data, dataset)
     with notes_to(None):
-        if not (folder / "model/classifier.json").exists():
-            train(table, seed=seed, check=False, out=folder / "model")
+        if not (model / "classifier.json").exists():
+            train(table, seed=seed, out=model)
         started = time.perf_counter()
-        static = distill(folder / "model", table, folder / "static", rows=TEXTS[dataset in LONG], seed=seed)
+        static = distill(model, table, folder / "static", rows=TEXTS.get(dataset, 8000), seed=seed)
     return {
         "distill_seconds": round(time.perf_counter() - started),
-        "teacher": score(dataset, test, Classifier.load(folder / "model").predict(test)),
+        "teacher": score(dataset, test, Classifier.load(model).predict(test)),
         "static": score(dataset, test, static.predict(test)),
         "agreement": (static.record.distilled or {})["agreement"],
         "megabytes": sum(file.stat().st_size for file in (folder / "static").iterdir()) / 1e6,
@@ -211,7 +208,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds trec6/train.csv.gz and so on; see the benchmarks page")
     parser.add_argument("names", nargs="+", choices=EXPERIMENTS, help="accuracy and rival make the others' models")
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[70])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--model2vec", default=sys.executable)
     given = parser.parse_args()
     for name in given.names:

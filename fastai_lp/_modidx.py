@@ -1046,6 +1046,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'fastai_lp.export.static._record': ('export/static.html#_record', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._report': ('export/static.html#_report', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._sample': ('export/static.html#_sample', 'fastai_lp/export/static.py'),
+                                         'fastai_lp.export.static._splices': ('export/static.html#_splices', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._taught': ('export/static.html#_taught', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._teachers_reading': ( 'export/static.html#_teachers_reading',
                                                                                         'fastai_lp/export/static.py'),

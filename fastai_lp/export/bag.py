@@ -51,7 +51,7 @@ class Bag(nn.Module):
 # %% ../../nbs/export/bag.ipynb #52183ad0
 _PASSES, _FEWEST_STEPS, _BATCH = 8, 400, 128
 _HEAD_RATE, _TABLE_RATE, _DECAY = 5e-3, 0.02, 0.01
-_DROPPED = np.array([0.1, 0.3])  # of tokens, and of pairs
+_DROPPED = np.array([0.03, 0.1])  # of tokens, and of pairs
 _SETTLING = 0.1  # of the steps, in which only the head trains
 Loss = Callable[[Tensor, Tensor], Tensor]
 

@@ -42,6 +42,7 @@ from fastai_lp.stats.metrics import f1_scores, interval
 _MOST_ROWS, _MOST_TOKENS = 100_000, 1e6  # of the user's texts
 _FEWEST_ROWS = 50
 _HELD_SHARE, _MOST_HELD = 0.1, 2000
+_SPLICES_PER_TEXT, _CUT_AT = 4, (0.2, 0.8)  # at most; and the range of the cut, as a share of a text
 _MOST_VOCABULARY = 20_000  # tokens, unless the texts have more
 
 
@@ -56,6 +57,18 @@ def _sample(df: Table, wanted: tuple[str, None], named: bool, most: int, **readi
             f"The table has {counted(len(kept), 'different text')}. Give {_FEWEST_ROWS} or more: thousands are best."
         )
     return kept["text"].tolist()
+
+
+def _splices(texts: list[str], count: int, seed: int) -> list[str]:
+    "The start of one text and the end of another, cut between words where there are spaces."
+    rng = np.random.default_rng(seed)
+
+    def splice(first: str, second: str) -> str:
+        share = rng.uniform(*_CUT_AT)
+        start, end = first[: round(share * len(first))], second[round(share * len(second)) :]
+        return f"{start.rsplit(' ', 1)[0]} {end.split(' ', 1)[-1]}"
+
+    return [splice(texts[i], texts[j]) for i, j in rng.integers(len(texts), size=(count, 2))]
 
 
 def _teachers_reading(teacher: Classifier, texts: list[str], what: str) -> Reading:
@@ -118,9 +131,6 @@ def _report(kind: Kind, agreement: float, rows: int) -> None:
         )
 
 # %% ../../nbs/export/static.ipynb #de338164
-_SHARPENING = 0.5  # the temperature of the targets
-
-
 def _tokenizer_of(teacher: Classifier) -> Any:
     if teacher.columns.pair is not None:
         raise InputError("A static model can't compare two texts. For pairs, use export --onnx.")
@@ -139,10 +149,8 @@ def _taught(teacher: Classifier, tokenizer: Any, texts: list[str], logits: np.nd
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         bag = Bag(table, len(teacher.classes))
-    if teacher.kind.separator:
-        fit_bag(bag, tokens, token_rows, teacher.kind.probs(logits), SeveralLabelsLoss(), seed)
-    else:
-        fit_bag(bag, tokens, token_rows, teacher.kind.probs(logits / _SHARPENING), F.cross_entropy, seed)
+    loss: Any = SeveralLabelsLoss() if teacher.kind.separator else F.cross_entropy
+    fit_bag(bag, tokens, token_rows, teacher.kind.probs(logits), loss, seed)
     return bag.arrays() | {"token_rows": token_rows}
 
 
@@ -165,7 +173,8 @@ def distill(
     df: Table,  # Texts like those that it will meet; no label is needed
     out: PathLike,  # The folder to write
     *,
-    rows: int | None = None,  # The most texts to learn from; by default those of about a million tokens
+    rows: int
+    | None = None,  # The most texts to learn from, splices included; by default those of about a million tokens
     text_col: Names | None = None,  # By default the column that the model was trained on
     sheet: str | None = None,  # This and the rest are as in `train`
     encoding: str | None = None,
@@ -179,11 +188,12 @@ def distill(
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
     texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
-    texts = texts[: rows or int(_MOST_TOKENS / length)]
+    texts = texts[: (affordable := rows or int(_MOST_TOKENS / length))]
 
     n_held = int(np.clip(_HELD_SHARE * len(texts), _FEWEST_ROWS // 2, _MOST_HELD))
-    of_held, logits = np.split(_teachers_reading(teacher, texts, "text").logits, [n_held])
-    arrays = _taught(teacher, tokenizer, texts[n_held:], logits, seed)
+    splices = _splices(texts[n_held:], min(affordable - len(texts), _SPLICES_PER_TEXT * len(texts)), seed)
+    of_held, logits = np.split(_teachers_reading(teacher, texts + splices, "text").logits, [n_held])
+    arrays = _taught(teacher, tokenizer, texts[n_held:] + splices, logits, seed)
 
     student = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer)
     held, typical = student.read(texts[:n_held]), student.read(texts[n_held:][:_TYPICAL_ROWS]).embedding
