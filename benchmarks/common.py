@@ -77,10 +77,10 @@ def teacher_folder(dataset: str, seed: int) -> Path:
     return RUNS / "production" / f"{dataset}-{seed}" / "model"
 
 
-def timed(*command: object, cwd: Path | None = None) -> tuple[float, float]:
+def timed(*command: object) -> tuple[float, float]:
     """The seconds and peak gigabytes of a fastai-lp command."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "fastai_lp", *map(str, command)], cwd=cwd)
+    process = subprocess.Popen([sys.executable, "-m", "fastai_lp", *map(str, command)])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {command}")

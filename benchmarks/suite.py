@@ -2,16 +2,16 @@
 
 import argparse
 import base64
+import itertools
 import os
 import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import rivals
-from common import LABELS, RESULTS, hardware, hidden, read, scored_rows, teacher_folder
+from common import LABELS, RESULTS, hardware, hidden, scored_rows, teacher_folder
 from filelock import FileLock
 from shapes import CachedScorer
 from sklearn.metrics import f1_score
@@ -30,49 +30,34 @@ from fastai_lp.views.encoder import Encoder
 
 OURS = ["auto", "quick", "auto, labels only", "co-training", "supervised"]
 RIVALS = ["probe, e5", "probe, MiniLM", "TF-IDF", "nearest name", "SetFit, e5"]
-EXPERIMENTS: dict[str, tuple[Collection[str], list[str]]] = {  # data sets and methods
-    "suite": (LABELS, [*OURS, *RIVALS, "SetFit, MiniLM"]),
-    "draws": (LABELS, ["auto", "quick", "co-training"]),
-    "thousands": (("trec6", "banking77"), ["auto", "quick", "supervised"]),
-    "minutes": (("trec6", "ag_news", "banking77"), ["auto"]),
-}
-THOUSANDS, MINUTES = 5000, 10
+METHODS = [*OURS, *RIVALS, "SetFit, MiniLM"]
 TIMED_SHARE = 0.03  # of the pool, to learn what reading all of it takes
 FILE = RESULTS / "suite.csv"
 
 
 class Task(NamedTuple):
-    experiment: str
     dataset: str
     method: str
     seed: int
 
 
-def table(data: Path, task: Task) -> pd.DataFrame:
-    """The rows that an experiment trains on, with the labels that it shows."""
-    if task.experiment == "thousands":
-        return read(data, task.dataset, "train")[["text", "label"]].sample(THOUSANDS, random_state=task.seed)
-    return hidden(data, task.dataset, task.seed)
-
-
 def ours(task: Task, df: pd.DataFrame, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
-    name, is_suite = task.method.removesuffix(", labels only"), task.experiment == "suite"
-    recipe = get_recipe(name).replace(unlabeled=not task.method.endswith("labels only"))
-    minutes = MINUTES if task.experiment == "minutes" else None
-    out = teacher_folder(task.dataset, task.seed) if task.method == "auto" and is_suite else None
-    learn = train(df, recipe, seed=task.seed, minutes=minutes, check=out is not None, out=out)
+    recipe = get_recipe(task.method.removesuffix(", labels only"))
+    recipe = recipe.replace(unlabeled=not task.method.endswith("labels only"))
+    out = teacher_folder(task.dataset, task.seed) if task.method == "auto" else None
+    learn = train(df, recipe, seed=task.seed, check=out is not None, out=out)
     run, model = Classifier(learn).record, learn.dls.task.model
     facts: dict[str, Any] = {"seconds": run.seconds, "steps": run.steps, "unlabeled_used": run.unlabeled_used}
     facts |= {"student": f"{Path(model).name}, {run.student_layers or 'all'}"}
     if run.check is not None and run.check.interval is not None:
         facts |= {"estimate": run.check.accuracy, "check_seconds": run.check.seconds}
         facts |= dict(zip(("estimate_low", "estimate_high"), run.check.interval, strict=True))
-    return Classifier(CachedScorer(learn) if name == "quick" else learn).predict_proba(test), facts
+    return Classifier(CachedScorer(learn) if task.method == "quick" else learn).predict_proba(test), facts
 
 
 def auto_seconds(task: Task, corpus: Corpus, encoders: list[Encoder]) -> float:
     """What `auto` took with its check, and what reading its pool takes, which the cache may have spared it."""
-    runs = pd.read_csv(FILE).query("experiment == 'suite' and method == 'auto' and dataset == @task.dataset")
+    runs = pd.read_csv(FILE).query("method == 'auto' and dataset == @task.dataset")
     sample = corpus.texts.sample(round(TIMED_SHARE * runs.unlabeled_used.mean()), random_state=0)
     for encoder in encoders:
         encoder.compute(sample[:1])  # loads the model
@@ -95,7 +80,7 @@ def rival(task: Task, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, d
 
 
 def run(data: Path, task: Task) -> dict[str, Any]:
-    df, test = table(data, task), scored_rows(data, task.dataset)
+    df, test = hidden(data, task.dataset, task.seed), scored_rows(data, task.dataset)
     corpus = read_corpus(df).corpus
     is_rival = task.method in RIVALS or task.method.startswith("SetFit")
     probs, facts = rival(task, corpus, test[["text"]]) if is_rival else ours(task, df, corpus, test[["text"]])
@@ -124,20 +109,14 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds trec6/train.csv.gz and so on; see the benchmarks page")
-    parser.add_argument("names", nargs="+", choices=EXPERIMENTS)
     parser.add_argument("--datasets", type=several, default=list(LABELS), help="separated by ;")
-    parser.add_argument("--methods", type=several, help="separated by ; (SetFit needs the runs of auto)")
+    parser.add_argument(
+        "--methods", type=several, default=METHODS, help="separated by ; (SetFit needs the runs of auto)"
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     given = parser.parse_args()
-    tasks = [
-        Task(name, dataset, method, seed)
-        for name in given.names
-        for seed in given.seeds
-        for dataset in given.datasets
-        for method in EXPERIMENTS[name][1]
-        if dataset in EXPERIMENTS[name][0] and method in (given.methods or [method])
-    ]
-    for task in tasks:
+    for seed, dataset, method in itertools.product(given.seeds, given.datasets, given.methods):
+        task = Task(dataset, method, seed)
         if task in set(pd.read_csv(FILE)[list(Task._fields)].itertuples(index=False, name=None)):
             continue
         with notes_to(None):

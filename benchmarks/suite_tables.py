@@ -22,8 +22,8 @@ RIVALS = {  # a column shows the best of its methods
 BY_F1 = "sms_spam"
 
 
-def _runs(dataset: str, method: str, experiment: str = "suite") -> pd.DataFrame:
-    rows = read("suite", experiment).query("dataset == @dataset and method == @method").sort_values("seed")
+def _runs(dataset: str, method: str) -> pd.DataFrame:
+    rows = read("suite").query("dataset == @dataset and method == @method").sort_values("seed")
     return rows.assign(score=rows.macro_f1 if dataset == BY_F1 else rows.accuracy)
 
 
@@ -31,8 +31,8 @@ def _matched(runs: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     return runs[runs.seed.isin(others.seed)]
 
 
-def _datasets(experiment: str) -> list[str]:
-    return [dataset for dataset in NAMES if dataset in set(read("suite", experiment).dataset)]
+def _datasets() -> list[str]:
+    return [dataset for dataset in NAMES if dataset in set(read("suite").dataset)]
 
 
 def _percent(runs: pd.DataFrame, seeds: int = 0) -> str:
@@ -70,14 +70,14 @@ def _with_mean(rows: list[dict[str, object]], decimals: int) -> Markdown:
     """A table whose last row has the mean of each column of floats."""
     table = pd.DataFrame(rows)
     numbers = table.select_dtypes(float)
-    shown = pd.concat([numbers, numbers.mean().to_frame(len(table)).T]).map(lambda value: f"{value:.{decimals}f}")
-    table.loc[len(table)] = ["**mean**", *[""] * (table.shape[1] - 1)]
-    return markdown(table.assign(**shown.replace("nan", "")))
+    numbers.loc[len(table)] = numbers.mean()
+    table.loc[len(table)] = pd.Series({"data": "mean"})
+    return markdown(table.assign(**numbers.map(lambda value: f"{value:.{decimals}f}")).fillna(""))
 
 
 def rivals() -> Markdown:
     rows: list[dict[str, object]] = []
-    for dataset in _datasets("suite"):
+    for dataset in _datasets():
         auto = _runs(dataset, "auto")
         columns = {name: _hardest(auto, [_runs(dataset, m) for m in methods]) for name, methods in RIVALS.items()}
         best = _hardest(auto, list(columns.values()))
@@ -89,7 +89,7 @@ def rivals() -> Markdown:
 
 def ours() -> Markdown:
     rows = []
-    for dataset in _datasets("suite"):
+    for dataset in _datasets():
         auto, alone = _runs(dataset, "auto"), _runs(dataset, "auto, labels only")
         cells = {f"`{m}`": _percent(_runs(dataset, m), len(auto)) for m in ("supervised", "co-training", "quick")}
         added = {
@@ -98,32 +98,6 @@ def ours() -> Markdown:
         }
         rows.append({"data": dataset, **cells, "`auto`": _percent(auto), **added})
     return markdown(pd.DataFrame(rows))
-
-
-def draws() -> Markdown:
-    rows = []
-    for dataset in ("trec6", "banking77"):
-        scores = 100 * _runs(dataset, "auto", "draws").score
-        rows.append([dataset, len(scores), *(f"{score:.1f}" for score in scores.agg(["mean", "min", "max"]))])
-    return markdown(pd.DataFrame(rows, columns=["data", "draws", "`auto`'s mean", "worst", "best"]))
-
-
-def thousands() -> Markdown:
-    rows = []
-    for dataset in _datasets("thousands"):
-        auto, plain = (_runs(dataset, method, "thousands") for method in ("auto", "supervised"))
-        cells = [f"{_percent(runs)} in {runs.seconds.mean():.0f} s" for runs in (plain, auto)]
-        rows.append([dataset, *cells, _lead(auto, plain)])
-    return markdown(pd.DataFrame(rows, columns=["data", "`supervised`", "`auto`", "lead"]))
-
-
-def minutes() -> Markdown:
-    rows = []
-    for dataset in _datasets("minutes"):
-        longer, usual = (_runs(dataset, "auto", experiment) for experiment in ("minutes", "draws"))
-        cells = _percent(_matched(usual, longer)), _percent(longer), _lead(longer, usual), longer.student.iloc[0]
-        rows.append([dataset, *cells])
-    return markdown(pd.DataFrame(rows, columns=["data", "by default", "`--minutes 10`", "lead", "student, layers"]))
 
 
 def shapes() -> Markdown:

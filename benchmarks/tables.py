@@ -97,7 +97,7 @@ def papers() -> Markdown:
                 "data, labels": f"{NAMES[first.dataset]}, {first.labels:,.0f}" * (not i),
                 "method": f"`{method}`",
                 "seeds": len(runs),
-                "score": f"**{runs.score.mean():.1f}**",
+                "score": f"{runs.score.mean():.1f}",
                 "gain": _gain(runs, baseline) * (method != "supervised"),
                 "the paper": PAPER.get((first.experiment, first.dataset, method), ""),
                 "unlabeled rows": f"{first.unlabeled_used + first.unlabeled_read_by_lm:,.0f}",
@@ -166,17 +166,8 @@ def prediction_speed() -> Markdown:
 
 
 def timing() -> Markdown:
-    rows = read("timing")
-    released = rows[rows.run.str.startswith("release")].set_index("experiment").seconds
-    formats = {
-        "data": "{experiment}",
-        "run": "{run}",
-        "seconds": "{seconds:.0f}",
-        "against release 0.2": "{share:.2f}×",
-        "of which the check, s": "{check_seconds:.0f}",
-        "peak GB": "{peak_gb:.1f}",
-    }
-    return columns(rows.assign(share=rows.seconds / rows.experiment.map(released)), formats)
+    formats = {"data": "{experiment}", "run": "{run}", "seconds": "{seconds:.0f}"}
+    return columns(read("timing"), formats | {"of which the check": "{check_seconds:.0f}", "peak GB": "{peak_gb:.1f}"})
 
 
 def scale() -> Markdown:

@@ -1,21 +1,18 @@
-"""`fastai-lp train` as a user runs it, timed from outside, beside release 0.2. Run it on an idle machine."""
+"""`fastai-lp train` as a user runs it, timed from outside. Run it on an idle machine."""
 
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 from common import arguments, drawn, record, timed
 
-RELEASE = "7b63e66"
 DATASETS = ("ag_news", "imdb")
 RUNS = {  # the flags, and whether the cache is that of the run before
     "auto": ([], False),
     "quick": (["--method", "quick"], False),
     "quick, from a warm cache": (["--method", "quick"], True),
-    "release 0.2, auto": ([], False),
 }
 
 
@@ -26,13 +23,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             folder, (df, shown) = Path(name), drawn(data, dataset, 0)
             df.assign(label=df.label.where(shown)).to_csv(folder / "train.csv", index=False)
-            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parent.parent)
-            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
             for number, (run, (flags, is_warm)) in enumerate(RUNS.items()):
                 os.environ["FASTAI_LP_CACHE"] = str(folder / f"cache {number - is_warm}")
-                code = folder if run.startswith("release") else None  # python -m looks there first
                 out = folder / f"model {number}"
-                seconds, peak = timed("train", folder / "train.csv", "--out", out, *flags, cwd=code)
+                seconds, peak = timed("train", folder / "train.csv", "--out", out, *flags)
                 check = json.loads((out / "report.json").read_text())["provenance"].get("check", {})
                 rows.append({"run": run, "seconds": seconds, "check_seconds": check.get("seconds"), "peak_gb": peak})
                 record("timing", dataset, pd.DataFrame(rows))

@@ -375,3 +375,45 @@ def test_several_labels_by_mouse_and_under_a_proxys_path(serve, tab, tmp_path, b
     assert labels_in(tmp_path) == {first: "fruit|water"}
     assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.classes == CLASSES
     page.unroute_all(behavior="ignoreErrors")
+
+
+def test_every_screen_by_keyboard_with_77_classes_on_a_phone(serve, tab, tmp_path):
+    df = make_table(240, 60).drop_duplicates("text")
+    page, own = tab(serve(df, "--classes", many_classes())[1], **PHONE), df.label.notna().sum()
+    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
+
+    page.keyboard.press("b")
+    expect(page.locator("#bulk-rows bdi").nth(1)).to_be_visible(timeout=SLOW)
+    expect(page.locator("#bulk-accept")).to_be_in_viewport()
+    guessed = page.locator("#bulk-rows bdi").all_text_contents()
+    assert fits(page)
+    page.keyboard.type("1\n")
+    expect(page.locator("#count")).to_contain_text(f"{own + len(guessed) - 1} of")
+    assert labels_in(tmp_path) == dict.fromkeys(guessed[1:], "fruit")
+    page.keyboard.type("u")
+    expect(page.locator("#count")).to_contain_text(f"{own} of")
+    page.keyboard.press("Escape")
+
+    page.keyboard.press("g")
+    expect(page.locator("#groups button").first).to_be_focused()
+    assert fits(page)
+    page.keyboard.press("Enter")
+    expect(page.locator("#bulk-rows bdi").first).to_be_visible()
+    grouped = page.locator("#bulk-rows bdi").all_text_contents()
+    page.keyboard.type("Class number 71\n\n")
+    expect(page.locator("#count")).to_contain_text(f"{own + len(grouped)} of")
+    assert labels_in(tmp_path) == dict.fromkeys(grouped, "class_number_71")
+    page.keyboard.press("Escape")
+
+    for key in ("r", "Tab", "End"):  # the last class's rows
+        page.keyboard.press(key)
+    expect(page.locator("#review-rows select")).to_have_count(len(grouped))
+    assert fits(page)
+    page.keyboard.press("Escape")
+
+    page.keyboard.press("c")
+    expect(page.locator("#class-forms form")).to_have_count(78)
+    assert fits(page)
+    page.get_by_label("Merge class_number_71", exact=True).press("Enter")  # into the first
+    expect(page.locator("#class-forms form")).to_have_count(77)
+    assert labels_in(tmp_path) == dict.fromkeys(grouped, "fruit")
