@@ -16,7 +16,7 @@ import torch
 from filelock import FileLock
 
 from fastai_lp.corpus.labels import draw_labeled
-from fastai_lp.models.kernels import cpu_has
+from fastai_lp.models.kernels import cpu_has_bf16
 
 Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
@@ -90,9 +90,9 @@ def timed(*command: object) -> tuple[float, float]:
 def hardware() -> str:
     known = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # torch 2.9 tells none
     cpu = known.get("cpu_name") or platform.machine()
-    bf16 = "with" if cpu_has("avx512_bf16") else "without"
+    bf16 = "with" if cpu_has_bf16() else "without"
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    return f"{os.cpu_count()} cores of {cpu} {bf16} AVX-512 bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
+    return f"{os.cpu_count()} cores of {cpu} {bf16} fast bfloat16{gpu}, torch {torch.__version__.split('+')[0]}"
 
 
 def run_experiments(

@@ -83,6 +83,12 @@ def service() -> Markdown:
     return Markdown(f"{rates.data}\n\n{memory.format(**read('production', 'endurance').iloc[0])}")
 
 
+def groups() -> Markdown:
+    rows = read("second_round", "groups").groupby("dataset", sort=False).mean(numeric_only=True).reset_index()
+    scores = {"data": "{dataset}", "`discover`": "{ours:.3f}", "BERTopic": "{bertopic:.3f}"}
+    return columns(rows, scores | {"our seconds": "{our_seconds:.0f}", "its seconds": "{bertopic_seconds:.0f}"})
+
+
 def new_class() -> Markdown:
     rows = read("second_round", "new_class").assign(runs=1, found=lambda df: df.purity > 0.5)
     counts = (

@@ -11,6 +11,7 @@ NAMES = {
     "ag_news": "AG News",
     "dbpedia14": "DBpedia",
     "banking77": "Banking77",
+    "banking10": "Banking77, ten classes",
     "imdb": "IMDB",
     "yelp_polarity": "Yelp polarity",
     "tweet_sentiment": "tweet sentiment",

@@ -9,7 +9,7 @@ from helpers import FAMILIES, make_table, make_valid, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
-from transformers import AutoModel
+from transformers import AutoModel, BertConfig
 
 from fastai_lp.all import (
     FGE,
@@ -26,6 +26,7 @@ from fastai_lp.all import (
 from fastai_lp.models import kernels
 from fastai_lp.models.backbone import dropout_sites
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
+from fastai_lp.models.reading import best_precision
 
 
 def batch(lengths):
@@ -174,3 +175,18 @@ def test_recipes_on_cuda(tiny, tmp_path, family, method, tail):
     recipe = get_recipe(method).replace(tail())
     learn = train(make_table(), recipe, model=tiny(family), max_steps=12, valid_df=make_valid(), out=tmp_path)
     assert learn.model.class_bias.is_cuda and predict(tmp_path, make_valid()).confidence.between(0.3, 1).all()
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_amd", "precision"),
+    [
+        ({"avx512_vnni", "avx512_bf16"}, True, "bfloat16"),
+        ({"avx512_vnni", "avx512_bf16", "amx_bf16"}, False, "bfloat16"),
+        ({"avx512_vnni", "avx512_bf16"}, False, "int8"),
+        (set(), False, "float32"),
+    ],
+)
+def test_bfloat16_is_taken_only_where_it_is_faster(monkeypatch, flags, is_amd, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags, True), raising=False)
+    monkeypatch.setattr(kernels, "_AMD_AVX512", is_amd)
+    assert best_precision(BertConfig(), "cpu") == precision

@@ -89,9 +89,9 @@ def test_te_doubts_a_nearly_labeled_table_but_not_in_an_earlier_preset(short_run
     df, seen = spoiled(200)[0], []
     df.loc[: 3 if preset is None else -1, "label"] = None
 
-    class Peak(ConsistencyRamp.__base__):
+    class Watch(ConsistencyRamp.__base__):
         def after_batch(self):
             seen.append(self.temporal_ensembling.peak)
 
-    short_run(df, get_recipe("te", preset).replace(Peak()))
+    short_run(df, get_recipe("te", preset).replace(Watch()))
     assert seen[-1] == pytest.approx(peak)

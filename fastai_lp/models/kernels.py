@@ -76,8 +76,8 @@ def speed_up(model: nn.Module) -> None:
 
 
 def cpu_has_bf16() -> bool:
-    "Whether this processor multiplies bfloat16 in hardware. Emulating it is slower than float32."
-    return cpu_has("avx512_bf16") or cpu_has("amx_bf16")
+    "Whether this processor multiplies bfloat16 faster than float32. Intel's do so only with AMX."
+    return cpu_has("amx_bf16") or (_AMD_AVX512 and cpu_has("avx512_bf16"))
 
 
 def cpu_bf16(enabled: bool) -> AbstractContextManager[object]:
