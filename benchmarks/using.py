@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import rivals
-from common import E5, MINILM, RUNS, Row, hidden, read, run_experiments, scored_rows, timed
+from common import E5, MINILM, RUNS, Row, hidden, read, run_experiments, scored_rows
 from sklearn.metrics import f1_score, roc_auc_score
 
-from fastai_lp.all import Classifier, export_onnx, export_transformers, predict, train
+from fastai_lp.all import Classifier, export_transformers, predict, train
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.runtime.explanation import without, words_in
 
@@ -111,22 +111,9 @@ def exports(data: Path) -> Iterator[Row]:
         yield {"dataset": dataset, "rows": n_rows, "agreement": (predict(model, texts).prediction == theirs).mean()}
 
 
-def cold_start(data: Path) -> Iterator[Row]:
-    """The median of five runs of `fastai-lp predict` on one line."""
-    with tempfile.TemporaryDirectory() as name:
-        model, folder = saved(data, "trec6", "quick", 0), Path(name)
-        (folder / "one.csv").write_text("text\nWho wrote Hamlet?\n")
-        for case, int8 in (("--onnx", False), ("--onnx --int8", True)):
-            exported = export_onnx(model, folder / case, int8=int8)
-            yield {
-                "case": case,
-                "seconds": np.median([timed("predict", exported, folder / "one.csv")[0] for _ in range(5)]),
-            }
-
-
 if __name__ == "__main__":
     experiments: dict[str, Any] = {
         **{f"several-{dataset}": partial(several, dataset=dataset) for dataset in SEVERAL},
-        **{function.__name__: function for function in (unknown, explanations, exports, cold_start)},
+        **{function.__name__: function for function in (unknown, explanations, exports)},
     }
     run_experiments("using", __doc__, experiments)

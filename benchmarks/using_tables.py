@@ -41,10 +41,6 @@ def exports() -> Markdown:
     return columns(read("using", "exports"), formats)
 
 
-def cold_start() -> Markdown:
-    return columns(read("using", "cold_start"), {"exported with": "`{case}`", "seconds": "{seconds:.2f}"})
-
-
 def names() -> Markdown:
     rows = _rows("labeling", "names")
     accuracy, f1 = (
