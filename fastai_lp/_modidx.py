@@ -2034,6 +2034,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'fastai_lp.monitoring': { 'fastai_lp.monitoring.Drift': ('monitoring.html#drift', 'fastai_lp/monitoring.py'),
                                       'fastai_lp.monitoring.Drift.moved': ('monitoring.html#drift.moved', 'fastai_lp/monitoring.py'),
                                       'fastai_lp.monitoring._chance': ('monitoring.html#_chance', 'fastai_lp/monitoring.py'),
+                                      'fastai_lp.monitoring._chances': ('monitoring.html#_chances', 'fastai_lp/monitoring.py'),
                                       'fastai_lp.monitoring._classes': ('monitoring.html#_classes', 'fastai_lp/monitoring.py'),
                                       'fastai_lp.monitoring._compared': ('monitoring.html#_compared', 'fastai_lp/monitoring.py'),
                                       'fastai_lp.monitoring._page': ('monitoring.html#_page', 'fastai_lp/monitoring.py'),

@@ -47,9 +47,10 @@ class Drift:
 # %% ../nbs/monitoring.ipynb #dd378547
 DRIFT_FILE, DRIFT_FORMAT = "drift.json", 1
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
-_RISK, _RISK_OF_GROUPS = 0.004, 0.02  # of a false alarm, from each of three signals; and from the groups
+_RISK, _RISK_OF_GROUPS = 0.004, 0.03  # of a false alarm, from each of three signals; and from the groups
 _LEAST_SHIFT, _LEAST_FALL, _LEAST_RATIO = 0.05, 0.03, 3
 _GROUP_COUNTS = (10, 20, 40)  # the texts are grouped in each of these ways
+_SHUFFLES = 2000  # of which texts are old, to learn how strange a group gets by chance
 _MOST_GROUPS, _TYPICAL_ROWS, _WORTH_SHOWING = 5, 5, 0.05
 
 
@@ -84,18 +85,29 @@ def _sureness(before: Profile, now: Profile, familiar_from: float | None) -> tup
     return {"confidence": confidence, "unfamiliar": unfamiliar}, alarms
 
 
+def _chances(groups: list[np.ndarray], is_old: np.ndarray) -> tuple[np.ndarray, float]:
+    "Each group's chance of so few old texts, and the line below which that is clear (Westfall and Young's min-p test)."
+    members = np.array([np.isin(np.arange(len(is_old)), rows) for rows in groups], np.float32)
+    counts, sizes = np.arange(is_old.sum() + 1), members.sum(1, keepdims=True)
+    at_most = stats.hypergeom.pmf(counts, len(is_old), is_old.sum(), sizes).cumsum(1)
+    shuffled = np.random.default_rng(0).permuted(np.tile(is_old, (_SHUFFLES, 1)), axis=1)
+    old_counts = (np.vstack([is_old, shuffled]) @ members.T).astype(int)
+    chances = at_most[np.arange(len(groups)), old_counts]
+    return chances[0], float(np.quantile(chances[1:].min(1), _RISK_OF_GROUPS))
+
+
 def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> list[dict[str, Any]]:
     "Old and new texts are grouped together, blind to which is which. A group is strange if it has too few old ones."
     n_old, n_new, both = len(before.sketches), len(now.sketches), np.concatenate([before.sketches, now.sketches])
     groups = [rows for count in _GROUP_COUNTS for rows in members_of(find_groups(both, count))]
-    chances = [stats.hypergeom.cdf((rows < n_old).sum(), len(both), n_old, len(rows)) for rows in groups]
+    chances, clear_below = _chances(groups, np.arange(len(both)) < n_old)
     found, taken = list[dict[str, Any]](), np.zeros(n_new, bool)
     for chance, rows in sorted(zip(chances, groups, strict=True), key=lambda pair: pair[0]):
         new, expected = rows[rows >= n_old] - n_old, float((rows < n_old).sum() * n_new / n_old)
         is_strange = chance < _WORTH_SHOWING and len(new) > _LEAST_RATIO * expected
         if not is_strange or taken[new].mean() >= 0.5:  # or mostly one that is listed already
             continue
-        taken[new], is_clear = True, bool(chance < _RISK_OF_GROUPS / len(groups))
+        taken[new], is_clear = True, bool(chance < clear_below)
         [(order, words)] = describe_groups(texts["text"].tolist(), now.sketches, [new])
         size = {"texts": len(new), "expected": round(expected), "is_clear": is_clear}
         found.append(size | {"words": words, "rows": (texts.index[order] + 1).tolist()})

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import make_table, make_valid
@@ -9,6 +10,7 @@ from helpers import make_table, make_valid
 from fastai_lp.all import Classifier, InputError, discover, drift, evaluate, sample_tickets, train
 from fastai_lp.cli import main
 from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.monitoring import _chances
 
 VALID = make_valid(90)
 
@@ -78,3 +80,15 @@ def test_discover_groups_every_text_or_only_the_unfamiliar(tickets, tmp_path, ca
     assert f"Group {found.group[80]}, {(found.group == found.group[80]).sum()} rows: minutes" in capsys.readouterr().out
     strange = discover(df, model=tickets).group.notna()
     assert strange[80:99].all() and strange[:80].mean() < 0.2
+
+
+def test_overlapping_groups_share_the_risk_of_a_false_alarm():
+    rng, is_old = np.random.default_rng(0), np.arange(400) < 80
+    alarms = 0
+    for _ in range(100):
+        order = rng.permutation(400)
+        chances, line = _chances([rows for count in (4, 8, 16) for rows in np.split(order, count)], is_old)
+        alarms += chances.min() < line
+    assert 0 < alarms <= 7
+    chances, line = _chances([np.arange(370, 400)] * 50, is_old)  # copies of a group cost nothing
+    assert 0.03 / 50 < chances[0] < line
