@@ -83,6 +83,16 @@ def service() -> Markdown:
     return Markdown(f"{rates.data}\n\n{memory.format(**read('production', 'endurance').iloc[0])}")
 
 
+def on_ray() -> Markdown:
+    row = read("production", "on_ray").iloc[0]
+    is_same = all(row[f"{run}_is_same"] for run in ("one", "two", "killed"))
+    return Markdown(
+        f"One worker takes {row.one_seconds:.0f} s and two take {row.two_seconds:.0f}, a speed-up of "
+        f"{row.one_seconds / row.two_seconds:.2f}. The output {'equals' if is_same else 'does not always equal'} "
+        "that of one process, with either and with a worker killed midway."
+    )
+
+
 def groups() -> Markdown:
     rows = read("second_round", "groups").groupby("dataset", sort=False).mean(numeric_only=True).reset_index()
     scores = {"data": "{dataset}", "`discover`": "{ours:.3f}", "BERTopic": "{bertopic:.3f}"}
