@@ -141,7 +141,7 @@ def simulated(data: Path, dataset: str) -> Iterator[Row]:
             yield run | {"labels": len(labeler.state.entries), **score(labeler)}
 
 
-TABLE_ROWS, EARLIER_LABELS = 200_000, 20_000
+TABLE_ROWS, EARLIER_LABELS, LATER_PRESSES = 200_000, 20_000, 120
 TIMER = """window.waits = []; let pressed;
 addEventListener("keydown", () => { pressed = performance.now(); }, true);
 new MutationObserver(() => pressed && requestAnimationFrame(() => waits.push(performance.now() - pressed)))
@@ -149,7 +149,7 @@ new MutationObserver(() => pressed && requestAnimationFrame(() => waits.push(per
 
 
 def page(data: Path) -> Iterator[Row]:
-    """From an empty cache. With a key every 0.4 s, the pool is read or the vote refitted throughout."""
+    """From an empty cache. With a key every 0.4 s, texts are read or the vote refitted throughout."""
     df = read(data, "banking77", "train").sample(TABLE_ROWS, replace=True, random_state=0, ignore_index=True)
     df["text"] += " " + df.index.astype(str)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -164,8 +164,8 @@ def page(data: Path) -> Iterator[Row]:
             expect(tab.locator("#text")).not_to_be_empty()
             first, is_reading = time.perf_counter() - started, list[bool]()
             tab.evaluate(TIMER)
-            while is_reading.count(False) < 80:
-                is_reading.append(bool(tab.locator("#reading").text_content()))
+            while is_reading.count(False) < LATER_PRESSES:
+                is_reading.append(": 0%" in (tab.locator("#reading").text_content() or ""))
                 row = tab.locator("#card").get_attribute("data-row")
                 tab.keyboard.press("1")
                 tab.wait_for_timeout(400)
@@ -173,7 +173,7 @@ def page(data: Path) -> Iterator[Row]:
             tab.wait_for_timeout(400)
             waits = np.array(tab.evaluate("waits"))
             server.terminate()
-    cases = {"while the pool is read": np.array(is_reading), "while the vote refits": ~np.array(is_reading)}
+    cases = {"before the first guesses": np.array(is_reading), "while the vote refits": ~np.array(is_reading)}
     for case, during in cases.items():
         median, slow = np.percentile(waits[during], [50, 95])
         yield {"case": case, "first_seconds": first, "presses": during.sum(), "median_ms": median, "p95_ms": slow}
