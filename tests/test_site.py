@@ -40,6 +40,8 @@ def test_every_page_loads_offline_fits_the_window_and_links_to_what_exists(addre
                 faults.append((name, "wider than the window"))
             if "site-packages" in page.content():
                 faults.append((name, "shows a warning or a traceback"))
+            if "](/" in page.inner_text("body"):
+                faults.append((name, "shows a link's Markdown"))
     for link, name in links.items():
         target = urlparse(link)
         if link.startswith(address) and unquote(target.fragment) not in anchors.get(
