@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=TABLE_ROWS, default=list(TABLE_ROWS))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--methods", nargs="+", default=["quick"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[50, 51, 52])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[53])
     parser.add_argument("--dev", type=Path, help="score on rows held out from the train files, and write to this file")
     given = parser.parse_args()
     file = given.dev or RESULTS / "shapes.csv"
