@@ -162,10 +162,10 @@ def page(data: Path) -> Iterator[Row]:
             assert server.stdout is not None
             tab.goto(re.findall(r"http\S+", server.stdout.readline())[0])
             expect(tab.locator("#text")).not_to_be_empty()
-            first, is_reading = time.perf_counter() - started, list[bool]()
+            first, is_early = time.perf_counter() - started, list[bool]()
             tab.evaluate(TIMER)
-            while is_reading.count(False) < LATER_PRESSES:
-                is_reading.append(": 0%" in (tab.locator("#reading").text_content() or ""))
+            while is_early.count(False) < LATER_PRESSES:
+                is_early.append(": 0%" in (tab.locator("#reading").text_content() or ""))
                 row = tab.locator("#card").get_attribute("data-row")
                 tab.keyboard.press("1")
                 tab.wait_for_timeout(400)
@@ -173,7 +173,7 @@ def page(data: Path) -> Iterator[Row]:
             tab.wait_for_timeout(400)
             waits = np.array(tab.evaluate("waits"))
             server.terminate()
-    cases = {"before the first guesses": np.array(is_reading), "while the vote refits": ~np.array(is_reading)}
+    cases = {"before the first guesses": np.array(is_early), "while the vote refits": ~np.array(is_early)}
     for case, during in cases.items():
         median, slow = np.percentile(waits[during], [50, 95])
         yield {"case": case, "first_seconds": first, "presses": during.sum(), "median_ms": median, "p95_ms": slow}

@@ -2,14 +2,13 @@
 
 import pandas as pd
 from IPython.display import Markdown
-from tables import NAMES, columns, markdown, read
+from tables import NAMES, columns, markdown, percent, read
 
 NOISES = ["none", "random 10", "next 10", "random 30", "next 30"]
 
 
 def _means(rows: pd.DataFrame, figure: str, index: list[str], by: str) -> pd.DataFrame:
-    table = rows.pivot_table(figure, index, by, sort=False)
-    return table.map(lambda share: "" if pd.isna(share) else f"{100 * share:.1f}")
+    return percent(rows.pivot_table(figure, index, by, sort=False))
 
 
 def _flat(table: pd.DataFrame) -> Markdown:

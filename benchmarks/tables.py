@@ -55,6 +55,10 @@ def columns(rows: pd.DataFrame, formats: dict[str, str]) -> Markdown:
     return markdown(pd.DataFrame(cells, columns=list(formats)).replace(r".*\bnan\b.*", "", regex=True))
 
 
+def percent(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(lambda share: "" if pd.isna(share) else f"{100 * share:.1f}")
+
+
 def _over_seeds(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
     """A row for each method and value of `keys`, with the mean accuracy and each seed's."""
     groups = rows.groupby([*keys, "method"], sort=False)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 from IPython.display import Markdown
-from tables import NAMES, columns, markdown, read
+from tables import NAMES, columns, markdown, percent, read
 
 UNEVEN = ("tweet_sentiment", "sms_spam")
 
@@ -12,13 +12,9 @@ def _rows(file: str, kind: str) -> pd.DataFrame:
     return rows.sort_values("dataset", key=lambda names: names.map({n: i for i, n in enumerate(NAMES)}), kind="stable")
 
 
-def _percent(table: pd.DataFrame) -> pd.DataFrame:
-    return table.map(lambda share: "" if pd.isna(share) else f"{100 * share:.1f}")
-
-
 def several() -> Markdown:
     rows = _rows("using", "several")
-    table = _percent(rows.pivot_table("micro_f1", ["dataset", "labels"], "method", sort=False))
+    table = percent(rows.pivot_table("micro_f1", ["dataset", "labels"], "method", sort=False))
     seeds = rows.groupby(["dataset", "labels"]).seed.nunique().rename("seeds")
     return markdown(table.join(seeds).reset_index().astype({"labels": int}).rename(columns={"dataset": "data"}))
 
@@ -44,7 +40,7 @@ def exports() -> Markdown:
 def names() -> Markdown:
     rows = _rows("labeling", "names")
     accuracy, f1 = (
-        _percent(rows.pivot_table(name, "dataset", "method", sort=False)) for name in ("accuracy", "macro_f1")
+        percent(rows.pivot_table(name, "dataset", "method", sort=False)) for name in ("accuracy", "macro_f1")
     )
     uneven = accuracy.index.isin(UNEVEN)
     accuracy[uneven] += " (" + f1[uneven] + ")"
@@ -54,7 +50,7 @@ def names() -> Markdown:
 def simulated() -> Markdown:
     rows = _rows("labeling", "simulated")
     rows = rows.assign(score=rows.macro_f1.where(rows.dataset == "sms_spam", rows.accuracy))
-    table = _percent(rows.pivot_table("score", ["dataset", "method"], "share", sort=False))
+    table = percent(rows.pivot_table("score", ["dataset", "method"], "share", sort=False))
     return markdown(table.rename(columns="at {:.0%}".format).rename_axis(["data", "labeling"]).reset_index())
 
 

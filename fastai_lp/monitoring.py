@@ -85,7 +85,7 @@ def _sureness(before: Profile, now: Profile, familiar_from: float | None) -> tup
     return {"confidence": confidence, "unfamiliar": unfamiliar}, alarms
 
 
-def _chances(groups: list[np.ndarray], is_old: np.ndarray) -> tuple[np.ndarray, float]:
+def _group_chances(groups: list[np.ndarray], is_old: np.ndarray) -> tuple[np.ndarray, float]:
     "Each group's chance of so few old texts, and the line below which that is clear (Westfall and Young's min-p test)."
     members = np.array([np.isin(np.arange(len(is_old)), rows) for rows in groups], np.float32)
     counts, sizes = np.arange(is_old.sum() + 1), members.sum(1, keepdims=True)
@@ -100,7 +100,7 @@ def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> list[
     "Old and new texts are grouped together, blind to which is which. A group is strange if it has too few old ones."
     n_old, n_new, both = len(before.sketches), len(now.sketches), np.concatenate([before.sketches, now.sketches])
     groups = [rows for count in _GROUP_COUNTS for rows in members_of(find_groups(both, count))]
-    chances, clear_below = _chances(groups, np.arange(len(both)) < n_old)
+    chances, clear_below = _group_chances(groups, np.arange(len(both)) < n_old)
     found, taken = list[dict[str, Any]](), np.zeros(n_new, bool)
     for chance, rows in sorted(zip(chances, groups, strict=True), key=lambda pair: pair[0]):
         new, expected = rows[rows >= n_old] - n_old, float((rows < n_old).sum() * n_new / n_old)

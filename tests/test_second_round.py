@@ -10,7 +10,7 @@ from helpers import make_table, make_valid
 from fastai_lp.all import Classifier, InputError, discover, drift, evaluate, sample_tickets, train
 from fastai_lp.cli import main
 from fastai_lp.corpus.intake import read_corpus
-from fastai_lp.monitoring import _chances
+from fastai_lp.monitoring import _group_chances
 
 VALID = make_valid(90)
 
@@ -87,8 +87,8 @@ def test_overlapping_groups_share_the_risk_of_a_false_alarm():
     alarms = 0
     for _ in range(100):
         order = rng.permutation(400)
-        chances, line = _chances([rows for count in (4, 8, 16) for rows in np.split(order, count)], is_old)
+        chances, line = _group_chances([rows for count in (4, 8, 16) for rows in np.split(order, count)], is_old)
         alarms += chances.min() < line
     assert 0 < alarms <= 7
-    chances, line = _chances([np.arange(370, 400)] * 50, is_old)  # copies of a group cost nothing
+    chances, line = _group_chances([np.arange(370, 400)] * 50, is_old)  # copies of a group cost nothing
     assert 0.03 / 50 < chances[0] < line
