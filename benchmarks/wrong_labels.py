@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
     parser.add_argument("--noises", nargs="+", choices=NOISES, default=NOISES)
     parser.add_argument("--methods", nargs="+", choices=[*RECIPES, "cleanlab"], default=["quick", "cleanlab"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[70, 71, 72])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[90, 91, 92])
     parser.add_argument("--dev", type=Path, help="score on rows held out from the train files, and write to this file")
     given = parser.parse_args()
     file = given.dev or RESULTS / "wrong_labels.csv"

@@ -6,8 +6,10 @@ import pytest
 from helpers import TOPICS, make_table, watch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from fastai_lp.all import ConsistencyRamp, LayerParti, PiModel, RunRecord, TemporalEnsembling, get_recipe, train
+from fastai_lp.stats.calibration import fit_temperature
 from fastai_lp.stats.noise import beliefs
 
 
@@ -31,6 +33,20 @@ def test_the_share_is_found_however_labels_go_wrong(n_classes, share, noise):
     )
     assert found == pytest.approx(is_wrong.mean(), abs=0.03 if found else 0.06)
     assert np.allclose(probs.sum(1), 1) and (probs.argmax(1) == truth).mean() > 0.94
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_the_share_is_found_where_classes_overlap_and_the_scores_have_learnt_the_mistakes(share):
+    rng = np.random.default_rng(0)
+    mood = rng.normal(size=3000)
+    true_probs = softmax(np.outer(mood, [-2.5, 0, 2.5]) + np.array([0, 1, 0]), axis=1)  # neutral lies between
+    truth = (true_probs.cumsum(1) < rng.random((3000, 1))).sum(1)
+    labels = (truth + (rng.random(3000) < share)) % 3
+    scores = 5 * ((1 - share) * true_probs + share * np.roll(true_probs, 1, axis=1))  # as a regression's would be
+    scores = scores / fit_temperature(labels, scores)
+    probs, found = beliefs(scores, np.eye(3)[labels])
+    assert found == pytest.approx(share, abs=0.06)
+    assert (probs.argmax(1) == truth).mean() > (0.74 if share else 0.95)
 
 
 def test_every_label_is_ranked_and_the_table_is_corrected(tiny, tmp_path):
@@ -95,3 +111,10 @@ def test_te_doubts_a_nearly_labeled_table_but_not_in_an_earlier_preset(short_run
 
     short_run(df, get_recipe("te", preset).replace(Watch()))
     assert seen[-1] == pytest.approx(peak)
+
+
+def test_the_term_waits_until_many_classes_are_learnt(learner):
+    df = spoiled(300, 0)[0]
+    few, many = (learner(each, bs=8, epoch_steps=10) for each in (df, df.assign(label=df.index % 50)))
+    few, many = (np.flatnonzero(weights_of_term(learn, TemporalEnsembling()))[0] for learn in (few, many))
+    assert few <= 4 and many >= 8

@@ -35,6 +35,8 @@ def weights_for_shares(probs: Tensor, shares: Tensor) -> Tensor:
 
 # %% ../../nbs/callback/guesses.ipynb #1dbd65b1
 _DISPUTED, _SHARE_OF_PEAK = (0.1, 0.25), (0.1, 1)
+_CLASSES, _DOUBTING_START = (6, 50), (0.15, 0.4)  # of the fit; more classes take longer to learn
+_DOUBTING_RISE = 0.15  # of the fit
 _SMOOTHING = 0.1
 _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
 
@@ -44,9 +46,7 @@ class Guessing(Consistency):
 
     _stateattrs: tuple[str, ...] = (*Consistency._stateattrs, "shares", "recent")
     heavy_weight = 100 / 6  # for each class
-    against_wrong_labels: ClassVar[dict[str, float]] = {
-        "temperature": 0.5
-    }  # other settings for that, unless they were given
+    against_wrong_labels: ClassVar[dict[str, float]] = {"temperature": 0.5}  # unless they were given
     doubts_labels = False  # in this fit
 
     def __init__(self, weight: float | None, temperature: float | None, pseudo_labels: bool) -> None:
@@ -59,7 +59,10 @@ class Guessing(Consistency):
         return (*self.remembers, *("shares", "recent") * self.pseudo_labels, *("disputed",) * self.doubts_labels)
 
     def usual_ramp(self) -> ConsistencyRamp:
-        return ConsistencyRamp(0.15, 0.15, 0) if self.doubts_labels else super().usual_ramp()
+        if not self.doubts_labels:
+            return super().usual_ramp()
+        start = np.interp(self.mixed_batches.loader.dataset.c, _CLASSES, _DOUBTING_START)
+        return ConsistencyRamp(float(start), _DOUBTING_RISE, 0)
 
     def current_weight(self) -> float:
         share = float(np.interp(self.disputed, _DISPUTED, _SHARE_OF_PEAK)) if self.doubts_labels else 1

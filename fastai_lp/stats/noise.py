@@ -10,21 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import optimize
 from scipy.special import softmax
+from sklearn.preprocessing import normalize
+from torch import Tensor
 
 # %% ../../nbs/stats/noise.ipynb #2841c142
-_MOST_REDRAWN, _LOG_SCALE_RANGE = 0.9, 2
 _SURE = 0.5  # the share of each class's rows that show how its labels are confused
-_EVIDENCE = 4  # the gain in log likelihood that it takes to believe in each way of going wrong
-_LEAST_SHARE = 0.05  # of wrong labels, under which none is reported or corrected
-_LEAST_DOUBT = 0.25  # the share of even clean labels that counts as redrawn, so that odd rows bend no head
 _TELLING_LABELS = 10  # a class
-
-
-class Beliefs(NamedTuple):
-    probs: np.ndarray  # rows × classes: of each row's true class, given its label and its scores
-    wrong_share: float  # of the labels; 0 unless there is clear evidence of enough
 
 
 def are_telling(labels: np.ndarray) -> bool:
@@ -40,30 +34,102 @@ def _confused(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     counts = sure.T @ labels + np.eye(labels.shape[1])
     return (labels @ counts.T - sure) / (counts.sum(1) - sure)
 
+# %% ../../nbs/stats/noise.ipynb #8c3fb6d4
+_USUAL_LOG_ODDS = -2  # of a wrong label, and of a confused one
+_SEARCH_STEPS = 60  # of L-BFGS
+
+
+class _Parameter(NamedTuple):
+    shape: tuple[int, ...]
+    spread: float  # of its prior, around 0
+
+
+def _parameters(n_rows: int, n_classes: int) -> dict[str, _Parameter]:
+    of_pairs = {
+        "mixing": _Parameter((n_classes, n_classes), 1 / n_classes),  # of each class's score into each other's
+        "called": _Parameter((n_classes, n_classes), 9 / n_classes),  # the log odds of a wrong label, beyond its share
+    }
+    return (of_pairs if n_rows >= n_classes**2 else {}) | {
+        "log_scale": _Parameter((1,), 0.4),
+        "bias": _Parameter((n_classes,), (3 / n_classes) ** 0.5),
+        "wrong": _Parameter((1,), 3),  # the log odds of a wrong label, beyond the usual ones
+        "wrong_by_class": _Parameter((n_classes,), 0.3),
+        "confused": _Parameter((1,), 3),
+    }
+
+
+class _Fit(NamedTuple):
+    probs: np.ndarray  # of each row's true class
+    loss: float  # minus the log of the posterior
+
+
+class _NoiseModel:
+    "How one-hot `labels` came about, given `logits`."
+
+    def __init__(self, logits: np.ndarray, labels: np.ndarray) -> None:
+        logits = logits - logits.mean(1, keepdims=True)
+        self.logits, self.labels = torch.tensor(logits).float(), torch.tensor(labels.argmax(1))
+        self.confusions = torch.tensor(_confused(logits, labels)).float() if are_telling(labels) else None
+        self.same = torch.eye(labels.shape[1])
+        self.log_shares = torch.tensor(labels.sum(0) + 1).float().log().masked_fill(self.same > 0, -torch.inf)
+        self.parameters = _parameters(*labels.shape)
+        self.sizes = [int(np.prod(each.shape)) for each in self.parameters.values()]
+
+    def _values(self, point: Tensor) -> dict[str, Tensor]:
+        "The parameters at a `point`, which measures each in its own spread."
+        parts = zip(self.parameters.items(), point.split(self.sizes), strict=True)
+        return {name: each.spread * part.view(each.shape) for (name, each), part in parts}
+
+    def _of_class(self, values: dict[str, Tensor]) -> Tensor:
+        logits = self.logits + (self.logits @ values["mixing"] if "mixing" in values else 0)
+        return (logits * values["log_scale"].exp() + values["bias"]).softmax(1)
+
+    def _of_label(self, values: dict[str, Tensor]) -> Tensor:
+        "For each row and class, the chance of the row's label if that were its class."
+        wrong = (_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"]).sigmoid()[:, None]
+        transitions = (1 - wrong) * self.same + wrong * (self.log_shares + values.get("called", 0)).softmax(1)
+        by_transition = transitions.T[self.labels]
+        if self.confusions is None:
+            return by_transition
+        return by_transition.lerp(self.confusions, (_USUAL_LOG_ODDS + values["confused"]).sigmoid())
+
+    def fit(self, start: dict[str, float] | None) -> _Fit:
+        "The likeliest fit near `start`; or with none, if every label is right."
+
+        def joint(point: Tensor) -> Tensor:
+            values = self._values(point)
+            return self._of_class(values) * (self._of_label(values) if start else self.same[self.labels]) + 1e-12
+
+        @torch.enable_grad()
+        def loss_and_gradient(at: np.ndarray) -> tuple[float, np.ndarray]:
+            point = torch.tensor(at, dtype=torch.float32, requires_grad=True)
+            loss = point @ point / 2 - joint(point).sum(1).log().double().sum()
+            return loss.item(), torch.autograd.grad(loss, point)[0].double().numpy()
+
+        first = np.repeat([(start or {}).get(name, 0) / it.spread for name, it in self.parameters.items()], self.sizes)
+        best = optimize.minimize(
+            loss_and_gradient, first, jac=True, method="L-BFGS-B", options={"maxiter": _SEARCH_STEPS, "ftol": 1e-6}
+        )
+        return _Fit(normalize(joint(torch.tensor(best.x).float()).numpy(), norm="l1"), best.fun)
+
+# %% ../../nbs/stats/noise.ipynb #e27c91f0
+_STARTS = ({"log_scale": 0.5, "wrong": 1.2}, {"log_scale": 0.5, "confused": 2.8})
+_EVIDENCE = 2  # the gain in log posterior that it takes to believe in wrong labels
+_LEAST_SHARE = 0.05  # of wrong labels, under which none is reported or corrected
+_LEAST_DOUBT = 0.25  # the share of even clean labels that counts as redrawn, so that odd rows bend no head
+
+
+class Beliefs(NamedTuple):
+    probs: np.ndarray  # rows × classes: of each row's true class, given its label and its scores
+    wrong_share: float  # of the labels; 0 unless there is clear evidence of enough
+
 
 def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
     "From one-hot `labels`, and `logits` that were held out and are about calibrated."
-    by_chance, confusions = labels @ labels.mean(0)[:, None], _confused(logits, labels)
-
-    def joint(log_scale: float, redrawn: float, confused: float) -> np.ndarray:
-        of_label = (1 - redrawn) * ((1 - confused) * labels + confused * confusions) + redrawn * by_chance
-        return softmax(logits * np.exp(log_scale), axis=1) * of_label + 1e-12
-
-    def posterior(*point: float) -> np.ndarray:
-        return (both := joint(*point)) / both.sum(1, keepdims=True)
-
-    def fitted(most_redrawn: float, most_confused: float) -> optimize.OptimizeResult:
-        def loss(point: np.ndarray) -> float:
-            penalty = _EVIDENCE * (bool(most_redrawn) + bool(most_confused)) + point[0] ** 2 / 2
-            return penalty - np.log(joint(*point).sum(1)).sum()
-
-        bounds = [(-_LOG_SCALE_RANGE, _LOG_SCALE_RANGE), (0, most_redrawn), (0, most_confused)]
-        return optimize.minimize(loss, [0, most_redrawn / 10, most_confused / 4], bounds=bounds)
-
-    simple = [fitted(0, 0), fitted(_MOST_REDRAWN, 0)]
-    fits = [*simple, fitted(0, 1), fitted(_MOST_REDRAWN, 1)] if are_telling(labels) else simple
-    log_scale, redrawn, confused = min(fits, key=lambda fit: fit.fun).x
-    wrong_share = float(1 - (posterior(log_scale, redrawn, confused) * labels).sum(1).mean())
-    if wrong_share < _LEAST_SHARE:
-        (log_scale, redrawn, confused), wrong_share = min(simple, key=lambda fit: fit.fun).x, 0.0
-    return Beliefs(posterior(log_scale, max(redrawn, _LEAST_DOUBT * (not confused)), confused), wrong_share)
+    model = _NoiseModel(logits, labels)
+    best = min(map(model.fit, _STARTS if are_telling(labels) else _STARTS[:1]), key=lambda fit: fit.loss)
+    wrong_share = float(1 - (best.probs * labels).sum(1).mean())
+    if wrong_share >= _LEAST_SHARE and model.fit(None).loss - best.loss >= _EVIDENCE:
+        return Beliefs(best.probs, wrong_share)
+    of_label = (1 - _LEAST_DOUBT) * labels + _LEAST_DOUBT * (labels @ labels.mean(0))[:, None]
+    return Beliefs(softmax(logits + np.log(of_label), axis=1), 0.0)

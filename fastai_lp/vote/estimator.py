@@ -249,17 +249,22 @@ class Vote:
     def _believed(
         self, features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray
     ) -> Beliefs:
-        "For every row; zeros for one with no label. With many classes, the discriminant is the better judge."
+        "For every row; zeros for one with no label."
         labeled, believed = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
-        labels = believed[labeled]
-        found = beliefs(held_out[labeled], labels)
-        if are_telling(labels) and n_classes >= self.many_classes:
-            logits = self.discriminant.held_out(
-                _weighted(features, weights)[0][labeled], found.probs.astype(np.float32)
-            )
-            found = beliefs(logits / temperature_for(logits, softmax(held_out[labeled], axis=1).max(1).mean()), labels)
-        believed[labeled] = found.probs
-        return Beliefs(believed, found.wrong_share)
+        labels, regressed = believed[labeled], held_out[labeled]
+        probs, wrong_share = beliefs(regressed, labels)
+
+        def second_opinion() -> np.ndarray:
+            "The logits of a discriminant that learns the believed classes, and so fewer of the mistakes."
+            logits = self.discriminant.held_out(_weighted(features, weights)[0][labeled], probs.astype(np.float32))
+            return logits / temperature_for(logits, softmax(regressed, axis=1).max(1).mean())
+
+        if are_telling(labels) and n_classes >= self.many_classes:  # the regression is then a poor judge
+            probs, wrong_share = beliefs(second_opinion(), labels)
+        elif wrong_share:  # which stands: a label sways the beliefs in other rows, and so its second opinion
+            probs = beliefs((regressed + second_opinion()) / 2, labels).probs
+        believed[labeled] = probs
+        return Beliefs(believed, wrong_share)
 
     def _self_trained(self, features: Features, first: Guesses, names_fit: bool) -> np.ndarray:
         "The logits of the `first` guesses, after the self-training that suits their views' weights."

@@ -50,13 +50,15 @@ def logistic_regression(
 # %% ../../nbs/vote/head.ipynb #4c587ed1
 _HEAD_C = 100  # for a vote's guesses, which are smooth already
 _LABELS_C, _MANY_LABELS = (1, 12), 500  # for so many labels: from those that the vote can't tell to those that it can
+_FEW_CLASSES = 6  # with more, each has fewer rows to outweigh the penalty, so that is lighter
 _HEAD_STEPS = {False: 40, True: 120}  # by whether a row has several labels; with dozens of classes, fewer cost a point
 
 
-def head_c(n_labeled: int, n_rows: int, skill: float) -> float:
+def head_c(n_labeled: int, n_rows: int, n_classes: int, skill: float) -> float:
     "The inverse penalty for a head. The more of its rows have labels, and the less they follow the texts, the lower."
     say = n_labeled / n_rows * min(1, n_labeled / _MANY_LABELS)
-    return _HEAD_C ** (1 - say) * max(_LABELS_C[0], _LABELS_C[1] * skill**2) ** say
+    for_labels = max(_LABELS_C[0], _LABELS_C[1] * skill**2) * max(1, n_classes / _FEW_CLASSES) ** 0.5
+    return _HEAD_C ** (1 - say) * min(_HEAD_C, for_labels) ** say
 
 
 class Head(NamedTuple):
