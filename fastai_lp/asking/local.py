@@ -20,6 +20,7 @@ from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.data.loaders import usable_device
 from fastai_lp.data.subwords import hub_options, load_config, loading, weight_options
 from fastai_lp.messages import InputError
+from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.views.names import name_texts
 
 # %% ../../nbs/asking/local.ipynb #6c76fbad
@@ -42,9 +43,10 @@ class LocalModel:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
+        dtype = torch.bfloat16 if torch.device(self.device).type == "cpu" and cpu_has_bf16() else torch.float32
         with loading(self.llm):
             model = self.auto.from_pretrained(
-                self.llm, config=load_config(self.llm), dtype=torch.float32, **weight_options(self.llm)
+                self.llm, config=load_config(self.llm), dtype=dtype, **weight_options(self.llm)
             )
             return model.to(self.device).eval(), hf.AutoTokenizer.from_pretrained(self.llm, **hub_options(self.llm))
 
@@ -63,7 +65,7 @@ class EntailmentModel(LocalModel):
         for batch in (texts[first : first + step] for first in range(0, len(texts), step)):
             pairs = [shortened(text) for text in batch for _ in claims], claims * len(batch)
             inputs = tokenizer(*pairs, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt")
-            logits = model(**inputs.to(self.device)).logits.view(len(batch), len(claims), -1)
+            logits = model(**inputs.to(self.device)).logits.float().view(len(batch), len(claims), -1)
             scores = logits[..., entails] - (logits[..., denies or 0] if self.question.kind.separator else 0)
             for text, row in zip(batch, scores.double().round(decimals=3).tolist(), strict=True):
                 log.add(text, row)

@@ -115,6 +115,11 @@ def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
 
 
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = first - first.mean(0), second - second.mean(0)
+    return float((first * second).sum() / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+
+
 def _weighted(features: Features, weights: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
     "The views side by side, each scaled by its weight; and their covariance."
     joined, covariance, origin = features.compact
@@ -134,6 +139,7 @@ class Vote:
     hint_say: float = 3  # in choosing stand-ins, against a class's name
     learnt_from_hints: float = 0.5  # the share of a row's logits that may come from other rows' hints
     full_skill: float = 0.3  # of a hint, from which it has all that share
+    least_correlation: float = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
     hint_noise: float = 0.5  # of the regression on hinted rows
     rare: float = 0.4  # a class's share of the pool against that of the labels, under which it gets a ceiling
     many_classes: int = 20  # from which it may have all the say; with fewer, half
@@ -150,7 +156,8 @@ class Vote:
         if not has_hint(features.hints, len(targets)).any():
             return self._from_labels(features, targets, n_classes)
         if has_label(targets).any():
-            return self._hinted(features, self._from_labels(features, targets, n_classes), targets)
+            alone = self._from_labels(features.with_views(self._hint_views(features, n_classes)), targets, n_classes)
+            return self._hinted(features, alone, targets)
         guesses = self._hinted(features, self._from_hints_alone(features, targets, n_classes), targets)
         return replace(guesses, targets=_surest(guesses, self.stand_in_shares[-1]))
 
@@ -171,6 +178,23 @@ class Vote:
             guesses = self._fit(features, _with_stand_ins(targets, scores, share), n_classes)
             scores = guesses.logits
         return guesses
+
+    def _hint_views(self, features: Features, n_classes: int) -> dict[str, np.ndarray]:
+        "What each source would say of every row, as learnt from its hints on other rows; if that can be learnt."
+        views, found = list(features.vectors.values()), {}
+        for name, hint in features.hints.items():
+            said, no_scores = kind_of(hint).indicators(hint, n_classes), np.zeros((0, len(hint), n_classes))
+            if not are_telling(said[has_label(hint)]):
+                continue
+            some = _some_labeled(hint, self.weighing_labels)
+            process = GaussianProcess.fit([view[some] for view in views], no_scores[:, some], said[some])
+            some = _some_labeled(hint, self.regression_labels)
+            expected, expected_left_out = process.predict(views, no_scores, some, said[some])
+            expected[some] = expected_left_out
+            expected -= expected.mean(0)
+            if _correlation(expected[some], said[some]) >= self.least_correlation:
+                found[f"like the hints in {name}"] = expected / np.linalg.norm(expected, axis=1).mean()
+        return found
 
     def _from_hints_alone(self, features: Features, blank: np.ndarray, n_classes: int) -> Guesses:
         "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
@@ -200,7 +224,8 @@ class Vote:
         probs = np.where(has_label(targets)[:, None], alone.believed, kind.probs(logits + evidence))
         priority = 2 * has_label(targets) + has_hint(features.hints, len(targets))
         some = np.argsort(-priority, kind="stable")[: self.regression_labels]
-        process = GaussianProcess(np.array(list(alone.weights.values())), self.hint_noise, np.zeros(0))
+        weights = np.array([alone.weights[name] for name in features.vectors])
+        process = GaussianProcess(weights, self.hint_noise, np.zeros(0))
         learnt, learnt_left_out = process.predict(
             list(features.vectors.values()), np.zeros((0, *probs.shape)), some, probs[some]
         )

@@ -36,6 +36,16 @@ def strongest_directions(vectors: np.ndarray, dimensions: int) -> np.ndarray:
     return randomized_svd(vectors, min(dimensions, *vectors.shape), n_iter=1, random_state=0)[2].T
 
 
+def _compacted(view: np.ndarray) -> np.ndarray:
+    view = view - view.mean(0)
+    return view @ strongest_directions(view, _COMPACT_DIMENSIONS)
+
+
+def _side_by_side(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    joined = np.hstack(parts)
+    return joined, joined.T @ joined / len(joined), np.repeat(range(len(parts)), [part.shape[1] for part in parts])
+
+
 @dataclass(frozen=True)
 class Features:
     "What some views say of the same rows."
@@ -83,13 +93,19 @@ class Features:
         vars(other).update(neighbours=self.neighbours, compact=self.compact)
         return other
 
+    def with_views(self, vectors: dict[str, np.ndarray]) -> "Features":
+        "These, and more `vectors`. Likewise, what is known of the others is not computed again."
+        if not vectors:
+            return self
+        more, (joined, _, origin) = replace(self, vectors=self.vectors | vectors), self.compact
+        parts = [*np.split(joined, np.flatnonzero(np.diff(origin)) + 1, axis=1), *map(_compacted, vectors.values())]
+        vars(more).update(neighbours=self.neighbours, compact=_side_by_side(parts))
+        return more
+
     @cached_property
     def compact(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         "The views' strongest directions side by side, their covariance, and the view that each comes from."
-        views = (view - view.mean(0) for view in self.vectors.values())
-        parts = [view @ strongest_directions(view, _COMPACT_DIMENSIONS) for view in views]
-        joined = np.hstack(parts)
-        return joined, joined.T @ joined / len(joined), np.repeat(range(len(parts)), [p.shape[1] for p in parts])
+        return _side_by_side([_compacted(view) for view in self.vectors.values()])
 
 # %% ../../nbs/vote/features.ipynb #6b698bf7
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -15,7 +15,7 @@ from fastai_lp.corpus.targets import has_label, kind_of
 # %% ../../nbs/vote/hints.ipynb #487b812e
 Hints = dict[str, np.ndarray]  # by source
 _PRIOR_ROWS = 3  # in each cell of a table, at the overall accuracy
-_POOL_WORTH = 0.2  # of a guessed row, against a labeled one
+_POOL_WORTH = 0.1  # of a guessed row, against a labeled one
 _ROUNDS = 2  # of expectation-maximisation; more would take the mistakes that hint and vote share for the truth
 _TEMPERING = 0.8  # of the evidence, likewise
 _MOST_SKILL = 0.98
