@@ -29,15 +29,27 @@ def frozen() -> Markdown:
     return _flat(pd.concat(parts, axis=1))
 
 
-def fine_tuned() -> Markdown:
+def _beside(method: str) -> pd.DataFrame:
+    """The runs on the tables that `method` was run on, with `supervised` at its best epoch as one more method."""
     rows = _wrong_labels()
-    with_auto = rows.merge(rows.query("method == 'auto'")[["dataset", "noise", "seed"]])
-    best = with_auto.query("method == 'supervised'").assign(method="at its best epoch")
-    table = _means(
-        pd.concat([with_auto, best.assign(accuracy=best.best_epoch)]), "accuracy", ["dataset", "noise"], "method"
-    )
-    order = ["auto", "auto, no term", "auto, no noise", "te", "pi", "supervised", "at its best epoch", "cleanlab"]
-    return _flat(table.filter(order))
+    rows = rows.merge(rows[rows.method == method][["dataset", "noise", "seed"]])
+    best = rows.query("method == 'supervised'").assign(method="at its best epoch", accuracy=lambda df: df.best_epoch)
+    return pd.concat([rows, best])
+
+
+def fine_tuned() -> Markdown:
+    rows, index = _beside("auto"), ["dataset", "noise"]
+    table = _means(rows, "accuracy", index, "method")[["auto", "supervised", "at its best epoch", "cleanlab"]]
+    return _flat(table.assign(seeds=rows.groupby(index).seed.nunique()))
+
+
+def _by_data(*methods: str) -> pd.DataFrame:
+    table = _beside(methods[-1]).pivot_table("accuracy", "dataset", "method", sort=False)[list(methods)]
+    return percent(pd.concat([table, table.mean().to_frame("mean").T]).rename_axis("dataset"))
+
+
+def terms() -> Markdown:
+    return _flat(_by_data("supervised", "te", "pi").join(_by_data("auto", "auto, no term", "auto, no noise")))
 
 
 def hints() -> Markdown:
