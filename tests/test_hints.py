@@ -67,7 +67,7 @@ def test_only_hints_that_follow_the_texts_become_a_view(tiny, tmp_path):
     df = hinted()[0].assign(tag=np.random.default_rng(1).choice(list(TOPICS), 240), same="fruit", few=None)
     df.loc[:5, "few"] = df.llm[:6]
     _, record = labels_for(df, tmp_path, tiny(), hint_col=["llm", "tag", "same", "few"], check=False)
-    assert [name for name in record.view_weights if "hints" in name] == ["like the hints in llm"]
+    assert [name for name in record.view_weights if "hint" in name] == ["its likely hint in 'llm'"]
 
 
 def test_with_no_trusted_label_the_hints_name_the_classes(tiny, tmp_path, capsys):

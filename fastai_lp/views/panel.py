@@ -89,7 +89,8 @@ class Teacher:
     def _head(self, vectors: np.ndarray, probs: np.ndarray) -> Head:
         if self.targets.ndim > 1:
             return Head.fit(vectors, probs, several=True)
-        return Head.fit(vectors, probs, C=head_c(len(self.rows) - len(self.pool), *probs.shape, self.guesses.skill))
+        n_rows, n_classes = probs.shape
+        return Head.fit(vectors, probs, C=head_c(n_rows - len(self.pool), n_rows, n_classes, self.guesses.skill))
 
     def lesson(
         self, model: TextClassifier, rows: TextRows, *, temperature: float, smoothing: float, is_trained: bool

@@ -193,7 +193,7 @@ class Vote:
             expected[some] = expected_left_out
             expected -= expected.mean(0)
             if _correlation(expected[some], said[some]) >= self.least_correlation:
-                found[f"like the hints in {name}"] = expected / np.linalg.norm(expected, axis=1).mean()
+                found[f"its likely hint in {name!r}"] = expected / np.linalg.norm(expected, axis=1).mean()
         return found
 
     def _from_hints_alone(self, features: Features, blank: np.ndarray, n_classes: int) -> Guesses:
