@@ -6,11 +6,12 @@ import pytest
 from helpers import TOPICS, make_table, watch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import check_grad
 from scipy.special import softmax
 
 from fastai_lp.all import ConsistencyRamp, LayerParti, PiModel, RunRecord, TemporalEnsembling, get_recipe, train
 from fastai_lp.stats.calibration import fit_temperature
-from fastai_lp.stats.noise import beliefs
+from fastai_lp.stats.noise import _NoiseModel, beliefs
 
 
 def spoiled(n=600, share=0.3, seed=0):
@@ -47,6 +48,14 @@ def test_the_share_is_found_where_classes_overlap_and_the_scores_have_learnt_the
     probs, found = beliefs(scores, np.eye(3)[labels])
     assert found == pytest.approx(share, abs=0.06)
     assert (probs.argmax(1) == truth).mean() > (0.74 if share else 0.95)
+
+
+@pytest.mark.parametrize(("n_rows", "may_be_wrong"), [(12, True), (20, True), (60, True), (60, False)])
+def test_the_noise_models_gradient_is_that_of_its_loss(n_rows, may_be_wrong):
+    rng = np.random.default_rng(0)
+    model = _NoiseModel(rng.normal(size=(n_rows, 4)), np.eye(4)[rng.integers(4, size=n_rows)])
+    loss, gradient = (lambda point, i=i: model.loss_and_gradient(point, may_be_wrong)[i] for i in (0, 1))
+    assert check_grad(loss, gradient, rng.normal(size=sum(model.sizes)) / 2) < 1e-3
 
 
 def test_every_label_is_ranked_and_the_table_is_corrected(tiny, tmp_path):

@@ -10,11 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import optimize
-from scipy.special import softmax
-from sklearn.preprocessing import normalize
-from torch import Tensor
+from scipy.special import expit, softmax
 
 # %% ../../nbs/stats/noise.ipynb #2841c142
 _SURE = 0.5  # the share of each class's rows that show how its labels are confused
@@ -58,6 +55,9 @@ def _parameters(n_rows: int, n_classes: int) -> dict[str, _Parameter]:
     }
 
 
+Values = dict[str, np.ndarray]  # by parameter
+
+
 class _Fit(NamedTuple):
     probs: np.ndarray  # of each row's true class
     loss: float  # minus the log of the posterior
@@ -67,50 +67,59 @@ class _NoiseModel:
     "How one-hot `labels` came about, given `logits`."
 
     def __init__(self, logits: np.ndarray, labels: np.ndarray) -> None:
-        logits = logits - logits.mean(1, keepdims=True)
-        self.logits, self.labels = torch.tensor(logits).float(), torch.tensor(labels.argmax(1))
-        self.confusions = torch.tensor(_confused(logits, labels)).float() if are_telling(labels) else None
-        self.same = torch.eye(labels.shape[1])
-        self.log_shares = torch.tensor(labels.sum(0) + 1).float().log().masked_fill(self.same > 0, -torch.inf)
+        self.logits, self.labels = logits - logits.mean(1, keepdims=True), labels
+        self.confusions = _confused(self.logits, labels) if are_telling(labels) else None
+        self.same = np.eye(labels.shape[1])
+        self.log_shares = np.where(self.same, -np.inf, np.log(labels.sum(0) + 1))
         self.parameters = _parameters(*labels.shape)
         self.sizes = [int(np.prod(each.shape)) for each in self.parameters.values()]
 
-    def _values(self, point: Tensor) -> dict[str, Tensor]:
+    def _values(self, point: np.ndarray) -> Values:
         "The parameters at a `point`, which measures each in its own spread."
-        parts = zip(self.parameters.items(), point.split(self.sizes), strict=True)
-        return {name: each.spread * part.view(each.shape) for (name, each), part in parts}
+        parts = zip(self.parameters.items(), np.split(point, np.cumsum(self.sizes)[:-1]), strict=True)
+        return {name: each.spread * part.reshape(each.shape) for (name, each), part in parts}
 
-    def _of_class(self, values: dict[str, Tensor]) -> Tensor:
-        logits = self.logits + (self.logits @ values["mixing"] if "mixing" in values else 0)
-        return (logits * values["log_scale"].exp() + values["bias"]).softmax(1)
+    def _explained(self, values: Values, may_be_wrong: bool) -> tuple[_Fit, Values]:
+        "The fit at `values`, with no prior in its loss; and the gradient of that."
+        scale, given = np.exp(values["log_scale"]), self.labels.argmax(1)
+        logits = scale * (self.logits + (self.logits @ values["mixing"] if "mixing" in values else 0))
+        of_class = softmax(logits + values["bias"], axis=1)
 
-    def _of_label(self, values: dict[str, Tensor]) -> Tensor:
-        "For each row and class, the chance of the row's label if that were its class."
-        wrong = (_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"]).sigmoid()[:, None]
-        transitions = (1 - wrong) * self.same + wrong * (self.log_shares + values.get("called", 0)).softmax(1)
-        by_transition = transitions.T[self.labels]
-        if self.confusions is None:
-            return by_transition
-        return by_transition.lerp(self.confusions, (_USUAL_LOG_ODDS + values["confused"]).sigmoid())
+        wrong = may_be_wrong * expit(_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"])[:, None]
+        called = softmax(self.log_shares + values.get("called", 0), axis=1)
+        by_transition = ((1 - wrong) * self.same + wrong * called).T[given]
+        confused = may_be_wrong * expit(_USUAL_LOG_ODDS + values["confused"])
+        departures = 0 if self.confusions is None else self.confusions - by_transition
+
+        joint = of_class * (by_transition + confused * departures) + 1e-12
+        likelihoods = joint.sum(1, keepdims=True)
+        probs = joint / likelihoods
+
+        d_logits, d_label, d_transitions = of_class - probs, -of_class / likelihoods, np.zeros_like(self.same)
+        np.add.at(d_transitions.T, given, d_label if self.confusions is None else (1 - confused) * d_label)
+        d_wrong = (wrong * (1 - wrong) * d_transitions * (called - self.same)).sum(1)
+        gradient = {
+            "mixing": scale * self.logits.T @ d_logits if "mixing" in values else 0,
+            "called": wrong * called * (d_transitions - (d_transitions * called).sum(1, keepdims=True)),
+            "log_scale": (d_logits * logits).sum(),
+            "bias": d_logits.sum(0),
+            "wrong": d_wrong.sum(),
+            "wrong_by_class": d_wrong,
+            "confused": confused * (1 - confused) * (d_label * departures).sum(),
+        }
+        return _Fit(probs, -np.log(likelihoods).sum()), {name: np.ravel(gradient[name]) for name in values}
+
+    def loss_and_gradient(self, point: np.ndarray, may_be_wrong: bool) -> tuple[float, np.ndarray]:
+        fit, gradient = self._explained(self._values(point), may_be_wrong)
+        by_spread = [each.spread * gradient[name] for name, each in self.parameters.items()]
+        return fit.loss + point @ point / 2, point + np.concatenate(by_spread)
 
     def fit(self, start: dict[str, float] | None) -> _Fit:
         "The likeliest fit near `start`; or with none, if every label is right."
-
-        def joint(point: Tensor) -> Tensor:
-            values = self._values(point)
-            return self._of_class(values) * (self._of_label(values) if start else self.same[self.labels]) + 1e-12
-
-        @torch.enable_grad()
-        def loss_and_gradient(at: np.ndarray) -> tuple[float, np.ndarray]:
-            point = torch.tensor(at, dtype=torch.float32, requires_grad=True)
-            loss = point @ point / 2 - joint(point).sum(1).log().double().sum()
-            return loss.item(), torch.autograd.grad(loss, point)[0].double().numpy()
-
         first = np.repeat([(start or {}).get(name, 0) / it.spread for name, it in self.parameters.items()], self.sizes)
-        best = optimize.minimize(
-            loss_and_gradient, first, jac=True, method="L-BFGS-B", options={"maxiter": _SEARCH_STEPS, "ftol": 1e-6}
-        )
-        return _Fit(normalize(joint(torch.tensor(best.x).float()).numpy(), norm="l1"), best.fun)
+        options = {"maxiter": _SEARCH_STEPS, "ftol": 1e-6}
+        best = optimize.minimize(self.loss_and_gradient, first, bool(start), "L-BFGS-B", jac=True, options=options)
+        return self._explained(self._values(best.x), bool(start))[0]._replace(loss=best.fun)
 
 # %% ../../nbs/stats/noise.ipynb #e27c91f0
 _STARTS = ({"log_scale": 0.5, "wrong": 1.2}, {"log_scale": 0.5, "confused": 2.8})
