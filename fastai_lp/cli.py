@@ -98,6 +98,10 @@ def _device_flag(add: Any) -> None:
     add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
 
 
+def _precision_flag(add: Any) -> None:
+    add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
+
+
 def _training_flags(add: Any) -> None:
     add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
@@ -111,7 +115,7 @@ def _training_flags(add: Any) -> None:
     add("--teachers", metavar="M,M", type=_several(str), help="more frozen encoders, for auto and quick")
     add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
     _device_flag(add)
-    add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
+    _precision_flag(add)
     add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings; or 0.1, for that release's")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
     add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
@@ -253,6 +257,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--workers", metavar="N", type=int, help="requests at a time (default: 8)")
     add("--timeout", metavar="SECONDS", type=float, help="after which a request is tried again (default: 120)")
     _device_flag(add)
+    _precision_flag(add)
 
     add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
     add("model", metavar="DIR", type=_file, nargs="?", default=None, help="a folder from train, if you have one")

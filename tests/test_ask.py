@@ -11,11 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
+import torch
 import transformers as hf
 from helpers import TOPICS, make_table
 
 from fastai_lp.all import InputError, ask
 from fastai_lp.cli import main
+from fastai_lp.models.kernels import cpu_has_bf16
 
 KEY = "sk-not-a-real-key-1234"
 DF = make_table(30, 6).drop_duplicates("text", ignore_index=True)
@@ -152,3 +154,13 @@ def test_local_models_answer_with_classes(tiny, tmp_path):
     df = DF.assign(label=DF.label.map({"fruit": "apple", "metal": "iron", "water": "lake"}))
     for llm in (str(tmp_path / "nli"), tiny("llama")):
         assert set(ask(df, tmp_path / "o.csv", llm=llm).hint) <= {"apple", "iron", "lake"}
+
+
+@pytest.mark.parametrize("mixed_precision", [True, False])
+def test_a_local_model_can_be_kept_in_float32(tiny, tmp_path, mixed_precision):
+    types = set()
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, *_: types.update(p.dtype for p in module.parameters())
+    ):
+        ask(DF[:8], tmp_path / "o.csv", llm=tiny("llama"), device="cpu", mixed_precision=mixed_precision)
+    assert types == {torch.bfloat16 if mixed_precision and cpu_has_bf16() else torch.float32}

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
+from fastai_lp.views.panel import Teacher
 from fastai_lp.vote.estimator import Vote
 from fastai_lp.vote.features import CLUSTERS, Features, centred
+from fastai_lp.vote.head import Head, head_c
 from fastai_lp.vote.process import GaussianProcess
 from fastai_lp.vote.selftraining import share_shift
 
@@ -100,3 +102,15 @@ def test_class_names_count_only_if_the_labels_bear_them_out():
     assert (Vote().fit(Features(noise, {"true": names}), targets, 3).logits.argmax(1) == truth)[12:].mean() > 0.9
     misled, nameless = (Vote().fit(Features(noise, each), targets, 3).probs for each in ({"false": -names}, {}))
     assert misled == pytest.approx(nameless, abs=0.02)
+
+
+def test_a_frozen_head_does_not_hold_chance_against_the_small_ones_of_many_classes():
+    rng, n_classes = np.random.default_rng(0), 60
+    centres, truth = rng.normal(size=(n_classes, 32)), rng.integers(n_classes, size=5400)
+    points = (centres[truth] + 1.4 * rng.normal(size=(5400, 32))).astype(np.float32)
+    known, labels = points[:400], truth[:400]
+    guesses = Vote().fit(views_of(known), labels, n_classes)
+    evened = Teacher(Vote(), guesses, np.arange(400), labels, known).frozen_head()
+    plain = Head.fit(known, guesses.believed, C=head_c(400, 400, n_classes, guesses.skill))
+    evened, plain = ((head.logits(points[400:]).argmax(1) == truth[400:]).mean() for head in (evened, plain))
+    assert evened > plain + 0.02

@@ -88,6 +88,7 @@ def ask(
     workers: int = 8,  # Requests at a time
     timeout: float = 120,  # Seconds, after which a request is tried again
     device: Any = None,  # For a local model; by default CUDA or MPS if present
+    mixed_precision: bool = True,  # False keeps a local model in float32, even on a CPU with fast bfloat16
 ) -> pd.DataFrame:  # What was written
     "Ask an LLM for the class of each text. Nothing leaves this machine unless there is a `url`."
     require_positive(rows=rows, workers=workers, timeout=timeout)
@@ -101,7 +102,7 @@ def ask(
 
     question = Question(corpus.classes, corpus.descriptions, corpus.kind)
     if url is None:
-        model: Any = local_model(question, llm, device)
+        model: Any = local_model(question, llm, device, mixed_precision)
     else:
         from fastai_lp.asking.remote import RemoteModel  # slow to import
 

@@ -38,12 +38,13 @@ class LocalModel:
     place = "this machine"
     auto: Any
 
-    def __init__(self, question: Question, llm: str, device: Any) -> None:
+    def __init__(self, question: Question, llm: str, device: Any, mixed_precision: bool) -> None:
         self.question, self.llm, self.device = question, llm, usable_device(device)
+        self.bf16 = mixed_precision and torch.device(self.device).type == "cpu" and cpu_has_bf16()
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        dtype = torch.bfloat16 if torch.device(self.device).type == "cpu" and cpu_has_bf16() else torch.float32
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
         with loading(self.llm):
             model = self.auto.from_pretrained(
                 self.llm, config=load_config(self.llm), dtype=dtype, **weight_options(self.llm)
@@ -114,14 +115,14 @@ class InstructionModel(LocalModel):
             yield
 
 
-def local_model(question: Question, llm: str, device: Any) -> EntailmentModel | InstructionModel:
+def local_model(question: Question, llm: str, device: Any, mixed_precision: bool) -> EntailmentModel | InstructionModel:
     with loading(llm):
         config = load_config(llm)
     if _position(config, "entail") is not None:
-        return EntailmentModel(question, llm, device)
+        return EntailmentModel(question, llm, device, mixed_precision)
     if not any(kind in name for name in config.architectures or () for kind in ("CausalLM", "LMHead", "Generation")):
         raise InputError(
             f"{llm} is neither an entailment model nor an instruction model. Try facebook/bart-large-mnli, "
             "or give the --url of a server."
         )
-    return InstructionModel(question, llm, device)
+    return InstructionModel(question, llm, device, mixed_precision)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import optimize, sparse
 from scipy.special import expit, softmax
 
 # %% ../../nbs/stats/noise.ipynb #2841c142
@@ -33,7 +33,9 @@ def _confused(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/stats/noise.ipynb #8c3fb6d4
 _USUAL_LOG_ODDS = -2  # of a wrong label, and of a confused one
-_SEARCH_STEPS = 60  # of L-BFGS
+_ODDS_SPREAD, _CLASS_ODDS_SPREAD = 3, 0.3  # of those log odds; and of a class's own, around the overall ones
+_SCALE_SPREAD = 0.4  # of the log of the scores' scale
+_MIXING_SPREAD, _CALLED_SPREAD, _BIAS_VARIANCE = 1, 9, 3  # each is divided by the number of classes
 
 
 class _Parameter(NamedTuple):
@@ -42,20 +44,34 @@ class _Parameter(NamedTuple):
 
 
 def _parameters(n_rows: int, n_classes: int) -> dict[str, _Parameter]:
+    pairs = (n_classes, n_classes)
     of_pairs = {
-        "mixing": _Parameter((n_classes, n_classes), 1 / n_classes),  # of each class's score into each other's
-        "called": _Parameter((n_classes, n_classes), 9 / n_classes),  # the log odds of a wrong label, beyond its share
+        "mixing": _Parameter(pairs, _MIXING_SPREAD / n_classes),  # of each class's score into each other's
+        "called": _Parameter(pairs, _CALLED_SPREAD / n_classes),  # the log odds of a wrong label, beyond its share
     }
     return (of_pairs if n_rows >= n_classes**2 else {}) | {
-        "log_scale": _Parameter((1,), 0.4),
-        "bias": _Parameter((n_classes,), (3 / n_classes) ** 0.5),
-        "wrong": _Parameter((1,), 3),  # the log odds of a wrong label, beyond the usual ones
-        "wrong_by_class": _Parameter((n_classes,), 0.3),
-        "confused": _Parameter((1,), 3),
+        "log_scale": _Parameter((1,), _SCALE_SPREAD),
+        "bias": _Parameter((n_classes,), (_BIAS_VARIANCE / n_classes) ** 0.5),
+        "wrong": _Parameter((1,), _ODDS_SPREAD),
+        "wrong_by_class": _Parameter((n_classes,), _CLASS_ODDS_SPREAD),
+        "confused": _Parameter((1,), _ODDS_SPREAD),
     }
 
-
+# %% ../../nbs/stats/noise.ipynb #c8781968
+_SEARCH_STEPS = 60  # of L-BFGS
+_LEAST_LIKELIHOOD = 1e-12
 Values = dict[str, np.ndarray]  # by parameter
+
+
+class _Pass(NamedTuple):
+    logits: np.ndarray  # rows × classes, recalibrated but for the bias
+    prior: np.ndarray  # rows × classes: of each row's true class, from its scores alone
+    wrong: np.ndarray  # for each class, the chance of a wrong label
+    called: np.ndarray  # labels × classes: the chance of each label, if it is wrong
+    confused: np.ndarray  # the chance that a label goes by the confusions instead
+    departures: np.ndarray | None  # rows × classes: of those from the transitions
+    likelihoods: np.ndarray  # of each row's label
+    posterior: np.ndarray  # like `prior`, given the label too
 
 
 class _Fit(NamedTuple):
@@ -67,10 +83,11 @@ class _NoiseModel:
     "How one-hot `labels` came about, given `logits`."
 
     def __init__(self, logits: np.ndarray, labels: np.ndarray) -> None:
-        self.logits, self.labels = logits - logits.mean(1, keepdims=True), labels
+        self.logits, self.given = logits - logits.mean(1, keepdims=True), labels.argmax(1)
+        self.rows_of_label = sparse.csr_matrix(labels.T)
         self.confusions = _confused(self.logits, labels) if are_telling(labels) else None
-        self.same = np.eye(labels.shape[1])
-        self.log_shares = np.where(self.same, -np.inf, np.log(labels.sum(0) + 1))
+        self.log_shares = np.where(np.eye(labels.shape[1]), -np.inf, np.log(labels.sum(0) + 1)[:, None])
+        self.shares = softmax(self.log_shares, axis=0)  # of the labels, among those that are wrong for each class
         self.parameters = _parameters(*labels.shape)
         self.sizes = [int(np.prod(each.shape)) for each in self.parameters.values()]
 
@@ -79,47 +96,60 @@ class _NoiseModel:
         parts = zip(self.parameters.items(), np.split(point, np.cumsum(self.sizes)[:-1]), strict=True)
         return {name: each.spread * part.reshape(each.shape) for (name, each), part in parts}
 
-    def _explained(self, values: Values, may_be_wrong: bool) -> tuple[_Fit, Values]:
-        "The fit at `values`, with no prior in its loss; and the gradient of that."
-        scale, given = np.exp(values["log_scale"]), self.labels.argmax(1)
-        logits = scale * (self.logits + (self.logits @ values["mixing"] if "mixing" in values else 0))
-        of_class = softmax(logits + values["bias"], axis=1)
+    def _forward(self, values: Values, may_be_wrong: bool) -> _Pass:
+        logits, called = self.logits, self.shares
+        if "mixing" in values:
+            logits, called = logits + logits @ values["mixing"], softmax(self.log_shares + values["called"], axis=0)
+        logits = np.exp(values["log_scale"]) * logits
+        prior = softmax(logits + values["bias"], axis=1)
 
-        wrong = may_be_wrong * expit(_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"])[:, None]
-        called = softmax(self.log_shares + values.get("called", 0), axis=1)
-        by_transition = ((1 - wrong) * self.same + wrong * called).T[given]
+        wrong = may_be_wrong * expit(_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"])
         confused = may_be_wrong * expit(_USUAL_LOG_ODDS + values["confused"])
-        departures = 0 if self.confusions is None else self.confusions - by_transition
+        transitions = wrong * called
+        np.fill_diagonal(transitions, 1 - wrong)
+        joint, departures = transitions[self.given], None
+        if self.confusions is not None:
+            departures = self.confusions - joint
+            joint += confused * departures
 
-        joint = of_class * (by_transition + confused * departures) + 1e-12
+        joint *= prior
+        joint += _LEAST_LIKELIHOOD
         likelihoods = joint.sum(1, keepdims=True)
-        probs = joint / likelihoods
+        return _Pass(logits, prior, wrong, called, confused, departures, likelihoods, joint / likelihoods)
 
-        d_logits, d_label, d_transitions = of_class - probs, -of_class / likelihoods, np.zeros_like(self.same)
-        np.add.at(d_transitions.T, given, d_label if self.confusions is None else (1 - confused) * d_label)
-        d_wrong = (wrong * (1 - wrong) * d_transitions * (called - self.same)).sum(1)
+    def _backward(self, values: Values, at: _Pass) -> Values:
+        "The gradient of minus the log likelihood. `d_x` is that for x."
+        d_logits, d_label = at.prior - at.posterior, at.prior / -at.likelihoods
+        d_transitions, d_confused = self.rows_of_label @ d_label, np.zeros(1)
+        if at.departures is not None:
+            d_transitions *= 1 - at.confused
+            d_confused = at.confused * (1 - at.confused) * np.vdot(d_label, at.departures)
+        d_if_wrong = np.einsum("lc,lc->c", d_transitions, at.called)
+        d_wrong = at.wrong * (1 - at.wrong) * (d_if_wrong - d_transitions.diagonal())
         gradient = {
-            "mixing": scale * self.logits.T @ d_logits if "mixing" in values else 0,
-            "called": wrong * called * (d_transitions - (d_transitions * called).sum(1, keepdims=True)),
-            "log_scale": (d_logits * logits).sum(),
+            "log_scale": np.vdot(d_logits, at.logits),
             "bias": d_logits.sum(0),
             "wrong": d_wrong.sum(),
             "wrong_by_class": d_wrong,
-            "confused": confused * (1 - confused) * (d_label * departures).sum(),
+            "confused": d_confused,
         }
-        return _Fit(probs, -np.log(likelihoods).sum()), {name: np.ravel(gradient[name]) for name in values}
+        if "mixing" in values:
+            gradient["mixing"] = np.exp(values["log_scale"]) * self.logits.T @ d_logits
+            gradient["called"] = at.wrong * at.called * (d_transitions - d_if_wrong)
+        return gradient
 
     def loss_and_gradient(self, point: np.ndarray, may_be_wrong: bool) -> tuple[float, np.ndarray]:
-        fit, gradient = self._explained(self._values(point), may_be_wrong)
-        by_spread = [each.spread * gradient[name] for name, each in self.parameters.items()]
-        return fit.loss + point @ point / 2, point + np.concatenate(by_spread)
+        values = self._values(point)
+        gradient = self._backward(values, found := self._forward(values, may_be_wrong))
+        by_spread = [each.spread * np.ravel(gradient[name]) for name, each in self.parameters.items()]
+        return point @ point / 2 - np.log(found.likelihoods).sum(), point + np.concatenate(by_spread)
 
     def fit(self, start: dict[str, float] | None) -> _Fit:
         "The likeliest fit near `start`; or with none, if every label is right."
         first = np.repeat([(start or {}).get(name, 0) / it.spread for name, it in self.parameters.items()], self.sizes)
         options = {"maxiter": _SEARCH_STEPS, "ftol": 1e-6}
         best = optimize.minimize(self.loss_and_gradient, first, bool(start), "L-BFGS-B", jac=True, options=options)
-        return self._explained(self._values(best.x), bool(start))[0]._replace(loss=best.fun)
+        return _Fit(self._forward(self._values(best.x), bool(start)).posterior, best.fun)
 
 # %% ../../nbs/stats/noise.ipynb #e27c91f0
 _STARTS = ({"log_scale": 0.5, "wrong": 1.2}, {"log_scale": 0.5, "confused": 2.8})
@@ -136,7 +166,8 @@ class Beliefs(NamedTuple):
 def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
     "From one-hot `labels`, and `logits` that were held out and are about calibrated."
     model = _NoiseModel(logits, labels)
-    best = min(map(model.fit, _STARTS if are_telling(labels) else _STARTS[:1]), key=lambda fit: fit.loss)
+    starts = _STARTS[:1] if model.confusions is None else _STARTS
+    best = min(map(model.fit, starts), key=lambda fit: fit.loss)
     wrong_share = float(1 - (best.probs * labels).sum(1).mean())
     if wrong_share >= _LEAST_SHARE and model.fit(None).loss - best.loss >= _EVIDENCE:
         return Beliefs(best.probs, wrong_share)

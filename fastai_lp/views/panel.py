@@ -22,7 +22,7 @@ from fastai_lp.views.names import NameWords
 from fastai_lp.views.ngrams import Characters, Words
 from fastai_lp.vote.estimator import Guesses, Vote
 from fastai_lp.vote.features import Features
-from fastai_lp.vote.head import Head, head_c
+from fastai_lp.vote.head import Head, evening_bias, head_c
 from fastai_lp.vote.selftraining import with_shares
 
 # %% ../../nbs/views/panel.ipynb #e2228b43
@@ -84,7 +84,9 @@ class Teacher:
         return self.rows[~has_label(self.targets)]
 
     def frozen_head(self) -> Head:
-        return self._head(self.vectors, soft_targets(self.guesses, self.targets))
+        probs = soft_targets(self.guesses, self.targets)
+        head = self._head(self.vectors, probs)
+        return head if self.targets.ndim > 1 else head._replace(bias=head.bias + evening_bias(probs.sum(0)))
 
     def _head(self, vectors: np.ndarray, probs: np.ndarray) -> Head:
         if self.targets.ndim > 1:

@@ -186,12 +186,8 @@ class Vote:
             said, no_scores = kind_of(hint).indicators(hint, n_classes), np.zeros((0, len(hint), n_classes))
             if not are_telling(said[has_label(hint)]):
                 continue
-            some = _some_labeled(hint, self.weighing_labels)
-            process = GaussianProcess.fit([view[some] for view in views], no_scores[:, some], said[some])
             some = _some_labeled(hint, self.regression_labels)
-            expected, expected_left_out = process.predict(views, no_scores, some, said[some])
-            expected[some] = expected_left_out
-            expected -= expected.mean(0)
+            expected = self._weighed(views, no_scores, hint).unseen(views, some, said[some])
             if _correlation(expected[some], said[some]) >= self.least_correlation:
                 found[f"its likely hint in {name!r}"] = expected / np.linalg.norm(expected, axis=1).mean()
         return found
@@ -226,11 +222,7 @@ class Vote:
         some = np.argsort(-priority, kind="stable")[: self.regression_labels]
         weights = np.array([alone.weights[name] for name in features.vectors])
         process = GaussianProcess(weights, self.hint_noise, np.zeros(0))
-        learnt, learnt_left_out = process.predict(
-            list(features.vectors.values()), np.zeros((0, *probs.shape)), some, probs[some]
-        )
-        learnt[some] = learnt_left_out
-        learnt = learnt - learnt.mean(0)
+        learnt = process.unseen(list(features.vectors.values()), some, probs[some])
         learnt = learnt / temperature_for(learnt, alone.confidence) + np.log(alone.probs.mean(0) + 1e-9)
         say = self.learnt_from_hints * min(1, trust.skill / self.full_skill)
         return replace(alone, logits=logits + say * (learnt - logits) + evidence, trust=trust, evidence=evidence)
@@ -238,13 +230,16 @@ class Vote:
     def _has_pool(self, targets: np.ndarray, n_classes: int) -> bool:
         return bool((~has_label(targets)).sum() >= self.pool_per_class * n_classes)
 
+    def _weighed(self, views: list[np.ndarray], scores: np.ndarray, targets: np.ndarray) -> GaussianProcess:
+        some = _some_labeled(targets, self.weighing_labels)
+        labels = kind_of(targets).indicators(targets[some], scores.shape[2])
+        return GaussianProcess.fit([view[some] for view in views], scores[:, some], labels)
+
     def _fit(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
         kind, views = kind_of(targets), list(features.vectors.values())
         scores = np.array(list(features.scores.values()), np.float32).reshape(-1, len(targets), n_classes)
 
-        some = _some_labeled(targets, self.weighing_labels)
-        labels = kind.indicators(targets[some], n_classes)
-        process = GaussianProcess.fit([view[some] for view in views], scores[:, some], labels)
+        process = self._weighed(views, scores, targets)
         weights = dict(zip(features.vectors, (process.view_weights / process.view_weights.sum()).tolist(), strict=True))
 
         some = _some_labeled(targets, max(self.regression_labels, n_classes))

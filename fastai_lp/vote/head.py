@@ -88,6 +88,20 @@ class Head(NamedTuple):
         factor = float(optimize.minimize_scalar(loss, bounds=(0, 1), method="bounded").x)
         return Head(factor * self.weight, factor * self.bias)
 
+# %% ../../nbs/vote/head.ipynb #d59146f1
+_EVENED_CLASSES = 20  # fewer don't show how much their counts differ
+_LEAST_DISPERSION = 0.01
+_EVENING = 3  # times the rows that a Dirichlet prior would add; the excess makes up for the penalty
+
+
+def evening_bias(counts: np.ndarray) -> np.ndarray:
+    "What to add to the logits of a head that was fitted to so many rows of each class."
+    if len(counts) < _EVENED_CLASSES:
+        return np.zeros_like(counts)
+    counts = counts + 0.5
+    dispersion = (counts.var() - counts.mean()) / counts.mean() ** 2  # the shares' relative variance, less chance's
+    return np.log1p(_EVENING / max(dispersion, _LEAST_DISPERSION) / counts)
+
 # %% ../../nbs/vote/head.ipynb #0e41cc16
 _RIDGE = 0.3
 _MOST_ROWS = 2000  # to judge on

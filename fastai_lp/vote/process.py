@@ -84,3 +84,9 @@ class GaussianProcess(NamedTuple):
         fitted = sum(view @ (weight * view[labeled].T @ duals).astype(view.dtype) for weight, view in weighted)
         predicted = (mean + fitted + _INTERCEPT * duals.sum(0)).astype(np.float32)
         return predicted, targets - duals / inverse.diagonal()[:, None]
+
+    def unseen(self, views: Sequence[np.ndarray], labeled: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        "Class scores from `views` alone, centred, of which none has seen its own row's label."
+        predicted, left_out = self.predict(views, np.zeros((0, len(views[0]), labels.shape[1])), labeled, labels)
+        predicted[labeled] = left_out
+        return predicted - predicted.mean(0)
