@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import TOPICS, make_table, watch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -127,3 +128,18 @@ def test_the_term_waits_until_many_classes_are_learnt(learner):
     few, many = (learner(each, bs=8, epoch_steps=10) for each in (df, df.assign(label=df.index % 50)))
     few, many = (np.flatnonzero(weights_of_term(learn, TemporalEnsembling()))[0] for learn in (few, many))
     assert few <= 4 and many >= 8
+
+
+def test_passes_that_disagree_are_not_drawn_to_one_answer_for_every_text(learner):
+    def gap_after_a_step(learn):
+        leans = torch.tensor([[1.0, -1], [0, 0]], requires_grad=True)  # passes × texts: one pass is unsure of both
+        probs = torch.stack([leans, -leans], dim=-1).softmax(-1)
+        target, _ = learn.pi_model.targets(probs, torch.arange(2))
+        learn.pi_model.row_terms(probs, target).sum().backward()
+        moved = (leans - leans.grad).mean(0)
+        return float(moved[0] - moved[1])
+
+    learn, seen = learner(spoiled(90)[0], epoch_steps=1), watch("before_batch", gap_after_a_step)
+    with learn.no_logging(), learn.no_bar():
+        learn.fit(1, cbs=[PiModel(), seen])
+    assert seen.seen[0] > 1  # the texts' mean leans were 1 apart

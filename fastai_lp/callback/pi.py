@@ -29,9 +29,12 @@ class PiModel(Guessing):
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.pseudo_labels:
             target = self.sharpened(probs.detach().flatten(0, 1)).view_as(probs).mean(0)
+        elif self.doubts_labels:
+            target = self.sharpened(probs.detach().mean(0))
         else:
             target = probs[1] if self.temperature == 1 else self.sharpened(probs[1].detach())
         return target, torch.ones_like(rows, dtype=torch.bool)
 
     def row_terms(self, probs: Tensor, target: Tensor) -> Tensor:
-        return self.distance(probs, target).mean(0) if self.pseudo_labels else super().row_terms(probs, target)
+        is_shared = self.pseudo_labels or self.doubts_labels
+        return self.distance(probs, target).mean(0) if is_shared else super().row_terms(probs, target)
