@@ -15,13 +15,15 @@ def _flat(table: pd.DataFrame) -> Markdown:
     return markdown(table.fillna("").reset_index().rename(columns={"dataset": "data", "noise": "wrong, %"}))
 
 
-def _wrong_labels() -> pd.DataFrame:
+def _beside(method: str) -> pd.DataFrame:
+    """The runs on the tables with wrong labels that `method` was run on."""
     orders = {"dataset": list(NAMES), "noise": NOISES}
-    return read("wrong_labels").sort_values(list(orders), key=lambda cells: cells.map(orders[cells.name].index))
+    rows = read("wrong_labels").sort_values(list(orders), key=lambda cells: cells.map(orders[cells.name].index))
+    return rows.merge(rows[rows.method == method][["dataset", "noise", "seed"]])
 
 
 def frozen() -> Markdown:
-    rows = _wrong_labels().query("method in ('quick', 'cleanlab')")
+    rows = _beside("quick").query("method in ('quick', 'cleanlab')")
     figures = {"accuracy": "accuracy", "wrong_share": "share", "found": "found"}
     parts = [
         _means(rows, name, ["dataset", "noise"], "method").add_prefix(f"{title}: ") for name, title in figures.items()
@@ -29,18 +31,11 @@ def frozen() -> Markdown:
     return _flat(pd.concat(parts, axis=1))
 
 
-def _beside(method: str) -> pd.DataFrame:
-    """The runs on the tables that `method` was run on, with `supervised` at its best epoch as one more method."""
-    rows = _wrong_labels()
-    rows = rows.merge(rows[rows.method == method][["dataset", "noise", "seed"]])
-    best = rows.query("method == 'supervised'").assign(method="at its best epoch", accuracy=lambda df: df.best_epoch)
-    return pd.concat([rows, best])
-
-
 def fine_tuned() -> Markdown:
     rows, index = _beside("auto"), ["dataset", "noise"]
-    table = _means(rows, "accuracy", index, "method")[["auto", "supervised", "at its best epoch", "cleanlab"]]
-    return _flat(table.assign(seeds=rows.groupby(index).seed.nunique()))
+    table = _means(rows, "accuracy", index, "method")
+    table["at its best epoch"] = _means(rows, "best_epoch", index, "method")["supervised"]
+    return _flat(table[["auto", "supervised", "at its best epoch", "cleanlab"]])
 
 
 def _by_data(*methods: str) -> pd.DataFrame:
