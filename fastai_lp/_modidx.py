@@ -1648,8 +1648,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'fastai_lp/methods/panel.py'),
                                          'fastai_lp.methods.panel._choose_student': ( 'methods/panel.html#_choose_student',
                                                                                       'fastai_lp/methods/panel.py'),
-                                         'fastai_lp.methods.panel._hinted_first': ( 'methods/panel.html#_hinted_first',
-                                                                                    'fastai_lp/methods/panel.py'),
                                          'fastai_lp.methods.panel._name_of': ('methods/panel.html#_name_of', 'fastai_lp/methods/panel.py'),
                                          'fastai_lp.methods.panel._plan': ('methods/panel.html#_plan', 'fastai_lp/methods/panel.py'),
                                          'fastai_lp.methods.panel._unseen_rows': ( 'methods/panel.html#_unseen_rows',

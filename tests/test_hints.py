@@ -18,6 +18,7 @@ from fastai_lp.data.tasks import make_task
 from fastai_lp.labeling.book import Entry, State
 from fastai_lp.labeling.guide import Guide
 from fastai_lp.methods.plan import usual_plan
+from fastai_lp.runtime.reference import Profile
 
 
 def hinted(n=240, labeled=30, right=0.85):
@@ -142,3 +143,11 @@ def test_hinted_rows_are_all_read_and_taught(tiny):
     corpora = [read_corpus(df, hint_col=hint).corpus for hint in (None, "llm")]
     plain, hinted = (usual_plan(get_recipe("auto"), make_task(each, tiny()).encode(each)) for each in corpora)
     assert plain.pool < 8970 == hinted.pool and plain.taught_steps < hinted.taught_steps
+
+
+def test_the_rows_that_are_set_aside_are_like_the_table_though_a_rule_hints_at_one_class_alone(tiny):
+    df = make_table(600, 600).drop_duplicates("text", ignore_index=True)
+    df = df.assign(rule=df.label.where(df.label == df.label[0]), label=df.label.where(df.index < 30))
+    record = Classifier(train(df, "quick", model=tiny(), hint_col="rule", check=False)).record
+    counts = Profile.from_json(record.reference).counts
+    assert counts / counts.sum() == pytest.approx(np.full(3, 1 / 3), abs=0.12)

@@ -76,7 +76,10 @@ LARGER_PANELS = (
     LargerPanel(("intfloat/e5-small-v2", _MPNET), reading_cost(12, 384) + reading_cost(12, 768)),
 )
 _LARGE_MODEL_EFFICIENCY = 1.15  # wider matrices multiply faster
-_SET_ASIDE, _HINTED_SET_ASIDE = 0.25, 40  # a share of the unlabeled texts; and a number, where all have hints
+_SET_ASIDE, _HINTED_SET_ASIDE = (
+    0.25,
+    40,
+)  # a share of the unlabeled texts; and the most hinted ones, as those teach more
 
 
 def encoders_of(job: Job, corpus: Corpus, tasks: list[Task] | None = None) -> list[Encoder]:
@@ -114,23 +117,20 @@ def _plan(job: Job, rows: TextRows, encoders: list[Encoder]) -> tuple[Plan, Sequ
     return Plan(**sizes), teachers
 
 
-def _hinted_first(corpus: Corpus, places: np.ndarray) -> np.ndarray:
-    return places[np.argsort(~corpus.is_hinted[places], kind="stable")]
-
-
 def _unseen_rows(job: Job, corpus: Corpus, rows: TextRows) -> np.ndarray:
     unlabeled = distinct_unlabeled(corpus)
     count = min(sample_size(rows), int(len(unlabeled) * (_SET_ASIDE if job.recipe.unlabeled else 1)))
     if corpus.counts.all():  # no class needs them, and so few teach little
         count = min(max(count, FEWEST_UNSEEN), len(unlabeled))
-    unhinted = int((~corpus.is_hinted[unlabeled]).sum())
-    count, order = min(count, max(unhinted, _HINTED_SET_ASIDE)), _hinted_first(corpus, unlabeled)
-    return np.sort(order[::-1][: count * (count >= FEWEST_UNSEEN)])
+    sample = unlabeled[::-1][:count]  # hinted or not: the rows with no hint may be those of a few classes
+    sample = sample[corpus.is_hinted[sample].cumsum() <= _HINTED_SET_ASIDE]
+    return np.sort(sample if len(sample) >= FEWEST_UNSEEN else sample[:0])
 
 
 def rows_to_read(corpus: Corpus, plan: Plan, may_read: np.ndarray) -> np.ndarray:
     "Of the mask `may_read`, the places of the labeled rows, and of the unlabeled ones among the pool."
-    order = _hinted_first(corpus, in_fair_order(corpus.texts))
+    order = in_fair_order(corpus.texts)
+    order = order[np.argsort(~corpus.is_hinted[order], kind="stable")]  # hinted rows first
     lowest = order[(may_read & ~(corpus.is_hinted & corpus.is_labeled))[order]][: plan.pool]
     labeled = draw_labeled(strata(keeping(corpus.targets, may_read)), plan.labeled, seed=0)
     return np.union1d(lowest[~corpus.is_labeled[lowest]], np.flatnonzero(labeled))
