@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=LABELS_PER_CLASS, default=list(LABELS_PER_CLASS))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--methods", nargs="+", default=["quick"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[90, 91, 92])
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 106)))
     parser.add_argument("--out", type=Path, default=RESULTS / "hints.csv")
     given = parser.parse_args()
     with notes_to(None):
