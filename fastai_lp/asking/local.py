@@ -40,14 +40,14 @@ class LocalModel:
 
     def __init__(self, question: Question, llm: str, device: Any, mixed_precision: bool) -> None:
         self.question, self.llm, self.device = question, llm, usable_device(device)
-        self.bf16 = mixed_precision and torch.device(self.device).type == "cpu" and cpu_has_bf16()
+        in_bf16 = mixed_precision and torch.device(self.device).type == "cpu" and cpu_has_bf16()
+        self.dtype = torch.bfloat16 if in_bf16 else torch.float32
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        dtype = torch.bfloat16 if self.bf16 else torch.float32
         with loading(self.llm):
             model = self.auto.from_pretrained(
-                self.llm, config=load_config(self.llm), dtype=dtype, **weight_options(self.llm)
+                self.llm, config=load_config(self.llm), dtype=self.dtype, **weight_options(self.llm)
             )
             return model.to(self.device).eval(), hf.AutoTokenizer.from_pretrained(self.llm, **hub_options(self.llm))
 

@@ -76,10 +76,8 @@ LARGER_PANELS = (
     LargerPanel(("intfloat/e5-small-v2", _MPNET), reading_cost(12, 384) + reading_cost(12, 768)),
 )
 _LARGE_MODEL_EFFICIENCY = 1.15  # wider matrices multiply faster
-_SET_ASIDE, _HINTED_SET_ASIDE = (
-    0.25,
-    40,
-)  # a share of the unlabeled texts; and the most hinted ones, as those teach more
+_SET_ASIDE = 0.25  # a share of the unlabeled texts
+_HINTED_SET_ASIDE = 40  # the most of those that may have a hint, as such texts teach more
 
 
 def encoders_of(job: Job, corpus: Corpus, tasks: list[Task] | None = None) -> list[Encoder]:
