@@ -2,7 +2,7 @@ from typing import Any
 
 from fastai_lp.compat import keep_import_paths
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 keep_import_paths()
 
 

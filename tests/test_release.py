@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import socket
 from pathlib import Path
 
 import pandas as pd
@@ -15,23 +16,30 @@ from helpers import FIXTURES, spy_on, weights
 
 from fastai_lp.all import (
     Classifier,
+    ask,
     compare,
+    drift,
     evaluate,
     export_transformers,
     load_classifier,
     predict,
+    predict_file,
     save_classifier,
     train,
 )
 from fastai_lp.compare import runs
+from fastai_lp.corpus.intake import read_corpus
 
 OPTIONS = {
     "0.1.0": {"model": "base", "max_steps": 24, "epochs": 4},
     "0.2.0": {"model": "base", "max_steps": 72, "epochs": 4, "mixed_precision": False},
+    "0.3.0": {"model": "base", "max_steps": 72, "epochs": 4, "mixed_precision": False},
 }
-ASKED = {"0.1.0": {}, "0.2.0": {"precision": 0.8, "reject_unknown": True, "probabilities": True}}
+ALL_COLUMNS = {"precision": 0.8, "reject_unknown": True, "probabilities": True}
+ASKED = {"0.1.0": {}, "0.2.0": ALL_COLUMNS, "0.3.0": ALL_COLUMNS}
 pytestmark = pytest.mark.filterwarnings("ignore:load_learner")
-only_0_2 = pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+since_0_2 = pytest.mark.parametrize("release", ["0.2.0", "0.3.0"], indirect=True)
+since_0_3 = pytest.mark.parametrize("release", ["0.3.0"], indirect=True)
 
 
 @pytest.fixture(params=OPTIONS)
@@ -64,7 +72,7 @@ def test_its_exported_learner(release):
     assert learn.predict(expected.text[0])[2].max() == pytest.approx(expected.confidence[0], abs=1e-4)
 
 
-@only_0_2
+@since_0_2
 def test_its_exports_pickles_and_weights(release):
     assert_as_released("onnx", **ASKED[release])
     assert_as_released(load_learner("several-labels.pkl"), "several-labels.csv")
@@ -75,7 +83,7 @@ def test_its_exports_pickles_and_weights(release):
     assert_as_released(learn.load("weights", with_opt=False), **ASKED[release])
 
 
-@only_0_2
+@since_0_2
 def test_its_folders_of_scores_and_for_transformers_are_written_anew(release):
     before = json.loads(Path("evaluation/evaluation.json").read_text())
     assert evaluate("model", "test.csv", out="evaluation").accuracy == before["accuracy"]
@@ -84,7 +92,9 @@ def test_its_folders_of_scores_and_for_transformers_are_written_anew(release):
 
 
 @pytest.mark.parametrize(
-    ("release", "method"), [("0.1.0", None), ("0.1.0", "co-training"), ("0.2.0", None)], indirect=["release"]
+    ("release", "method"),
+    [("0.1.0", None), ("0.1.0", "co-training"), ("0.2.0", None), ("0.3.0", None)],
+    indirect=["release"],
 )
 def test_its_checkpoint_of_auto_ends_at_the_same_weights(release, capsys, method):
     learn = train("train.csv", method, out="interrupted", resume=True, **OPTIONS[release])
@@ -104,6 +114,51 @@ def test_training_into_its_folder_leaves_none_of_its_files(release):
     assert not Path("model/config.json").exists() and not list(Path("model").glob("*.1.*"))
 
 
+@since_0_3
+def test_its_static_model_pickled_classifier_and_learner_with_callbacks(release):
+    assert_as_released("static", "static.csv", reject_unknown=True, probabilities=True)
+    assert_as_released(pickle.loads(Path("classifier.pkl").read_bytes()), **ASKED[release])
+    assert_as_released(load_learner("with-callbacks.pkl"), "with-callbacks.csv")
+
+
+@since_0_3
+def test_its_language_model_is_trained_on(release):
+    learn = train("train.csv", "supervised", model="language-model", max_steps=2)
+    assert Classifier(learn).record.stages == ["pretrained", "lm-all", "classifier"]
+
+
+@since_0_3
+def test_its_folder_of_drift_is_written_anew(release):
+    before = json.loads(Path("drift/drift.json").read_text())
+    assert drift("model", "new.csv", out="drift").classes == before["classes"]
+    assert not list(Path("drift").glob("*.1.*"))
+
+
+@since_0_3
+def test_its_batch_job_goes_on(release, capsys):
+    os.utime("new.csv", ns=(0, 0))
+    predict_file("onnx", "new.csv", "parts/")
+    assert "Going on after 1 part" in capsys.readouterr().err
+
+
+@since_0_3
+def test_its_labels(release):
+    corpus = read_corpus(["to-label.csv", "labels.csv"]).corpus
+    labels = corpus.items.dropna().set_index("text").label
+    assert labels.value_counts().to_dict() == {"fruit": 2, "metal": 1, "water": 2}
+    assert labels["=plum or pear"] == "fruit" and corpus.descriptions == {"fruit": "what grows on trees"}
+
+
+@since_0_3
+def test_its_llm_answers_are_not_asked_for_again(release, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        found = ask("to-label.csv", "asked.csv", llm="stand-in", url=url, classes="fruit,metal,water", timeout=0.1)
+    assert found.hint.tolist() == ["fruit", "metal", "water"] * 2 + ["fruit", "metal", "fruit"]
+    assert "Sending 0 rows" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
 def test_its_import_paths(release):
     for module, names in json.loads(Path("names.json").read_text()).items():
         assert set(names) <= set(vars(importlib.import_module(module))), module
