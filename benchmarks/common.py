@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ def hardware() -> str:
 
 
 def run_experiments(
-    file: str, description: str | None, experiments: dict[str, Callable[[Path], Iterable[Row]]]
+    file: str, description: str | None, experiments: Mapping[str, Callable[[Path], Iterable[Row]]]
 ) -> None:
     """Run those that the command line names, and record each row as it comes."""
     data, names = arguments(description, experiments)

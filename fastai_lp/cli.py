@@ -102,6 +102,19 @@ def _precision_flag(add: Any) -> None:
     add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
 
 
+def _overwrite_flag(add: Any, what: str = "a model of another task") -> None:
+    add("--overwrite", action="store_true", help=f"replace even {what}")
+
+
+def _table_flags(add: Any, also: str = "") -> None:
+    _overwrite_flag(add, f"{also}a file that this command did not write, and columns of the new names")
+    add(
+        "--escape-formulas",
+        action=argparse.BooleanOptionalAction,
+        help="in CSV, keep a spreadsheet from computing cells such as =A1 (default: on)",
+    )
+
+
 def _training_flags(add: Any) -> None:
     add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
@@ -136,6 +149,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = _command(commands, "demo", "sample.demo", "train and predict on a packaged sample")
     add("--out", metavar="DIR", help="the folder to write (default: fastai-lp-demo)")
+    _overwrite_flag(add, "a model of another task, or predictions that were edited")
 
     add = _command(commands, "train", "training.train", "train a classifier on a table")
     _training_flags(add)
@@ -148,6 +162,7 @@ def _parser() -> argparse.ArgumentParser:
     _map_flag(add)
     _hint_flag(add)
     add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
+    _table_flags(add, "a model of another task, ")
     add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
     add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
@@ -162,13 +177,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--probabilities", action="store_true", help="add a column for each class")
     _declining_flags(add)
     add("--explain", action="store_true", help="add the words that moved each prediction most (slow)")
-    add(
-        "--overwrite",
-        action="store_true",
-        help="replace the input file, another job's parts, or columns of the new names",
-    )
+    _table_flags(add, "another job's parts, ")
     _device_flag(add)
-    add("--escape-formulas", action="store_true", help="in CSV, keep a spreadsheet from computing cells such as =A1")
     add("--engine", choices=["local", "ray"], help="ray: on this machine, or the cluster in RAY_ADDRESS")
     add("--workers", metavar="N", type=int, help="of Ray (default: as many as its cores or GPUs allow)")
     add("--threads", metavar="N", type=int, help="default: all the cores, or one for each worker")
@@ -189,6 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     add("df", metavar="FILE", type=_file, help="texts like those that it will meet; no label is needed")
     add("--out", metavar="DIR", required=True, help="the folder to write")
     add("--rows", metavar="N", type=int, help="the most texts to learn from (default: about a million tokens)")
+    _overwrite_flag(add)
     _file_flags(add)
     add("--text-col", metavar="C", help="default: as in training")
     add("--seed", metavar="N", type=int, help="default: 0")
@@ -220,6 +231,7 @@ def _parser() -> argparse.ArgumentParser:
     add = _command(commands, "discover", "discovery.discover", "group the texts, to find their classes")
     add("df", metavar="FILE", type=_file, help="a table, or a text a line")
     add("--out", metavar="FILE", help="also write the table, with a column of groups")
+    _table_flags(add)
     add("--model", metavar="DIR", type=_file, help="group only the texts that this model finds unfamiliar")
     add("--groups", metavar="N", type=int, help="default: as many as the texts fall into")
     _file_flags(add)
@@ -240,6 +252,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", metavar="NAME", help="as in train")
     add("--teachers", metavar="M,M", type=_several(str), help="as in train")
     add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
+    _overwrite_flag(add, "a model of another task there")
     add("--port", metavar="N", type=int, help="default: any that is free")
     add("--allow-host", metavar="NAME", help="of a proxy through which you reach the page, such as a JupyterHub")
 
@@ -247,13 +260,14 @@ def _parser() -> argparse.ArgumentParser:
     add("df", metavar="FILE", type=_file, help="a table; its labeled rows are asked first")
     add("--out", metavar="FILE", required=True, help="the table to write; the same command goes on after a stop")
     add("--llm", metavar="NAME", required=True, help="the server's model; or a local entailment or instruction model")
-    add("--url", metavar="URL", help="of a server that speaks OpenAI's protocol; its key is read from OPENAI_API_KEY")
+    add("--url", metavar="URL", help="of a server that speaks OpenAI's protocol; its key is in FASTAI_LP_LLM_KEY")
     add("--rows", metavar="N", type=int, help="ask only the N most useful unlabeled texts (default: all)")
     _classes_flag(add)
     _file_flags(add)
     _column_flags(add)
     _unlabeled_value(add)
     add("--hint-col", metavar="C", help="the column to add (default: hint)")
+    _table_flags(add)
     add("--workers", metavar="N", type=int, help="requests at a time (default: 8)")
     add("--timeout", metavar="SECONDS", type=float, help="after which a request is tried again (default: 120)")
     _device_flag(add)
@@ -268,7 +282,7 @@ def _parser() -> argparse.ArgumentParser:
     _model_flags(add)
     add("--label-col", metavar="C", help="default: as in training")
     _unlabeled_value(add)
-    add("--overwrite", action="store_true", help="replace the output file")
+    _table_flags(add)
     add("--seed", metavar="N", type=int, help="default: 0")
 
     add = _command(commands, "compare", "compare.core.compare", "compare methods on a table")
@@ -301,6 +315,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--transformers", action="store_true", help="for a plain transformers pipeline, and hf upload")
     add("--texts", metavar="FILE", type=_file, help="with --transformers, texts to measure its agreement on")
     add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
+    _overwrite_flag(add)
     return parser
 
 # %% ../nbs/cli.ipynb #59c0e621

@@ -6,7 +6,6 @@
 __all__ = ['discover']
 
 # %% ../nbs/discovery.ipynb #addab0a9
-import textwrap
 from dataclasses import replace
 from typing import Any
 
@@ -16,15 +15,15 @@ import pandas as pd
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns, Corpus, fair_sample, text_key
-from fastai_lp.io.columns import Names, find_text_column, has_column, one_name
+from fastai_lp.io.columns import Names, find_text_column, one_name
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import OutputTable, check_columns
 from fastai_lp.io.tables import Table, read_table
-from fastai_lp.io.writing import check_output, write_chunks
-from fastai_lp.messages import InputError, counted, note, notes_to, require_positive
+from fastai_lp.messages import InputError, counted, excerpt, note, notes_to, require_positive
 from fastai_lp.methods.job import Job, resolved
 from fastai_lp.methods.panel import encoders_of
 from fastai_lp.recipes import get_recipe
-from fastai_lp.runtime.answers import Answers
+from fastai_lp.runtime.answers import Answers, beside
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.vote.features import centred
 from fastai_lp.vote.grouping import centres, describe_groups, find_groups, members_of
@@ -52,7 +51,7 @@ def _grouped(texts: pd.DataFrame, count: int | None, job: Job) -> tuple[np.ndarr
         found.append((centred(more, like=vectors) @ means.T).argmax(1))
 
     def about(rows: list[int], words: list[str]) -> str:
-        typical = (textwrap.shorten(sample[row], _LINE, placeholder=" …") for row in rows[:_TYPICAL_TEXTS])
+        typical = (excerpt(" ".join(sample[row].split()), _LINE) for row in rows[:_TYPICAL_TEXTS])
         return "\n    ".join([", ".join(words), *typical])
 
     return np.concatenate(found), [about(*group) for group in describe_groups(sample, vectors, members_of(groups))]
@@ -69,16 +68,18 @@ def discover(
     encoding: str | None = None,
     cache: bool = True,
     device: Any = None,
+    overwrite: bool = False,  # This and the next are as in `predict_file`
+    escape_formulas: bool = True,
 ) -> pd.DataFrame:  # The table with a column `group`, from 1 for the largest; blank where a text was not grouped
     "Group the texts of `df`, and print what each group is about."
     require_positive(groups=groups)
-    check_output(out, df, overwrite=False, fix="Write to another.")
+    output = OutputTable(out, "discover", overwrite, escape_formulas)
+    output.check([df])
     with notes_to("stderr"):
         classifier = None if model is None else as_classifier(model, device)
         name, pair = classifier.inputs_named(text_col, None) if classifier else (one_name(text_col), None)
         table = read_table(df, columns=[name], sheet=sheet, encoding=encoding)
-        if has_column(table, "group"):
-            raise InputError("The table already has a column 'group'. Rename it.")
+        check_columns(table, ["group"], overwrite)
         texts = texts_of(table, name or find_text_column(table), pair, bool(text_col))
         distinct, keys = fair_sample(texts), text_key(texts)
         if distinct.empty:
@@ -89,7 +90,6 @@ def discover(
     column = keys.map(dict(zip(keys[distinct.index], numbers + 1, strict=True))).astype("Int64")
     for number, about in enumerate(abouts, 1):
         note(f"Group {number}, {counted((column == number).sum(), 'row')}: {about}")
-    found = table.assign(group=column.array)
-    if out is not None:
-        write_chunks([found], out)
+    found = beside(table, pd.DataFrame({"group": column.array}, table.index))
+    output.write([found])
     return found

@@ -118,6 +118,7 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
                 unlabeled_df=None if unlabeled is None else _table(unlabeled),
                 multi_label="|" if y.ndim == 2 or _are_lists(y) else None,
                 seed=seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1)),
+                classes=classes.tolist() if y.ndim == 1 and not _are_lists(y) else None,  # whatever they look like
                 check=False,
                 **options,
             )

@@ -66,6 +66,11 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
+def excerpt(text: str, characters: int) -> str:
+    "The start of `text`. It may end inside a word, as some languages have no spaces."
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
 def counted(count: float, noun: str) -> str:
     "Such as 1 row, or 2,000 rows."
     return f"{count:,.0f} {noun}{'' if round(count) == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -17,10 +17,13 @@ from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.table import fair_sample
 from fastai_lp.io.columns import Names
-from fastai_lp.io.folders import PathLike, check_destination, staged, write_json
+from fastai_lp.io.folders import PathLike, short_names
+from fastai_lp.io.outputs import check_folder
+from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.messages import InputError, counted, note, notes_to
+from fastai_lp.messages import InputError, counted, excerpt, note, notes_to
 from fastai_lp.report.page import element, long_table, page, table
+from fastai_lp.report.scores import QUOTED_CHARACTERS
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.reference import Profile
@@ -45,7 +48,7 @@ class Drift:
         return bool(self.alarms)
 
 # %% ../nbs/monitoring.ipynb #dd378547
-DRIFT_FILE, DRIFT_FORMAT = "drift.json", 1
+DRIFT_FILE, DRIFT_FORMAT = "drift.json", 2
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
 _RISK, _RISK_OF_GROUPS = 0.004, 0.03  # of a false alarm, from each of three signals; and from the groups
 _LEAST_SHIFT, _LEAST_FALL, _LEAST_RATIO = 0.05, 0.03, 3
@@ -129,9 +132,6 @@ def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
     return Drift(len(texts), len(before.confidence), alarms, classes, groups=groups, **figures)
 
 # %% ../nbs/monitoring.ipynb #ca233c53
-_QUOTED_CHARACTERS = 300
-
-
 def _verdict(found: Drift) -> str:
     compared = f"{counted(found.rows, 'new text')} were compared with {found.reference_rows:,} of the training table's."
     return " ".join(
@@ -139,13 +139,14 @@ def _verdict(found: Drift) -> str:
     )
 
 
-def _page(found: Drift, texts: pd.DataFrame) -> str:
+def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
     def share(entry: dict[str, Any], name: str) -> str:
         return "{:.1%} ({:.1%} to {:.1%})".format(entry[name], *entry[f"{name}_interval"])
 
     parts = [
         element("h2", "Have the texts moved?"),
         element("p", _verdict(found), "lead"),
+        element("p", f"Model: {about['model'] or 'in memory'}. Table: {about['file'] or 'in memory'}."),
         element("h2", "Strange groups"),
     ]
     for group in found.groups:
@@ -153,7 +154,7 @@ def _page(found: Drift, texts: pd.DataFrame) -> str:
             f"{counted(group['texts'], 'text')}, against {group['expected']:,} expected"
             + ", which may be chance" * (not group["is_clear"])
         )
-        typical = [(row, texts["text"][row - 1][:_QUOTED_CHARACTERS]) for row in group["rows"][:_TYPICAL_ROWS]]
+        typical = [(row, excerpt(texts["text"][row - 1], QUOTED_CHARACTERS)) for row in group["rows"][:_TYPICAL_ROWS]]
         parts += [
             element("p", f"{size}: {', '.join(group['words'])}"),
             table(pd.DataFrame(typical, columns=["row", "text"]), "quotes"),
@@ -183,7 +184,7 @@ def drift(
 ) -> Drift:
     "Compare the texts of `df` with those that `model` was trained on."
     if out is not None:
-        check_destination(out, DRIFT_FILE)
+        check_folder(out, DRIFT_FILE)
     with notes_to("stderr"):
         classifier = as_classifier(model, device)
         if classifier.record.reference is None:
@@ -198,8 +199,8 @@ def drift(
     note(_verdict(found))
     if out is not None:
         record = {"format_version": DRIFT_FORMAT, "written_by": f"fastai_lp {__version__}", "moved": found.moved}
-        with staged(out) as scratch:
-            write_json(scratch / DRIFT_FILE, record | asdict(found))
-            (scratch / "report.html").write_text(_page(found, texts), encoding="utf-8")
+        about = {"model": short_names([model])[0], "file": short_names([df])[0]}
+        with replacing(out, DRIFT_FILE, record | about | asdict(found), lambda *_: ["report.html"]) as scratch:
+            (scratch / "report.html").write_text(_page(found, texts, about), encoding="utf-8")
         note(f"Wrote report.html and {DRIFT_FILE} in {out}.")
     return found

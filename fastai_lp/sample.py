@@ -12,7 +12,9 @@ from typing import Literal
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import OutputTable
 from fastai_lp.messages import InputError, note
+from fastai_lp.runtime.answers import DECIMALS
 from fastai_lp.runtime.inference import predict
 from fastai_lp.training import train
 
@@ -30,11 +32,14 @@ def sample_tickets(
 # %% ../nbs/sample.ipynb #a296511e
 def demo(
     out: PathLike = "fastai-lp-demo",  # The folder for the model, its report and predictions.csv
+    overwrite: bool = False,  # As in `train`
 ) -> pd.DataFrame:  # The test rows with their predictions
     "Train on the sample, save the model, load it again and classify the test rows."
-    train(sample_tickets(), out=out)
+    output = OutputTable(Path(out) / "predictions.csv", "demo", overwrite)
+    output.check()
+    train(sample_tickets(), out=out, overwrite=overwrite)
     found = predict(out, sample_tickets("test"))
-    found.to_csv(Path(out) / "predictions.csv", index=False, float_format="%.4f")
+    output.write([found.astype({"confidence": float}).round(DECIMALS)])
     note(f"\n{found.head(8).to_string(index=False, max_colwidth=60, float_format='{:.2f}'.format)}\n")
     note(f"Right on {(found.prediction == found.label).sum()} of {len(found)} new rows: see {out}/predictions.csv.")
     note("On your own table: fastai-lp train FILE --out DIR")

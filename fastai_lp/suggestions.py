@@ -22,9 +22,10 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
 from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, Names, for_labeling, one_name
 from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
+from fastai_lp.io.outputs import OutputTable, is_among
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.tables import Table, read_table
-from fastai_lp.io.writing import Form, check_output, write_chunks
+from fastai_lp.io.writing import Form
 from fastai_lp.messages import InputError, note, notes_to, require_positive
 from fastai_lp.methods.job import Job, resolved
 from fastai_lp.methods.panel import encoders_of
@@ -90,18 +91,16 @@ def suggest(
     encoding: str | None = None,  # Of text files; likewise
     seed: int = 0,
     out: PathLike | None = None,  # Also write the rows to this file, or with "-" to standard output
-    overwrite: bool = False,  # Let `out` replace a file, which may hold labels
+    overwrite: bool = False,  # This and the next are as in `predict_file`
+    escape_formulas: bool = True,
 ) -> pd.DataFrame:  # The rows with all their columns, a blank label, and `suggested_by`
     "The `n` unlabeled rows most worth labeling next."
     require_positive(n=n)
-    for table in (
-        *(df if isinstance(df, list | tuple) else [df]),
-        *(model if isinstance(model, list | tuple) else [model]),
-    ):
-        check_output(out, table, overwrite=False, fix="Its other rows would be lost, so write to another.")
-    if out is not None and Path(out).is_file() and not overwrite:
-        raise InputError(f"{out} exists, and may hold labels. Write to another file, or add --overwrite.")
     (learn, given), named = _learner_and_tables(model, df), list(read_classes(classes))
+    if out is not None and is_among(out, given):
+        raise InputError(f"{out} is an input file. Its other rows would be lost, so write to another.")
+    output = OutputTable(out, "suggest", overwrite, escape_formulas)
+    output.check()
     names, kind = (
         Columns(one_name(text_col), one_name(label_col), pair_col),
         OneLabel() if learn is None else learn.dls.task.kind,
@@ -114,7 +113,7 @@ def suggest(
         if text_col is not None or learn is None:
             names = find_columns(tables, names, kind, named)
         parts = [plain_table(table, names, kind, "optional" if label_col is None else "required") for table in tables]
-        texts, labels = joined(parts, kind, unlabeled_value)
+        texts, labels = joined(parts, kind, unlabeled_value, [*named, *(learn.dls.task.classes if learn else ())])
         keys, present = text_key(texts), kind.each_label(labels).dropna()
         labeled = labels.notna().to_numpy() if kind.separator else unknown_labels(labels, classes=[])
         free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))
@@ -134,7 +133,6 @@ def suggest(
     places = np.linspace(0, len(picked), len(at_random) + 1, dtype=int)[1:]
     marks = np.insert(np.full(len(picked), PICKED, object), places, AT_RANDOM)
     found = for_labeling(pd.concat(tables).iloc[np.insert(picked, places, at_random)], names.label, None, marks)
-    if out is not None:
-        known = spelt_classes(present) if learn is None else learn.dls.task.classes
-        write_chunks([found], out, for_spreadsheet=True, form=Form(found.columns[-2], _choices(kind, [*known, *named])))
+    known = spelt_classes(present) if learn is None else learn.dls.task.classes
+    output.write([found], Form(found.columns[-2], _choices(kind, [*known, *named])))
     return found

@@ -15,23 +15,23 @@ from fastai.learner import Learner
 from fastai_lp import compat
 from fastai_lp.corpus.classes import Classes
 from fastai_lp.corpus.intake import NoLabel, read_corpus
-from fastai_lp.corpus.renaming import ClassMap
+from fastai_lp.corpus.renaming import ClassMap, read_map
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
 from fastai_lp.export.folder import CLASSIFIER_FILE, describe, saving
 from fastai_lp.io.columns import Names
-from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import OutputTable, check_columns, check_folder, check_model_folder
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
-from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.methods.job import Job, resolved, tasks_of
 from fastai_lp.methods.journal import Journal, stored_format
-from fastai_lp.methods.labels import labeled_table, ranked_labels, require_free_columns
+from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table, ranked_labels
 from fastai_lp.methods.run import run_job
 from fastai_lp.recipes import Recipe, get_recipe
-from fastai_lp.report.run import did_it_help, hint_table, how_good, write_run_report
+from fastai_lp.report.run import did_it_help, hint_table, how_good, write_review, write_run_report
 from fastai_lp.runtime.classifier import Classifier
 
 LmTexts = Literal["all", "labeled", "off"]
@@ -87,14 +87,16 @@ def train(
     out: PathLike | None = None,  # Save the model and its report to this folder, and checkpoints on the way
     labels_out: PathLike | None = None,  # Write the table to this file, with our best label for every row
     resume: bool = False,  # Go on from the checkpoint in `out`
+    overwrite: bool = False,  # Replace even a model of another task; and for `labels_out`, as in `predict_file`
+    escape_formulas: bool = True,  # As in `predict_file`
 ) -> Learner:
     "Train a classifier on `df` by a whole recipe."
     if out is not None:
-        check_destination(out, CLASSIFIER_FILE)
+        check_folder(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
-    for source in (*(df if isinstance(df, list | tuple) else [df]), valid_df, unlabeled_df):
-        check_output(labels_out, source, overwrite=False, fix="Write to another.")
+    output = OutputTable(labels_out, "train --labels-out", overwrite, escape_formulas)
+    output.check([*(df if isinstance(df, list | tuple) else [df]), valid_df, unlabeled_df, classes])
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
     version = stored_format(out) if resume and out is not None else None
     recipe, as_stored = compat.resumed_as(version, method, preset, recipe, get_recipe)
@@ -132,14 +134,17 @@ def train(
         hint_col=hint_col,
         class_map=map,
     )
-    require_free_columns(tables if labels_out else [])
+    for table in tables if labels_out else []:
+        check_columns(table, NEW_COLUMNS, overwrite)
+    if out is not None:
+        check_model_folder(out, CLASSIFIER_FILE, [*corpus.classes, *read_map(map)], corpus.columns.label, overwrite)
     job = resolved(asked, corpus)
     tasks = tasks_of(job, corpus)
     with sole_writer(out):
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
         check = (recipe.adaptive or out is not None) if check is None else check
-        learn, record, doubts, hinted = run_job(job, tasks, corpus, valid, check)
+        learn, record, doubts, hinted, disputed = run_job(job, tasks, corpus, valid, check)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()
 
@@ -150,13 +155,14 @@ def train(
         if record.check is not None and record.check.hints:
             note(hint_table(record.check).to_string(index=False))
         if out is not None and is_main_process():
-            with saving(learn, out) as scratch:
-                write_run_report(
-                    describe(learn), record, corpus, valid, doubts and ranked_labels(corpus, doubts), scratch
-                )
+            ranked = ranked_labels(corpus, doubts) if doubts else []
+            with saving(learn, out, overwrite=True) as scratch:  # its task was checked above
+                write_run_report(describe(learn), record, corpus.kind, ranked, scratch)
             job.journal.clear()
             note(f"Saved the model and report.html in {out}.")
+            if ranked or disputed:
+                write_review(record, ranked, disputed, corpus, valid, out)
     if labels_out is not None and is_main_process():
-        write_chunks([labeled_table(Classifier(learn), intake, doubts, hinted)], labels_out)
+        output.write([labeled_table(Classifier(learn), intake, doubts, hinted)])
         note(f"Wrote a label for every row to {labels_out}.")
     return learn

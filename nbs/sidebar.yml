@@ -93,6 +93,7 @@ website:
               - io/records.ipynb
               - io/columns.ipynb
               - io/writing.ipynb
+              - io/outputs.ipynb
               - io/folders.ipynb
               - io/replacing.ipynb
           - section: The corpus
@@ -100,6 +101,7 @@ website:
               - corpus/intake.ipynb
               - corpus/table.ipynb
               - corpus/labels.ipynb
+              - corpus/marks.ipynb
               - corpus/targets.ipynb
               - corpus/cells.ipynb
               - corpus/renaming.ipynb

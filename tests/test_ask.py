@@ -7,8 +7,10 @@ import sys
 import threading
 import time
 from collections import Counter
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import openai
 import pandas as pd
 import pytest
 import torch
@@ -57,7 +59,7 @@ def honest(handler, request, text, attempt):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("FASTAI_LP_LLM_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
         server.requests, server.behave, server.url = [], honest, f"http://127.0.0.1:{server.server_port}/v1"
         server.handle_error = lambda *_: None  # a client that has given up
@@ -134,7 +136,7 @@ def test_requests_run_side_by_side_and_a_kill_resumes(server, tmp_path):
 @pytest.mark.parametrize("status", [401, 404])
 def test_a_refusal_names_the_fix_and_never_the_key(server, tmp_path, status):
     server.behave = lambda handler, *_: handler.send(status, {"error": {"message": f"Bad key: {KEY}"}})
-    with pytest.raises(InputError, match="OPENAI_API_KEY" if status == 401 else "Check --url") as caught:
+    with pytest.raises(InputError, match="FASTAI_LP_LLM_KEY" if status == 401 else "Check --url") as caught:
         ask(DF, tmp_path / "o.csv", llm="m", url=server.url)
     assert KEY not in str(caught.value) and caught.value.__cause__ is None and not (tmp_path / "o.csv").exists()
 
@@ -164,3 +166,76 @@ def test_a_local_model_can_be_kept_in_float32(tiny, tmp_path, mixed_precision):
     ):
         ask(DF[:8], tmp_path / "o.csv", llm=tiny("llama"), device="cpu", mixed_precision=mixed_precision)
     assert types == {torch.bfloat16 if mixed_precision and cpu_has_bf16() else torch.float32}
+
+
+OPENAI_SECRETS = {
+    "OPENAI_API_KEY": "secret-key",
+    "OPENAI_ADMIN_KEY": "secret-admin",
+    "OPENAI_ORG_ID": "secret-org",
+    "OPENAI_PROJECT_ID": "secret-project",
+    "OPENAI_CUSTOM_HEADERS": "X-Team: secret-team\nAuthorization: Bearer secret-other",
+}
+
+
+@pytest.fixture
+def openai_user(monkeypatch):
+    for name, value in OPENAI_SECRETS.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The requests that the client makes. A mock transport answers them, so none leaves the process."""
+    http, requests = sys.modules[openai.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]], []
+
+    def answer(request):
+        requests.append(request)
+        return http.Response(200, json={"choices": [{"index": 0, "message": {"content": "fruit"}}]})
+
+    mocked = partial(openai.DefaultHttpxClient, mounts={"all://": http.MockTransport(answer)})
+    monkeypatch.setattr(openai, "DefaultHttpxClient", lambda **options: mocked(**options | {"trust_env": False}))
+    monkeypatch.delenv("FASTAI_LP_LLM_KEY", raising=False)
+    return requests
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_another_server_gets_nothing_of_openais(server, openai_user, tmp_path, monkeypatch, has_key):
+    heard = []
+    server.behave = lambda handler, *rest: (heard.append(str(handler.headers)), honest(handler, *rest))
+    monkeypatch.setenv("FASTAI_LP_LLM_KEY", KEY * has_key)
+    ask(DF[:6], tmp_path / "o.csv", llm="m", url=server.url)
+    assert len(heard) == 6 and not any("secret" in headers for headers in heard)
+    assert all((KEY in headers) == has_key for headers in heard)
+
+
+@pytest.mark.parametrize(
+    ("host", "is_openai"),
+    [
+        ("api.openai.com", True),
+        ("eu.api.openai.com", True),
+        ("api.openai.com.test", False),
+        ("api.openai.com@a.test", False),
+    ],
+)
+def test_openais_key_goes_to_openai_alone(openai_user, sent, tmp_path, host, is_openai):
+    ask(DF[:6], tmp_path / "o.csv", llm="m", url=f"https://{host}/v1")
+    headers = " ".join(sent[0].headers.values())
+    assert ("secret-key" in headers) == ("secret-org" in headers) == ("secret" in headers) == is_openai
+
+
+@pytest.mark.parametrize(("host", "key"), [("llm.test", KEY), ("me:word@llm.test", ""), ("api.openai.com", "")])
+def test_no_secret_goes_over_plain_http_beyond_loopback(openai_user, sent, tmp_path, monkeypatch, host, key):
+    monkeypatch.setenv("FASTAI_LP_LLM_KEY", key)
+    with pytest.raises(InputError, match="unencrypted"):
+        ask(DF[:6], tmp_path / "o.csv", llm="m", url=f"http://{host}/v1")
+    assert not sent
+
+
+def test_texts_follow_no_redirect_and_take_no_proxy_to_loopback(server, tmp_path, monkeypatch):
+    paths = []
+    server.behave = lambda handler, *_: (paths.append(handler.path), handler.send(307, {}, Location="/elsewhere"))
+    for name, value in {"http_proxy": server.url.removesuffix("/v1"), "no_proxy": "", "NO_PROXY": ""}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match="gave no answer"):
+        ask(DF[:6], tmp_path / "o.csv", llm="m", url=server.url)
+    assert set(paths) == {"/v1/chat/completions"}  # a proxy is sent the whole URL

@@ -121,7 +121,7 @@ def test_a_label_outlives_its_row_and_a_failed_write_changes_nothing(tmp_path, n
     assert read_table(file).set_index("text").label.to_dict() == {df.text[0]: "metal", df.text[1]: "water"}
     book.commit(curve=({"labels": 2},))
     file.unlink(), file.mkdir()
-    with pytest.raises(OSError):
+    with pytest.raises(InputError, match="is a folder"):
         book.apply(book.labeling([1], ["fruit"], PICKED))
     assert (book.state.entries, book.state.curve) == ({}, ())
 

@@ -106,13 +106,13 @@ def test_the_records_interval_is_that_of_its_accuracy(short_run):
     assert check["interval"] == pytest.approx([exact.low, exact.high], abs=0.04) and check["effective_rows"] == 15
 
 
-def test_a_wrong_label_is_pointed_out_on_the_page_alone(short_run, tmp_path):
+def test_a_wrong_label_is_pointed_out_beside_the_folder_alone(short_run, tmp_path):
     df = make_table(200, 90)
     df.loc[3, ["text", "label"]] = "zinc iron tin copper zinc", "fruit"
-    learn = short_run(df, get_recipe("auto").replace(lr=3e-3), max_steps=60, out=tmp_path)
+    learn = short_run(df, get_recipe("auto").replace(lr=3e-3), max_steps=60, out=tmp_path / "m")
     worst = learn.model.provenance["check"]["doubtful"][0]
     assert (worst["row"], worst["label"], worst["predicted"]) == (4, "fruit", "metal")
-    assert [file.name for file in tmp_path.iterdir() if df.text[3].encode() in file.read_bytes()] == ["report.html"]
+    assert [file.name for file in tmp_path.rglob("*.*") if df.text[3].encode() in file.read_bytes()] == ["m-review.csv"]
 
 
 def test_calibration_changes_confidence_alone_is_saved_and_ends_with_the_next_fit(short_run, tmp_path):

@@ -21,6 +21,7 @@ from transformers import pipeline
 from fastai_lp.all import Classifier, InputError, export_transformers, get_recipe, sample_tickets
 from fastai_lp.cli import main
 from fastai_lp.estimator import FewLabelClassifier
+from fastai_lp.runtime.classifier import without_fading
 
 DF, VALID = make_table(120, 30), make_valid()
 # scikit-learn's other checks fit on random numbers, and it skips them itself for an estimator that takes texts.
@@ -91,7 +92,7 @@ def probs_of(folder, inputs, classes):
 )
 def test_a_plain_pipeline_gives_our_probabilities(short_run, tiny, tmp_path, family, options):
     learn = short_run(method="quick", model=tiny(family), mixed_precision=False, **options)
-    classifier, rows = Classifier(learn), options.get("df", VALID)[:20]
+    classifier, rows = without_fading(Classifier(learn)), options.get("df", VALID)[:20]
     inputs = rows.filter(["text", "answer"]).rename(columns={"answer": "text_pair"}).to_dict("records")
     found = probs_of(export_transformers(learn, tmp_path), inputs, classifier.classes)
     assert found == pytest.approx(classifier.predict_proba(rows), abs=2e-3)
@@ -123,7 +124,7 @@ def test_a_real_model_with_a_prefix_runs_without_our_code_and_has_a_card(tickets
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_US, tmp_path], input=json.dumps(texts), capture_output=True, text=True
     )
-    found, classifier = pd.DataFrame(json.loads(done.stdout)), Classifier.load(tickets)
+    found, classifier = pd.DataFrame(json.loads(done.stdout)), without_fading(Classifier.load(tickets))
     assert found.label.tolist() == classifier.predict(texts)
     assert found.score[:-1].tolist() == pytest.approx(classifier.predict_proba(texts[:-1]).max(1), abs=2e-3)
     card = ModelCard.load(tmp_path / "README.md")

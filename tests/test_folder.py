@@ -74,7 +74,15 @@ def test_a_save_killed_at_each_of_its_steps(two, tmp_path):
 
 def test_a_reader_during_20_retrains(tiny, tmp_path):
     def retrain(name):
-        return train(CASES / f"{name}.csv", "quick", model=tiny(), check=False, out=tmp_path, max_len=8 + len(name))
+        return train(
+            CASES / f"{name}.csv",
+            "quick",
+            model=tiny(),
+            check=False,
+            overwrite=True,
+            out=tmp_path,
+            max_len=8 + len(name),
+        )
 
     expected, seen = [fingerprint(retrain(name)) for name in ("base", "base_renamed")], []
     context = multiprocessing.get_context("forkserver")
@@ -88,7 +96,7 @@ def test_a_reader_during_20_retrains(tiny, tmp_path):
 
 def retrain_20_times(model, out):
     for name in ("base", "base_renamed") * 10:
-        train(CASES / f"{name}.csv", "quick", model=model, check=False, out=out, max_len=8 + len(name))
+        train(CASES / f"{name}.csv", "quick", model=model, check=False, overwrite=True, out=out, max_len=8 + len(name))
 
 
 def test_a_save_in_the_middle_of_a_load(two, tmp_path, monkeypatch):

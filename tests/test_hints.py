@@ -116,7 +116,7 @@ def test_a_copy_of_a_text_shares_its_hint():
         ({"hint_col": "gpt"}, "no column 'gpt'.*--hint-col"),
         ({"hint_col": "llm", "label_col": "llm"}, "one flag only"),
         ({"hint_col": "llm", "method": "te"}, "Use auto or quick"),
-        ({"labels_out": "t.csv"}, "is the input file"),
+        ({"labels_out": "t.csv"}, "is an input file"),
         ({"labels_out": "o.csv"}, "already has a column 'confidence'"),
     ],
 )

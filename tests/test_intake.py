@@ -54,14 +54,11 @@ def relabeled(*labels):
     ("df", "options", "finding"),
     [
         (relabeled("Metal", "metal "), {}, "'metal', 'Metal', 'metal ' are one class, 'metal'"),
-        (relabeled("-1", "-1"), {}, "Taking '-1' for a class. If it means no label, add --unlabeled-value=-1"),
-        (relabeled("N/A", "N/A"), {}, "Taking 'N/A' for a class"),
-        (relabeled("fruit, metal", "fruit, metal"), {}, "several labels, and each counts as one class: 'fruit, metal'"),
-        (relabeled("metal.", "metal."), {}, "only in punctuation, and are kept apart: 'metal', 'metal.'"),
+        (relabeled("fruit|nut", "fruit|nut"), {}, "several labels, and each counts as one class: 'fruit|nut'"),
         (relabeled("wood"), {}, "one example, too few to learn or check them well: 'wood'"),
         (relabeled().replace({"text": {relabeled().text[20]: " "}}), {}, "Empty texts: 1 (row 21)"),
         (relabeled().replace({"text": {relabeled().text[1]: relabeled().text[0].upper()}}), {}, "in rows 1, 2"),
-        (relabeled(), {"valid_df": relabeled()[:5]}, "5 of 5 validation texts also occur in training, 5 of them"),
+        (relabeled(), {"valid_df": pd.concat([relabeled()[:5], make_valid(3)])}, "5 validation rows are left out"),
         (
             relabeled(),
             {"valid_df": make_valid(3).assign(label=["fruit", "wood", "wood"])},

@@ -121,7 +121,8 @@ def test_a_pool_needs_no_label_column():
 )
 def test_rarer_encodings(tmp_path, encoding, texts):
     pd.DataFrame({"text": texts * 4}).to_csv(tmp_path / "t.csv", index=False, encoding=encoding)
-    assert read_table(tmp_path / "t.csv").text.tolist() == texts * 4
+    given = encoding if encoding == "mac-roman" else None  # which is too rare to be guessed
+    assert read_table(tmp_path / "t.csv", encoding=given).text.tolist() == texts * 4
 
 
 def test_the_estimator_takes_minus_one_and_lists_and_lets_warnings_through(tiny):

@@ -67,7 +67,9 @@ def test_targets_survive_being_written_as_cells(rows, separator):
 
 
 def test_notes_name_the_flag_and_the_word_for_no_label():
-    assert any("--multi-label '|'" in finding for finding in read_corpus(make_tagged()).findings)
+    for options in ({}, {"unlabeled_value": "none"}):
+        with pytest.raises(InputError, match="--multi-label"):
+            read_corpus(make_tagged(), **options)
     with pytest.raises(InputError, match="--multi-label"):
         read_corpus(make_table(3, 3).assign(label=[["a", "b"], ["a"], ["b"]]))
     corpus, _, findings, _ = read_corpus(make_table(3, 3).assign(label=[["a", "b"], ["a"], []]), multi_label="|")
@@ -99,7 +101,7 @@ def test_the_check_and_the_report(short_run, tmp_path, method):
     check = Classifier(short_run(make_tagged(200, 60), method, multi_label="|", out=tmp_path)).record.check
     assert check.rows == make_tagged(60).text.nunique()
     assert check.micro_f1_interval[0] < check.micro_f1 <= check.micro_f1_interval[1]
-    assert "each missed or wrong label (micro-F1)" in (tmp_path / "report.html").read_text()
+    assert "micro-F1, which counts each missed or wrong label" in (tmp_path / "report.html").read_text()
 
 
 def test_suggest_onnx_and_fastais_own_prediction(short_run, tmp_path):

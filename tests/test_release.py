@@ -116,7 +116,8 @@ def test_training_into_its_folder_leaves_none_of_its_files(release):
 
 @since_0_3
 def test_its_static_model_pickled_classifier_and_learner_with_callbacks(release):
-    assert_as_released("static", "static.csv", reject_unknown=True, probabilities=True)
+    with pytest.warns(UserWarning, match="Make it again with distill"):
+        assert_as_released("static", "static.csv", reject_unknown=True, probabilities=True)
     assert_as_released(pickle.loads(Path("classifier.pkl").read_bytes()), **ASKED[release])
     assert_as_released(load_learner("with-callbacks.pkl"), "with-callbacks.csv")
 
@@ -153,7 +154,15 @@ def test_its_labels(release):
 def test_its_llm_answers_are_not_asked_for_again(release, capsys):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
-        found = ask("to-label.csv", "asked.csv", llm="stand-in", url=url, classes="fruit,metal,water", timeout=0.1)
+        found = ask(
+            "to-label.csv",
+            "asked.csv",
+            llm="stand-in",
+            url=url,
+            classes="fruit,metal,water",
+            timeout=0.1,
+            overwrite=True,
+        )
     assert found.hint.tolist() == ["fruit", "metal", "water"] * 2 + ["fruit", "metal", "fruit"]
     assert "Sending 0 rows" in capsys.readouterr().out
 

@@ -126,7 +126,8 @@ def test_both_reports_in_a_browser(short_run, tmp_path, browser):
     short_run(tmp_path / "t.csv", "quick", out=tmp_path / "m")
     df.assign(text=df.text + " a", label=df.label.mask(df.index == 3, markup)).to_csv(tmp_path / "t.csv", index=False)
     assert main(["evaluate", f"{tmp_path}/m", f"{tmp_path}/t.csv", "--out", f"{tmp_path}/e"]) == 0
-    for folder, text in (("m", df.text[3]), ("e", f"{df.text[3]} a")):
+    assert pd.read_csv(tmp_path / "m-review.csv").text[0] == df.text[3]
+    for folder, text in (("m", "fruit"), ("e", f"{df.text[3]} a")):
         page = opened(browser, tmp_path / folder / "report.html")
         assert "5 (ticket_id T-503)" in page.inner_text("body")
         assert page.locator("tr", has_text="5 (ticket_id T-503)").locator("td").nth(1).inner_text() == text

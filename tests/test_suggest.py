@@ -19,11 +19,12 @@ def test_suggested_rows_come_back_once_and_only_the_random_ones_are_scored(
     short_run(df, out="model", check=False)
     file = "next.xlsx" if suffix == "xlsx" else "next.csv"
     assert main(["suggest", "model", "all.csv", "-n", "9", "--out", file]) == 0
-    assert main(["suggest", "model", "all.csv", "--out", file]) == 2  # it may hold labels by now
+    assert main(["suggest", "model", "all.csv", "--out", "all.csv", "--overwrite"]) == 2
     picked = read_table(file)
     assert picked.id.astype(int).min() >= 12 and picked.id.is_unique and (picked.label == "").all()
     picked.loc[:5, "label"] = "metal"
     (pd.concat([df, picked]) if suffix == "pasted" else picked).to_csv("filled.csv", index=False)
+    assert main(["suggest", "model", "all.csv", "--out", "filled.csv"]) == 2
     files = ["filled.csv"] if suffix == "pasted" else ["all.csv", "filled.csv"]
     assert main(["train", *files, "--out", "model", "--model", tiny(), "--max-steps", "2"]) == 0
     run = json.loads((tmp_path / "model/report.json").read_text())["provenance"]

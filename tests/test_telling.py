@@ -35,7 +35,9 @@ def test_a_doubtful_validation_row_is_named_by_its_place_among_blank_ones(short_
     valid.to_csv(tmp_path / "valid.csv", index=False)
     run = short_run(make_table(200, 60), "quick", valid_df=tmp_path / "valid.csv", out=tmp_path / "m").model.provenance
     assert run["check"]["doubtful"][0]["row"] == 4
-    assert re.search(r">4</td><td[^>]*>zinc iron tin copper zinc", (tmp_path / "m/report.html").read_text())
+    assert re.search(r">4</td><td[^>]*>fruit", (tmp_path / "m/report.html").read_text())
+    review = pd.read_csv(tmp_path / "m-review.csv").query("file == 'validation'")
+    assert (review.row.iloc[0], review.text.iloc[0]) == (4, "zinc iron tin copper zinc")
 
 
 def test_on_uneven_labels_the_score_stands_beside_the_commonest_answer(short_run, capsys):
@@ -60,7 +62,7 @@ def test_texts_that_are_all_alike(short_run, capsys, recwarn, method):
 @pytest.mark.parametrize(
     ("common", "rare", "asks"),
     [
-        ("feature", "featrue", True),
+        ("feature", "faeturre", True),
         ("bug", "bugs", True),
         ("urgent", "not urgent", False),
         ("level 1", "level 2", False),

@@ -46,10 +46,24 @@ def test_a_workbook_with_other_sheets_is_not_replaced(capsys):
 
 def test_an_escaped_header_and_label_come_back(tiny):
     names = ["--text-col", "<i>text</i>", "--label-col", "=label"]
-    assert run("train", CASES / "markup.csv", "--out", "model", "--model", tiny(), "--method", "quick", *names) == 0
+    assert (
+        run(
+            "train",
+            CASES / "markup.csv",
+            "--out",
+            "model",
+            "--model",
+            tiny(),
+            "--method",
+            "quick",
+            "--overwrite",
+            *names,
+        )
+        == 0
+    )
     assert run("suggest", "model", CASES / "markup.csv", "-n", 3, "--out", "next.csv") == 0
     picked = read_table("next.csv")
-    picked.assign(**{"'=label": "'=1+1"})[list(picked)].to_csv("next.csv", index=False)
+    picked.assign(**{"=label": "'=1+1"})[list(picked)].to_csv("next.csv", index=False)
     before, after = (read_corpus([CASES / "markup.csv", *more], *names[1::2]).corpus for more in ([], ["next.csv"]))
     assert (after.classes, len(after), len(after.labels)) == (before.classes, len(before), len(before.labels) + 3)
 

@@ -8,11 +8,13 @@ __all__ = []
 # %% ../../nbs/asking/answers.ipynb #fbe738ea
 import hashlib
 import json
+import re
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fastai_lp.io.outputs import check_file
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/asking/answers.ipynb #37d64cfc
@@ -26,9 +28,15 @@ class AnswerLog:
         self.file, self._lock = file, threading.Lock()
         self._asked = hashlib.sha256(json.dumps(asked).encode())
         self._answers: dict[str, Any] = {}
-        if not file.exists():
+        check_file(file)
+        if not file.exists() or not file.stat().st_size:
             self._append({"format_version": FORMAT_VERSION})
-        for line in file.read_bytes().splitlines():
+        lines = file.read_bytes().splitlines()
+        if not re.fullmatch(rb'{"format_version": \d+}', lines[0]):
+            raise InputError(
+                f"{file} is not a log of ask's, which would be kept there. Move it, or give another --out."
+            )
+        for line in lines:
             with suppress(ValueError, TypeError):
                 self._answers |= json.loads(line)
         if self._answers.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:

@@ -19,15 +19,16 @@ from fastai_lp.asking.question import Question
 from fastai_lp.corpus.classes import Classes
 from fastai_lp.corpus.intake import NoLabel, read_corpus, texts_of
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key
-from fastai_lp.io.columns import Names, has_column
+from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import OutputTable, check_columns
 from fastai_lp.io.tables import Table
-from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, counted, is_heard, note, notes_to, require_positive
 from fastai_lp.methods.job import Job, resolved, tasks_of
 from fastai_lp.methods.panel import PanelMethod
 from fastai_lp.methods.plain import distinct_unlabeled
 from fastai_lp.recipes import get_recipe
+from fastai_lp.runtime.answers import beside
 from fastai_lp.vote.picking import margins
 
 # %% ../../nbs/asking/core.ipynb #f034ab3d
@@ -75,7 +76,7 @@ def ask(
     out: PathLike,  # The table to write, with the hints as a last column
     *,
     llm: str,  # The server's model; or with no `url`, an entailment or instruction model of transformers
-    url: str | None = None,  # Of a server that speaks OpenAI's chat protocol. Its key is read from OPENAI_API_KEY
+    url: str | None = None,  # Of a server that speaks OpenAI's chat protocol. Its key is read from FASTAI_LP_LLM_KEY
     rows: int | None = None,  # Ask the labeled texts, and only this many of the others
     classes: Classes = None,  # This and the next six are as in `train`; descriptions go in the prompt
     multi_label: str | None = None,
@@ -89,17 +90,18 @@ def ask(
     timeout: float = 120,  # Seconds, after which a request is tried again
     device: Any = None,  # For a local model; by default CUDA or MPS if present
     mixed_precision: bool = True,  # False keeps a local model in float32, even on a CPU with fast bfloat16
+    overwrite: bool = False,  # This and the next are as in `predict_file`
+    escape_formulas: bool = True,
 ) -> pd.DataFrame:  # What was written
     "Ask an LLM for the class of each text. Nothing leaves this machine unless there is a `url`."
     require_positive(rows=rows, workers=workers, timeout=timeout)
     if out == "-":
         raise InputError("The answers are kept beside the output, so that none is paid for twice. Give --out a file.")
-    check_output(out, df, overwrite=False, fix="Write to another.")
+    output = OutputTable(out, "ask", overwrite, escape_formulas)
+    output.check([df, classes])
     files: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "unlabeled_value": unlabeled_value}
     corpus, _, _, [table] = read_corpus(df, text_col, label_col, multi_label=multi_label, classes=classes, **files)
-    if has_column(table, hint_col):
-        raise InputError(f"The table already has a column {hint_col!r}. Name the new one with --hint-col.")
-
+    check_columns(table, [hint_col], overwrite)
     question = Question(corpus.classes, corpus.descriptions, corpus.kind)
     if url is None:
         model: Any = local_model(question, llm, device, mixed_precision)
@@ -118,7 +120,7 @@ def ask(
     cells = model.cells(answers) if isinstance(model, EntailmentModel) else answers
     by_key = dict(zip(text_key(pd.Series(answered, dtype=object)), cells, strict=True))
     hints = text_key(texts_of(table, corpus.columns.text, None)).map(lambda key: by_key.get(key, ""))
-    write_chunks([found := table.assign(**{hint_col: hints.to_numpy()})], out)
+    output.write([found := beside(table, pd.DataFrame({hint_col: hints.to_numpy()}, table.index))])
     nonsense = f" {cells.count(''):,} of the replies named no class, and were left blank." * ("" in cells)
     note(f"Wrote hints for {counted((hints != '').sum(), 'row')} to {out}.{nonsense}")
     if error:

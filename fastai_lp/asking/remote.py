@@ -6,9 +6,12 @@
 __all__ = []
 
 # %% ../../nbs/asking/remote.ipynb #a6e23027
+import ipaddress
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +23,9 @@ from fastai_lp.asking.question import Question
 from fastai_lp.messages import InputError, first_line, note
 
 # %% ../../nbs/asking/remote.ipynb #316ec858
-KEY_VARIABLE = "OPENAI_API_KEY"
+KEY_VARIABLE, OPENAI_KEY_VARIABLE = "FASTAI_LP_LLM_KEY", "OPENAI_API_KEY"
+_OPENAI_HOST = re.compile(r"(\w+\.)?api\.openai\.com")  # or that of one of its regions
+_PLAIN_HEADERS = re.compile(r"host|accept(-encoding)?|content-(type|length)|connection|user-agent|authorization")
 _RETRIES = 5
 _MOST_FAILURES = 8  # of requests in a row, each with its retries
 _REPLY_TOKENS = 512  # stops a small model that rambles
@@ -28,16 +33,58 @@ _REFUSALS = (openai.BadRequestError, openai.UnprocessableEntityError)
 _FAILURES = (openai.OpenAIError, ValueError, LookupError, AttributeError, TypeError)  # the others: a reply that is none
 
 
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _key_in(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no key has. Set it again.")
+    return key
+
+
+def _keep_plain_headers(request: Any) -> None:
+    "The client adds OpenAI's organization, its project and more from the environment."
+    for name in [name for name in request.headers if not _PLAIN_HEADERS.fullmatch(name.lower())]:
+        del request.headers[name]
+
+
+def _client_and_key(url: str, timeout: float) -> tuple[openai.OpenAI, str]:
+    "A client that sends texts to `url` alone, and only the secrets that belong there."
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise InputError("The URL needs a scheme and a host, as in http://localhost:11434/v1.")
+    is_openai, is_local = bool(_OPENAI_HOST.fullmatch(parts.hostname)), _is_loopback(parts.hostname)
+    key = _key_in(KEY_VARIABLE) or (_key_in(OPENAI_KEY_VARIABLE) if is_openai else "")
+    if (key or parts.username or parts.password or is_openai) and parts.scheme == "http" and not is_local:
+        raise InputError(
+            f"A key or a password would reach {parts.hostname} unencrypted. Give an https URL, or reach the server "
+            f"through an SSH tunnel on localhost; or if it needs no key, unset {KEY_VARIABLE}."
+        )
+    connection = openai.DefaultHttpxClient(
+        follow_redirects=False,
+        trust_env=not is_local,  # a proxy is another machine
+        event_hooks={"request": [] if is_openai else [_keep_plain_headers]},
+    )
+    client = openai.OpenAI(
+        base_url=url,
+        api_key=key or "none",
+        default_headers={"Authorization": f"Bearer {key or 'none'}"},  # over any in OPENAI_CUSTOM_HEADERS
+        timeout=timeout,
+        max_retries=_RETRIES,
+        http_client=connection,
+    )
+    return client, key
+
+
 class RemoteModel:
     def __init__(self, question: Question, llm: str, url: str, workers: int, timeout: float) -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise InputError("The URL needs a scheme and a host, as in http://localhost:11434/v1.")
-        self.question, self.llm, self.workers, self.place = question, llm, workers, parts.netloc.rpartition("@")[2]
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
-        self._client = openai.OpenAI(base_url=url, api_key=self._key or "none", timeout=timeout, max_retries=_RETRIES)
+        self._client, self._key = _client_and_key(url, timeout)
+        self.question, self.llm, self.workers = question, llm, workers
+        self.place = urlsplit(url).netloc.rpartition("@")[2]
         self._settings: dict[str, Any] = {}
 
     def _reply(self, text: str) -> str:

@@ -22,7 +22,8 @@ from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.io.columns import Names
-from fastai_lp.io.folders import PathLike, check_destination, staged
+from fastai_lp.io.folders import PathLike, staged
+from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.methods.job import DEFAULT_LM, Job
@@ -148,7 +149,7 @@ def compare(
     if draw not in ("per-class", "random"):
         raise InputError(f"draw is {draw!r}; give 'per-class' or 'random'.")
     if out is not None:
-        check_destination(out, "runs")
+        check_folder(out, "runs")
     model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
     corpus, valid, *_ = read_corpus(
         df,

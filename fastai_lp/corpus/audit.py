@@ -6,19 +6,23 @@
 __all__ = []
 
 # %% ../../nbs/corpus/audit.ipynb #2d393de1
+import csv
 import difflib
+import io
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.labels import Label, label_key
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
-from fastai_lp.messages import listing
+from fastai_lp.messages import InputError, listing
 
-_MAYBE_NO_LABEL = {"-1", "?", "??", "???", "-", "n/a", "#n/a", "na", "nan", "none", "null", "unlabeled", "unlabelled"}
 _LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
+_MOST_SLIPS, _EDITS_OF_A_SLIP, _SHORTEST_MISSPELT = 2, 2, 5  # rows; letters added or dropped; letters
 _MOST_SUSPECTS = 30  # the rarest classes
 _SEPARATOR = re.compile(r"[,;|#/+&]| and ")
 
@@ -49,27 +53,64 @@ def _bare(label: Label) -> str:
     return label_key(label).rstrip(".!,:").replace("_", " ").replace("-", " ")
 
 
+def _parts(label: Label) -> list[str]:
+    return [label_key(part.strip("[]'\" ")) for part in _SEPARATOR.split(str(label))]
+
+
+def _separator_in(labels: list[Label]) -> str:
+    return next((mark for mark in [*"|;#,/+&", " and "] if any(mark in str(label) for label in labels)), "|")
+
+
+def _same_classes(rows: Corpus) -> Iterator[tuple[Label, Label]]:
+    "Classes that are very probably another, which is no rarer: they differ in punctuation, or by a slip of the hand."
+    counts, first = dict(zip(rows.classes, rows.counts, strict=True)), dict[str, Label]()
+    for label in sorted(rows.classes, key=lambda label: -counts[label]):
+        if (common := first.setdefault(_bare(label), label)) != label:
+            yield label, common
+    for rare, common in _misspelt(rows.classes, rows.counts):
+        edits = [edit for edit in difflib.ndiff(label_key(rare), label_key(common)) if not edit.startswith(" ")]
+        if counts[rare] <= _MOST_SLIPS and len(edits) <= _EDITS_OF_A_SLIP and len(str(common)) >= _SHORTEST_MISSPELT:
+            yield rare, common
+
+
+def refuse_unclear_classes(rows: Corpus, meant: Iterable[Any]) -> None:
+    "Stop at a class that is probably several, or another one misspelt, unless it is among those `meant`."
+    keys, meant = set(map(label_key, rows.classes)), set(map(label_key, meant))
+    several = [
+        label
+        for label in rows.classes
+        if label_key(label) not in meant and len(_parts(label)) > 1
+        if keys.issuperset(_parts(label)) or re.fullmatch(r"\[\s*['\"].*\]", str(label))
+    ]
+    if several:
+        raise InputError(
+            f"Some cells seem to hold several labels: {listing(several, 5)}. To split them, give --multi-label "
+            f"'{_separator_in(several)}'; to keep each as a class, {_flag('classes', several)}."
+        )
+    if same := {rare: common for rare, common in _same_classes(rows) if label_key(rare) not in meant}:
+        merging = _flag("map", [f"{rare}={common}" for rare, common in same.items()])
+        raise InputError(
+            f"{listing(same)} may be meant as {listing(same.values())}. If so, correct those labels, or give train "
+            f"{merging}; if not, give {_flag('classes', list(same))} instead."
+        )
+
+
+def _flag(name: str, values: list[Any]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(values)
+    return f"--{name}={shlex.quote(line.getvalue())}"
+
+
 def _classes(rows: Corpus) -> Iterator[str]:
     classes, keys = rows.classes, {label_key(label) for label in rows.classes}
-    if doubtful := [label for label in classes if label_key(label) in _MAYBE_NO_LABEL]:
-        yield (
-            f"Taking {listing(doubtful)} for a class. If it means no label, add --unlabeled-value={doubtful[0]}, "
-            "or unlabeled_value= in Python."
-        )
-    parts = {label: [label_key(part.strip("[]'\" ")) for part in _SEPARATOR.split(str(label))] for label in classes}
     if several := [
         label
-        for label, own in parts.items()
-        if len(own) > 1 and (keys.intersection(own) or re.search(r"[;|]|^[\[{]", str(label)))
+        for label in classes
+        if len(_parts(label)) > 1 and (keys.intersection(_parts(label)) or re.search(r"[;|]|^[\[{]", str(label)))
     ]:
-        separator = next((mark for mark in "|;#," if any(mark in str(label) for label in several)), "|")
         yield (
-            f"Some cells seem to hold several labels, and each counts as one class: {listing(several, 5)}. "
-            f"To split them, give --multi-label '{separator}', or multi_label= in Python."
+            f"Some cells may hold several labels, and each counts as one class: {listing(several, 5)}. "
+            f"To split them, give --multi-label '{_separator_in(several)}', or multi_label= in Python."
         )
-    bare = pd.Series(map(_bare, classes))
-    if alike := [label for label, twin in zip(classes, bare.duplicated(keep=False), strict=True) if twin]:
-        yield f"These classes differ only in punctuation, and are kept apart: {listing(alike)}."
     counts = rows.counts
     if len(rows.labels) and (unused := [label for label, count in zip(classes, counts, strict=True) if not count]):
         teachers = "their names and the hints" if rows.hints else "their names"
@@ -80,7 +121,7 @@ def _classes(rows: Corpus) -> Iterator[str]:
         yield f"These classes have one example, too few to learn or check them well: {listing(lonely)}."
 
 
-def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
+def _texts(rows: Corpus) -> Iterator[str]:
     if len(empty := np.flatnonzero(is_empty(rows.texts))):
         yield f"Empty texts: {len(empty):,} ({_which(rows, empty)})."
     labeled = np.flatnonzero(rows.is_labeled)
@@ -91,14 +132,8 @@ def _texts(rows: Corpus, valid: Corpus) -> Iterator[str]:
         clash := labeled[pd.Series(rows.kind.cells(rows.labels, rows.classes)).groupby(keys).transform("nunique") > 1]
     ):
         yield f"The same text has different labels in {_which(rows, clash)}. All are kept."
-    if len(valid) and len(seen := np.flatnonzero(text_key(valid.texts).isin(text_key(rows.texts)))):
-        known = int(text_key(valid.texts).isin(keys).sum())
-        yield (
-            f"{len(seen):,} of {len(valid):,} validation texts also occur in training, {known:,} of them with a label, "
-            "which makes the score too high."
-        )
 
 
-def audit(rows: Corpus, valid: Corpus) -> list[str]:
-    "Findings about the training `rows` and the `valid` ones."
-    return [*_classes(rows), *_texts(rows, valid)]
+def audit(rows: Corpus) -> list[str]:
+    "Findings about the training `rows`."
+    return [*_classes(rows), *_texts(rows)]

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from fastai_lp.corpus.labels import Label, find_classes, label_key
-from fastai_lp.io.columns import LABEL_NAMES, plain_name
+from fastai_lp.io.columns import LABEL_NAMES, names_in, plain_name
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_table
@@ -61,7 +61,7 @@ def _entries(classes: Any) -> list[tuple[Any, Any]]:
         return _from_file(Path(classes))
     if isinstance(classes, os.PathLike) or ("," not in classes and re.search(r"\.\w{3,7}$", classes)):
         raise InputError(f"{classes} does not exist. Give a file of classes, or their names joined by commas.")
-    return [(name, "") for name in classes.split(",")]
+    return [(name, "") for name in names_in(classes)]
 
 
 def read_classes(classes: Classes) -> dict[Any, str]:

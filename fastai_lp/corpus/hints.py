@@ -18,7 +18,7 @@ import pandas as pd
 from fastai_lp.corpus.labels import UNLABELED, Label, label_key, only_label, spelt_classes
 from fastai_lp.corpus.targets import NO_CLASS, Kind, has_label
 from fastai_lp.io.columns import Names, column, columns_called, has_column, one_name, plain_name
-from fastai_lp.messages import InputError, counted, listing
+from fastai_lp.messages import InputError, counted, listing, note
 
 # %% ../../nbs/corpus/hints.ipynb #77c60d32
 _PUNCTUATION = re.compile(r"((?<!\w)-(?=\d)|(?<=\d)\.(?=\d))|[\W_]")  # the group is a number's sign or point
@@ -91,13 +91,11 @@ def encode_hint(cells: pd.Series, kind: Kind, classes: Sequence[Label]) -> tuple
 
 
 def about_hint(name: str, targets: np.ndarray, unmatched: Counter[Any]) -> str:
-    "A finding. It quotes only answers that repeat, as any other could be a text."
+    "A finding. It is saved with the model, so the answers that match no class, which could be texts, are only shown."
     found = f"The hint {name!r} has an answer for {counted(has_label(targets).sum(), 'row')}."
-    if not unmatched:
-        return found
-    common = [answer for answer, count in unmatched.most_common(5) if count >= _FEWEST_OF_A_CLASS]
-    fix = f" The commonest: {listing(common)}. If those are classes too, name them in --classes." * bool(common)
-    return f"{found} It matches no class in {counted(unmatched.total(), 'other answer')}.{fix}"
+    if common := [answer for answer, count in unmatched.most_common(5) if count >= _FEWEST_OF_A_CLASS]:
+        note(f"The hint {name!r} often says {listing(common)}. If those are classes too, name them in --classes.")
+    return f"{found} It matches no class in {counted(unmatched.total(), 'other answer')}." if unmatched else found
 
 
 def shared_by_copies(targets: np.ndarray, keys: pd.Series) -> np.ndarray:

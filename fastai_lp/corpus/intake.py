@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_scalar
 
-from fastai_lp.corpus.audit import audit
+from fastai_lp.corpus.audit import audit, refuse_unclear_classes
 from fastai_lp.corpus.classes import Classes, all_classes, read_classes
 from fastai_lp.corpus.hints import (
     about_hint,
@@ -30,6 +30,7 @@ from fastai_lp.corpus.hints import (
     without_hints,
 )
 from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
+from fastai_lp.corpus.marks import NoLabel, marks_among, parsed_labels
 from fastai_lp.corpus.renaming import ClassMap, page_record, read_map, renamed, require_known, separator_for
 from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
 from fastai_lp.corpus.targets import (
@@ -65,11 +66,9 @@ from fastai_lp.io.columns import (
     without_answers,
 )
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.io.writing import unescape
 from fastai_lp.messages import InputError, listing, note
 
 Labels = Literal["required", "optional", "ignored"]  # of a table
-NoLabel = Label | Sequence[Label] | None
 
 
 class Intake(NamedTuple):
@@ -96,18 +95,9 @@ def label_column_of(ours: pd.DataFrame, name: str) -> str:
     return name if has_column(ours, name) and len(columns_called(ours, name)) == 1 else _before_marker(ours)
 
 
-def unescaped(cell: Any) -> Any:
-    "Each column that a text was joined from had its own escape."
-    return "\n\n".join(map(unescape, cell.split("\n\n"))) if isinstance(cell, str) else cell
-
-
 def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool = False) -> pd.DataFrame:
-    "The inputs in `df`, less the escapes that `suggest` wrote. Unless it was `named`, `text_col` may be missing."
-    text_col = text_col if named else text_column_for(df, text_col, pair_col)
-    texts, suggested = text_columns(df, text_col, pair_col), is_ours(df)
-    for name in texts if suggested.any() else ():
-        texts.loc[suggested, name] = texts.loc[suggested, name].map(unescaped)
-    return texts
+    "The inputs in `df`. Unless it was `named`, `text_col` may be missing."
+    return text_columns(df, text_col if named else text_column_for(df, text_col, pair_col), pair_col)
 
 
 def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "required") -> pd.DataFrame:
@@ -119,14 +109,14 @@ def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "
         elif labels == "optional":
             label_col = None
     cells = None if label_col is None else label_cells(df, label_col, kind.separator)
-    if cells is not None and ours.any():
-        cells = cells.mask(ours, cells.map(unescaped))
     return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=is_ours(df, [PICKED, IN_BULK]))
 
 
-def joined(parts: Sequence[pd.DataFrame], kind: Kind, no_label: NoLabel) -> tuple[pd.DataFrame, pd.Series]:
-    "The texts of the `plain_table`s `parts`, one under another, and their parsed labels."
-    labels = pd.concat([kind.parse(part.label, no_label) for part in parts], ignore_index=True)
+def joined(
+    parts: Sequence[pd.DataFrame], kind: Kind, no_label: NoLabel, classes: Collection[Any]
+) -> tuple[pd.DataFrame, pd.Series]:
+    "The texts of the `plain_table`s `parts`, one under another, and their parsed labels. `classes` are no marks."
+    labels = parsed_labels([part.label for part in parts], kind, no_label, classes)
     return pd.concat(parts, ignore_index=True).filter(["text", "pair"]), labels
 
 
@@ -158,14 +148,15 @@ def scored_rows(
     role: str = "validation",
     new_names: dict[str, Any] | None = None,  # For its labels
     with_unknown: bool = False,  # Keep the rows of classes that the model lacks, as classes after its own
+    as_class: str = "--classes={0}",  # The flag that makes a mark for no label a class
 ) -> Scored:
     "The labeled rows of `df`."
     classes, columns, kind = like.classes, columns or like.columns, like.kind
     if not has_column(df, columns.label) and (kind.separator or role == "test"):  # it may be written another way
         columns = columns._replace(label=_label_column(df, columns, kind))
     table = plain_table(df, columns, kind)
-    texts, labels = joined([table], kind, no_label)
-    labels = renamed(labels, kind, new_names or {})
+    texts, new_names = table.filter(["text", "pair"]), new_names or {}
+    labels = renamed(parsed_labels([table.label], kind, no_label, [*classes, *new_names], as_class), kind, new_names)
     has_other = has_unknown(kind, labels, classes)
     others = kind.each_label(labels[has_other])
     others = others[unknown_labels(others, classes)]
@@ -182,18 +173,20 @@ def scored_rows(
     if with_unknown:
         classes = [*classes, *spelt_classes(others)]
         targets = kind.encode(labels, classes)
-    origin = Origin("", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1, row_ids(df))
+    origin = Origin(
+        "", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1, row_ids(df, (columns.text, columns.pair))
+    )
     rows = Corpus(texts, targets, table.suggested.to_numpy(), classes, columns, (origin,), kind)
     unknown = [decoded(label) if is_scalar(label) else str(label) for label in others.groupby(level=0).first()]
     return Scored(rows.subset(rows.is_labeled & ~is_blank), unknown, int(is_blank.sum()))
 
 
-def _origins(given: list[Table], tables: list[pd.DataFrame]) -> tuple[Origin, ...]:
+def _origins(given: list[Table], tables: list[pd.DataFrame], columns: Columns) -> tuple[Origin, ...]:
     names = [Path(t).name if isinstance(t, str | os.PathLike) else f"table {i}" for i, t in enumerate(given, 1)]
     if len(set(names)) < len(names):
         names = [f"{name} (table {i})" for i, name in enumerate(names, 1)]
     return tuple(
-        Origin(name * (len(given) > 1), table.index.to_numpy() + 1, row_ids(table))
+        Origin(name * (len(given) > 1), table.index.to_numpy() + 1, row_ids(table, (columns.text, columns.pair)))
         for name, table in zip(names, tables, strict=True)
     )
 
@@ -279,6 +272,15 @@ def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, label
     return findings
 
 
+def _without_trained_on(valid: Corpus, corpus: Corpus) -> tuple[Corpus, list[str]]:
+    "The `valid` rows whose text has no label in `corpus`, and a finding on any others."
+    is_known = text_key(valid.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
+    if is_known.all():
+        raise InputError("Every validation text has a label in training too, so none can score it. Give other rows.")
+    finding = f"{is_known.sum():,} validation rows are left out of the scores, as their texts have training labels."
+    return valid.subset(~is_known), [finding] if is_known.any() else []
+
+
 def read_corpus(
     df: Table | Sequence[Table],
     text_col: Names | None = None,
@@ -322,7 +324,8 @@ def read_corpus(
         tables += more
         parts.append(plain_table(tables[-1], names, kind, labels="ignored"))
 
-    texts, labels = joined(parts, kind, unlabeled_value)
+    meant = [*named, *new_names, *page.get("map", ())]  # as classes, whatever they look like
+    texts, labels = joined(parts, kind, unlabeled_value, meant)
     ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
     labels = labels.where(ours, renamed(labels, kind, page["map"])) if page else labels
     require_known(new_names, [*spelt_classes(kind.each_label(labels)), *named] if new_names else [])
@@ -330,18 +333,20 @@ def read_corpus(
     hints = {name: renamed(renamed(cells, kind, page.get("map", {})), kind, new_names) for name, cells in hints.items()}
     if hints and not named and len(spelt_classes(kind.each_label(labels))) < 2:
         spelt = {loose_key(label): label for label in (*(offered or ()), *spelt_classes(kind.each_label(labels)))}
-        named = dict.fromkeys(spelt.values(), "")
+        marks = marks_among(list(spelt.values()), meant)
+        named = {label: "" for label in spelt.values() if label not in marks}
     found, descriptions = all_classes(kind.each_label(labels), named)
     targets = kind.encode(labels, found)
     if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
         raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
-    corpus = Corpus(texts, targets, suggested, found, names, _origins(given, tables), kind, descriptions)
+    corpus = Corpus(texts, targets, suggested, found, names, _origins(given, tables, names), kind, descriptions)
     corpus, about_hints = with_hints(corpus, hints)
     if not (kept := _undoubled(corpus, ours)).all():
         corpus = corpus.subset(kept)
         counts, named_keys = corpus.counts, set(map(label_key, named))  # corrections may leave a class no row
         in_use = [i for i, label in enumerate(found) if counts[i] or label_key(label) in named_keys]
         corpus = corpus.with_classes(np.array(in_use, int))
+    refuse_unclear_classes(corpus, [*named, *new_names.values()])
     findings = _about_table(plain[0], names, text_col is not None, labels, kind) + about_hints
     if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
         findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
@@ -350,12 +355,14 @@ def read_corpus(
     if valid_df is not None:
         table = read_numbered(valid_df, names, sheet, encoding)
         valid, unknown, _ = scored_rows(table, corpus, unlabeled_value, numbered=True, new_names=new_names)
+        valid, about_copies = _without_trained_on(valid, corpus)
+        findings += about_copies
     if unknown:
         findings.append(
             f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "
             f"{listing(dict.fromkeys(unknown))}."
         )
-    findings += audit(corpus, valid)
+    findings += audit(corpus)
     where = f"the labels in {names.label!r}" if len(corpus.labels) else "no row has a label"
     note(f"The texts are in the column {names.text!r}, and {where}.")
     for finding in findings:

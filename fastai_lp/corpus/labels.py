@@ -98,11 +98,16 @@ def find_classes(labels: pd.Series) -> list[Label]:
     return sorted(map(str, classes)) if len({type(label) for label in classes}) > 1 else sorted(classes)
 
 
+def value_keys(values: Label | Sequence[Label] | None) -> set[str]:
+    "The `label_key` of one value, of several, or of none."
+    several = values if isinstance(values, list | tuple | set) else [values]
+    return {label_key(value) for value in several if value is not None}
+
+
 def blank_out(labels: pd.Series, no_label: Label | Sequence[Label] | None) -> pd.Series:
     "`labels`, with the value or values `no_label` made missing."
-    if no_label is None:
+    if not (keys := value_keys(no_label)):
         return labels
-    keys = {label_key(value) for value in (no_label if isinstance(no_label, list | tuple | set) else [no_label])}
     return labels.mask(_per_row(labels, lambda value: label_key(value) in keys, False))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.cells import by_position, labels_in
-from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, label_key, unknown_labels
+from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, label_key, unknown_labels, value_keys
 from fastai_lp.io.columns import column, columns_called, one_name, positions_of
 from fastai_lp.io.exports import NoneApply
 from fastai_lp.messages import InputError, listing
@@ -99,17 +99,16 @@ class SeveralLabels:
 
     def parse(self, cells: pd.Series, no_label: Any = None) -> pd.Series:
         "A list for each labeled row. Where no cell is blank, empty lists are the unlabeled rows, as tools write them."
-        values = no_label if isinstance(no_label, list | tuple | set) else [no_label]
-        markers = {label_key(value) for value in values if value is not None}
+        markers = value_keys(no_label)
         lists = by_position([labels_in(cell, self.separator) for cell in cells])
         empty_is_blank = all(labels is not None for labels in lists)
 
         def parsed(labels: list[Any] | None) -> list[Any] | None:
             named = [label for label in labels or () if not pd.isna(label) and label_key(label)]
             is_blank = labels is None or (empty_is_blank and not labels and not isinstance(labels, NoneApply))
-            if is_blank or (len(named) == 1 and label_key(*named) in markers):
+            if is_blank or (named and markers.issuperset(map(label_key, named))):
                 return None
-            return [label for label in named if label_key(label) != NO_CLASS]
+            return [label for label in named if label_key(label) not in (NO_CLASS, *markers)]
 
         return pd.Series(map(parsed, lists), cells.index, object)
 

@@ -35,10 +35,10 @@ from fastai_lp.io.folders import (
     ONNX_PARTS,
     TRANSFORMERS_FILE,
     PathLike,
-    check_destination,
     read_versioned,
     save_tensors,
 )
+from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, sole_writer, withdraw
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
@@ -48,7 +48,7 @@ from fastai_lp.models.reading import TorchScorer, adopt_decision, decision_of
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.decision import Decision
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix", "multi_label")
 _MUST_MATCH = ("model.safetensors", "tokenizer.json", "words.json")
 _EXPORTS = {"onnx": ONNX_FILE, "onnx-int8": ONNX_FILE, "transformers": TRANSFORMERS_FILE}  # folders, and their markers
@@ -83,10 +83,10 @@ def _card(record: dict[str, Any]) -> str:
 
 
 @contextmanager
-def saving(learn: Learner, folder: PathLike) -> Iterator[Path]:
+def saving(learn: Learner, folder: PathLike, overwrite: bool) -> Iterator[Path]:
     "Save the classifier of `learn`, together with the files that the block adds to the scratch folder."
     record = describe(learn)
-    check_destination(folder, CLASSIFIER_FILE)
+    check_model_folder(folder, CLASSIFIER_FILE, record["classes"], record["label_col"], overwrite)
     arrays = {name: torch.tensor(array) for name, array in learn.model.decision.arrays().items()}
     unlisted_files = partial(compat.files_of_folder, card=_card)
     with replacing(folder, CLASSIFIER_FILE, {"format_version": FORMAT_VERSION, **record}, unlisted_files) as scratch:
@@ -133,10 +133,11 @@ def _learner(task: Task, model: TextClassifier, decision: Decision, device: Any)
 def save_classifier(
     learn: Learner,  # From `semi_supervised_learner`, `train` or `load_classifier`
     folder: PathLike,  # New, empty, or holding a classifier to replace
+    overwrite: bool = False,  # Replace even a model of another task
 ) -> Path:
     "Save the classifier of `learn`."
     if is_main_process():
-        with saving(learn, folder):
+        with saving(learn, folder, overwrite):
             pass
     return Path(folder)
 

@@ -23,9 +23,12 @@ from torch import Tensor, nn
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
 from fastai_lp.export.folder import describe, exporting
-from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike, check_destination
+from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike
+from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import replacing
 from fastai_lp.messages import InputError, first_line, note, optional_module
+from fastai_lp.models.reading import decision_of
+from fastai_lp.runtime.decision import Decision
 from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES
 
 # %% ../../nbs/export/onnx.ipynb #8d729077
@@ -44,23 +47,22 @@ def _quietly() -> Iterator[None]:
 class _Graph(nn.Module):
     "A model with its decision's temperature and familiarity built in."
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, decision: Decision) -> None:
         super().__init__()
-        self.model = copy.deepcopy(model).cpu()
+        self.model, self.decision = copy.deepcopy(model).cpu(), decision
         for member in (self.model, *self.model.snapshots):
             member.backbone.model.set_attn_implementation("eager")  # the plainest graph, without SDPA's guards
-        self.familiarity = model.decision.familiarity and model.decision.familiarity.converted(torch.tensor)
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, embedding = self.model.read(ids, mask, segments)
-        familiarity = 0 * logits[:, 0] if self.familiarity is None else self.familiarity(embedding, torch)
-        return logits / self.model.temperature, familiarity, embedding
+        familiarity = self.model.familiarity_of(embedding)
+        return self.decision.calibrated(logits, familiarity, torch), familiarity, embedding
 
 
-def _write_graph(model: Any, example: tuple[Tensor, ...], file: Path) -> None:
+def _write_graph(learn: Any, example: tuple[Tensor, ...], file: Path) -> None:
     try:
         program = torch.onnx.export(
-            _Graph(model).eval(),
+            _Graph(learn.model, decision_of(learn)).eval(),
             example,
             input_names=INPUT_NAMES,
             output_names=OUTPUT_NAMES,
@@ -138,16 +140,16 @@ def _quantise(file: Path) -> None:
     onnx.save(_scaled_by_token(onnx.load(file)), file)
 
 
-def _export(learn: Any, folder: Path, int8: bool) -> None:
+def _export(learn: Any, folder: Path, int8: bool, overwrite: bool) -> None:
     record, task = describe(learn), learn.dls.task
     if not isinstance(task.tokenizer, SubwordTokenizer):
         raise InputError("An AWD-LSTM needs fastai's tokenizer, so it can't be exported. Serve it with predict.")
-    check_destination(folder, ONNX_FILE)
+    check_model_folder(folder, ONNX_FILE, task.classes, task.label_col, overwrite)
     example = TextRows(task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
     record = {"format_version": ONNX_FORMAT, **record, "pad_id": task.tokenizer.pad_id, "int8": int8}
     record["int8_scales"] = "by token" if int8 else None
     with replacing(folder, ONNX_FILE, record, lambda *_: ONNX_PARTS) as scratch, _quietly():
-        _write_graph(learn.model, example, scratch / "model.onnx")
+        _write_graph(learn, example, scratch / "model.onnx")
         if int8:
             _quantise(scratch / "model.onnx")
         task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
@@ -158,10 +160,11 @@ def export_onnx(
     out: PathLike | None = None,  # The folder to write; by default `onnx` or `onnx-int8` inside the saved folder
     *,
     int8: bool = False,  # Quantise the layers' weights and activations
+    overwrite: bool = False,  # Replace even a model of another task
 ) -> Path:
     "Write `model.onnx`, `tokenizer.json` and `onnx.json`, for `OnnxClassifier` or any ONNX runtime."
     optional_module("onnxscript")
     with exporting(model, out, "onnx-int8" if int8 else "onnx") as (learn, folder):
-        _export(learn, folder, int8)
+        _export(learn, folder, int8, overwrite)
     note(f"Exported the model to {folder}.")
     return folder

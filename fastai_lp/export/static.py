@@ -23,19 +23,19 @@ from fastai_lp.corpus.targets import Kind
 from fastai_lp.export.bag import PAIR_ROWS, Bag, fit_bag, token_table
 from fastai_lp.io.columns import Names
 from fastai_lp.io.exports import with_task_data
-from fastai_lp.io.folders import STATIC_FILE, PathLike, check_destination
+from fastai_lp.io.folders import STATIC_FILE, PathLike
+from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.learner import SeveralLabelsLoss
 from fastai_lp.messages import InputError, counted, note, require_positive, warn
-from fastai_lp.runtime.calibration import Evidence, calibrate, inherited_coverage
-from fastai_lp.runtime.classifier import Classifier, as_classifier
+from fastai_lp.runtime.calibration import Evidence, calibrate, inherited_coverage, with_line
+from fastai_lp.runtime.classifier import Classifier, as_classifier, without_fading
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile
-from fastai_lp.runtime.static import STATIC_FORMAT, StaticScorer, token_ids
-from fastai_lp.stats.familiarity import Familiarity
+from fastai_lp.runtime.static import STATIC_FORMAT, Ragged, StaticScorer, token_ids
 from fastai_lp.stats.metrics import f1_scores, interval
 
 # %% ../../nbs/export/static.ipynb #fd0b7635
@@ -76,11 +76,17 @@ def _teachers_reading(teacher: Classifier, texts: list[str], what: str) -> Readi
     return read_all(teacher, text_table(texts, None))
 
 
+def _words(tokenizer: Any) -> tuple[list[str], np.ndarray]:
+    "The text of each token, and a mask of those that are words or parts of one. Tokenizers list the commonest first."
+    texts = tokenizer.decode_batch([[i] for i in range(max(tokenizer.get_vocab().values()) + 1)])
+    words = [text.removeprefix("##").strip() for text in texts]
+    return words, np.array([len(word) > 1 and word.isalpha() for word in words])
+
+
 def _vocabulary(teacher: Classifier, tokenizer: Any, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     "Each token's row, from 1; and their vectors. Those `seen` have one, and then the tokenizer's commonest words."
-    counts = np.bincount(seen, minlength=max(tokenizer.get_vocab().values()) + 1)
-    words = [text.removeprefix("##").strip() for text in tokenizer.decode_batch([[i] for i in range(len(counts))])]
-    is_word = np.array([len(word) > 1 and word.isalpha() for word in words])
+    words, is_word = _words(tokenizer)
+    counts = np.bincount(seen, minlength=len(words))
     unseen = np.flatnonzero(is_word & (counts == 0))[: max(0, _MOST_VOCABULARY - np.count_nonzero(counts))]
     chosen = np.union1d(np.flatnonzero(counts), unseen)
     token_rows = np.zeros(len(counts), np.int32)
@@ -92,7 +98,8 @@ def _vocabulary(teacher: Classifier, tokenizer: Any, seen: np.ndarray) -> tuple[
 
 # %% ../../nbs/export/static.ipynb #4e566b36
 _DRAWS = 4  # of a label, for each held-out row
-_TYPICAL_ROWS = 2000  # that give the classes' means
+_PRIOR_RANK = 10  # added to each token's rank among the tokenizer's words
+_PRIOR_SHARE, _MOST_PRIOR = 0.3, 0.5  # added to its count: this share of what Zipf's law expects, up to this
 _LITTLE_AGREEMENT = 0.85
 
 
@@ -106,17 +113,29 @@ def _answers(kind: Kind, logits: np.ndarray, threshold: float | None) -> np.ndar
     return kind.indicators(kind.decide(kind.probs(logits), threshold), logits.shape[1])
 
 
-def _decision(
-    teacher: Classifier, held: Reading, of_teacher: np.ndarray, familiarity: Familiarity, seed: int
-) -> Decision:
-    "From the student's reading of the `held` rows, and the teacher's logits for them."
-    kind, probs = teacher.kind, teacher.kind.probs(of_teacher)
+def _token_familiarity(tokenizer: Any, taught: Ragged, held: Ragged) -> np.ndarray:
+    "The log of how much commoner each token is in the `taught` texts than by Zipf's law; in spreads of `held` ones."
+    zipf = 1 / (_words(tokenizer)[1].cumsum() + _PRIOR_RANK)
+    expected = len(taught.values) * zipf / np.log1p(len(zipf) / _PRIOR_RANK)
+    counts = np.bincount(taught.values, minlength=len(zipf)) + np.minimum(_PRIOR_SHARE * expected, _MOST_PRIOR)
+    ratios = np.log((counts + 1e-12) / zipf)
+    of_held = held.means(ratios)
+    return ((ratios - of_held.mean()) / (of_held.std() + 1e-4)).astype(np.float32)
+
+
+def _familiar(teacher: Classifier, familiarity: np.ndarray) -> np.ndarray:
+    "The places of the rows that the teacher would not decline; or of all, if it declines most."
+    is_known = familiarity >= (-np.inf if teacher.familiar_from is None else teacher.familiar_from)
+    return np.flatnonzero(is_known) if is_known.mean() > 0.5 else np.arange(len(is_known))
+
+
+def _decision(teacher: Classifier, held: Reading, of_teacher: Reading, seed: int) -> Decision:
+    "From the student's reading of the `held` rows, and the teacher's."
+    kind, probs = teacher.kind, teacher.kind.probs(of_teacher.logits)
     targets = _drawn(kind, np.tile(probs, (_DRAWS, 1)), np.random.default_rng(seed))
-    evidence = Evidence(
-        kind, targets, np.tile(held.logits, (_DRAWS, 1)), np.ones(len(targets)), "the model", held, familiarity
-    )
-    decision = calibrate(evidence).decision
-    own = kind.probs(held.logits / decision.temperature)
+    evidence = Evidence(kind, targets, np.tile(held.logits, (_DRAWS, 1)), np.ones(len(targets)), "the model", held)
+    decision = with_line(calibrate(evidence).decision, held.familiarity[_familiar(teacher, of_teacher.familiarity)])
+    own = kind.probs(decision.apply(held).logits)
     return replace(decision, coverage=inherited_coverage(kind, own, probs, teacher.decision.coverage))
 
 
@@ -180,11 +199,12 @@ def distill(
     encoding: str | None = None,
     seed: int = 0,
     device: Any = None,
+    overwrite: bool = False,
 ) -> Classifier:  # Its `record.distilled` has the agreement
     "Teach a static model, which is far smaller and faster than `model`, and needs no torch."
     require_positive(rows=rows)
-    check_destination(out, STATIC_FILE)
-    teacher = as_classifier(model, device)
+    teacher = without_fading(as_classifier(model, device))
+    check_model_folder(out, STATIC_FILE, teacher.classes, teacher.columns.label, overwrite)
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
     texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
@@ -192,15 +212,18 @@ def distill(
 
     n_held = int(np.clip(_HELD_SHARE * len(texts), _FEWEST_ROWS // 2, _MOST_HELD))
     splices = _splices(texts[n_held:], min(affordable - len(texts), _SPLICES_PER_TEXT * len(texts)), seed)
-    of_held, logits = np.split(_teachers_reading(teacher, texts + splices, "text").logits, [n_held])
-    arrays = _taught(teacher, tokenizer, texts[n_held:] + splices, logits, seed)
+    reading = _teachers_reading(teacher, texts + splices, "text")
+    of_held = Reading(*(part[:n_held] for part in reading))
+    arrays = _taught(teacher, tokenizer, texts[n_held:] + splices, reading.logits[n_held:], seed)
+    tokens = token_ids(tokenizer, texts, teacher.scorer.max_len, teacher.scorer.keep)
+    known = _familiar(teacher, reading.familiarity[: len(texts)])
+    taught, untaught = tokens.rows(known[known >= n_held]), tokens.rows(_familiar(teacher, of_held.familiarity))
+    arrays["token_familiarity"] = _token_familiarity(tokenizer, taught, untaught)
 
-    student = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer)
-    held, typical = student.read(texts[:n_held]), student.read(texts[n_held:][:_TYPICAL_ROWS]).embedding
-    familiarity = Familiarity.fit(typical, _answers(kind, logits[: len(typical)], teacher.threshold))
-    decision = _decision(teacher, held, of_held, familiarity, seed)
+    held = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer).read(texts[:n_held])
+    decision = _decision(teacher, held, of_held, seed)
     answers = (
-        _answers(kind, of_held, teacher.threshold),
+        _answers(kind, of_held.logits, teacher.threshold),
         _answers(kind, held.logits / decision.temperature, decision.threshold),
     )
     agreement = float(f1_scores(*answers, np.ones((1, n_held)))[0][0])
@@ -214,8 +237,8 @@ def distill(
         distilled=distilled,
         reference=reference.to_json() | {"unseen": True},
     )
-    with replacing(out, STATIC_FILE, _record(teacher, run, decision), lambda *_: ()) as scratch:
-        np.savez(scratch / "static.npz", allow_pickle=False, **(arrays | decision.arrays()))
+    with replacing(out, STATIC_FILE, _record(teacher, run, decision)) as scratch:
+        np.savez(scratch / "static.npz", allow_pickle=False, **arrays)
         tokenizer.save(str(scratch / "tokenizer.json"), pretty=False)
     _report(kind, agreement, n_held)
     note(f"Saved it in {out}: {sum(file.stat().st_size for file in Path(out).glob('*.*')) / 1e6:.0f} MB.")

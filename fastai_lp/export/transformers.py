@@ -22,7 +22,8 @@ from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import loading
 from fastai_lp.export.folder import describe, exporting
 from fastai_lp.export.stock import stock_classifier, stock_tokenizer
-from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, check_destination, write_json
+from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, write_json
+from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import note
@@ -77,12 +78,13 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
         *([_table(summary(check)), _table(by_class(check))] if check else []),
         "## Limits",
         f"It reads about {task.max_len} tokens of a text. Run it in float32: its last layer and head are computed to "
-        f"pool and score as the trained model does, so it is no start for more training. {agreement}",
+        f"pool and score as the trained model does, so it is no start for more training. Unlike that "
+        f"model, it may be sure of a text that is far from all that it has met. {agreement}",
     ]
     return "\n\n".join(parts) + "\n"
 
 # %% ../../nbs/export/transformers.ipynb #a6b2a67e
-TRANSFORMERS_FORMAT = 1
+TRANSFORMERS_FORMAT = 2
 _COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS, _LONG_ROWS = 500, 100, 12, 12
 
 
@@ -132,17 +134,19 @@ def export_transformers(
     out: PathLike | None = None,  # The folder to write; by default `transformers` inside the saved folder
     *,
     texts: Table | None = None,  # To measure the agreement on, up to 500 of them; by default, random words
+    overwrite: bool = False,  # Replace even a model of another task
 ) -> Path:
     "Write a model, its tokenizer and a model card, for `transformers.pipeline` and `hf upload`."
     with exporting(model, out, "transformers") as (learn, folder):
         describe(learn)  # refuses a learner that is not ours
         task, run = learn.dls.task, RunRecord.from_json(learn.model.provenance)
         stock = stock_classifier(learn.model, task)
-        check_destination(folder, TRANSFORMERS_FILE)
+        check_model_folder(folder, TRANSFORMERS_FILE, task.classes, task.label_col, overwrite)
         table = None if texts is None else read_table(texts, columns=task.columns)[:_COMPARED_ROWS]
         rows = _made_up(task) if table is None or table.empty else texts_of(table, task.text_col, task.pair_col)
-        record = {"format_version": TRANSFORMERS_FORMAT, "written_by": f"fastai_lp {__version__}"}
-        with replacing(folder, TRANSFORMERS_FILE, record, lambda *_: ()) as scratch:
+        record: dict[str, Any] = {"format_version": TRANSFORMERS_FORMAT, "written_by": f"fastai_lp {__version__}"}
+        record |= {"classes": task.classes, "label_col": task.label_col}
+        with replacing(folder, TRANSFORMERS_FILE, record) as scratch:
             with loading(task.model):
                 stock.save_pretrained(scratch)
                 stock_tokenizer(task, getattr(stock.config, "type_vocab_size", 0) > 1).save_pretrained(scratch)

@@ -27,8 +27,8 @@ Names = str | Sequence[str]  # of one column, or of several
 
 
 def plain_name(name: object) -> str:
-    "A column's name without its case or a formula's escape, and with spaces as underscores."
-    return "_".join(re.sub(r"^'(?=\s*[-=+@])", "", str(name)).casefold().replace("\ufeff", "").split())
+    "A column's name without its case, and with spaces as underscores."
+    return "_".join(str(name).casefold().replace("\ufeff", "").split())
 
 
 def positions_of(df: pd.DataFrame, name: str) -> list[int]:
@@ -77,17 +77,25 @@ def column(df: pd.DataFrame, name: str, role: str) -> pd.Series:
     return df.iloc[:, found[0]].reset_index(drop=True)
 
 
+def _mended(cell: Any) -> Any:
+    "`cell`, with a question mark for half of an emoji, which JSON and Python can spell but no tokenizer takes."
+    return cell.encode(errors="replace").decode() if isinstance(cell, str) and not cell.isascii() else cell
+
+
 def decoded(cell: Any) -> Any:
     "`cell`, or the text in it if it is binary, as some programs store strings in Parquet."
     try:
-        return cell.decode() if isinstance(cell, bytes) else cell
+        return cell.decode() if isinstance(cell, bytes) else _mended(cell)
     except UnicodeError as error:
         raise InputError("A cell holds bytes that are not UTF-8. Give strings.") from error
 
 
 def as_text(cells: pd.Series) -> pd.Series:
     "`cells` as strings. A missing cell is an empty one."
-    return cells.astype(str).fillna("")
+    try:
+        return cells.astype(str).fillna("")
+    except UnicodeError:
+        return cells.map(lambda cell: _mended(str(cell)), na_action="ignore").astype(str).fillna("")
 
 
 def _texts_in(cells: pd.Series) -> pd.Series:
@@ -139,14 +147,14 @@ def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame
         else list(items)
     )
     if items and all(isinstance(item, Mapping | pd.Series) for item in items):
-        return pd.DataFrame([dict(item) for item in items])
+        return pd.DataFrame([{name: _mended(cell) for name, cell in item.items()} for item in items])
     records = [item if isinstance(item, tuple | list) else (item,) for item in items]
     if pair_col is None and records and len(records[0]) == len(names_in(text_col)):
         names = names_in(text_col)
     if any(len(record) != len(names) for record in records):
         wanted = "one text" if pair_col is None else "a (text, pair) tuple"
         raise InputError(f"This model classifies {wanted}; give that for each item.")
-    return pd.DataFrame(records, columns=names)
+    return pd.DataFrame([list(map(_mended, record)) for record in records], columns=names)
 
 
 def _joined(df: pd.DataFrame, name: str, role: str) -> pd.Series:
@@ -165,7 +173,7 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
 # %% ../../nbs/io/columns.ipynb #fdb93ae7
 def _filled(cells: pd.Series) -> pd.Series:
     cells = cells.dropna()
-    strings = as_text(cells.map(str) if cells.dtype == object else cells).str.strip()
+    strings = as_text(cells).str.strip()
     return strings[strings != ""][:2000]
 
 
@@ -229,12 +237,18 @@ def other_text_columns(df: pd.DataFrame, taken: Sequence[str | None]) -> list[st
     return [name for name, cells in df.items() if plain_name(name) not in used and _like_texts(cells, alone=False)]
 
 
-def row_ids(df: pd.DataFrame) -> pd.Series | None:
-    "The column that identifies the rows of `df`, if there is one."
+_IDENTIFIER = r"[!-~]{0,64}"  # with no space, and so no text: reports that name rows by it are shared
+
+
+def row_ids(df: pd.DataFrame, inputs: Sequence[str | None]) -> pd.Series | None:
+    "The column that identifies the rows of `df`, if there is one besides the model's `inputs`."
+    read = {plain_name(part) for name in inputs if name is not None for part in columns_called(df, name)}
     for name, cells in df.items():
         is_id = re.search(r"(^|_)(uu)?id$|^(key|ticket|number)$", plain_name(name)) or str(name).endswith(("Id", "ID"))
-        if is_id and (ids := as_text(cells.map(str, na_action="ignore"))).is_unique:
-            return ids
+        if is_id and plain_name(name) not in read:
+            ids = as_text(cells)
+            if ids.is_unique and ids.str.fullmatch(_IDENTIFIER).all():
+                return ids
     return None
 
 

@@ -6,12 +6,12 @@
 __all__ = []
 
 # %% ../../nbs/io/folders.ipynb #4bf4002f
+import itertools
 import json
 import os
-import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,29 +26,6 @@ TRANSFORMERS_FILE = "fastai_lp.json"  # marks an export for plain transformers
 PARTIAL, INCOMING = ".partial-", ".incoming"  # hidden folders: of files being written, and of a finished set
 
 # %% ../../nbs/io/folders.ipynb #c93bf52f
-def _is_ours(marker: Path) -> bool:
-    "Whether we wrote `marker`, and no other program that uses its name."
-    if marker.is_dir():  # the runs of a comparison
-        return all(re.fullmatch(r"[0-9a-f]{20}\.json", file.name) for file in marker.glob("[!.]*"))
-    try:
-        content = json.loads(marker.read_bytes())
-        return "format_version" in content and ("stages" in content or content["written_by"].startswith("fastai_lp"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return False
-
-
-def check_destination(folder: PathLike, marker: str) -> None:
-    "Refuse `folder` unless it is writable and is new, empty, or marked as ours by the file `marker`."
-    folder = Path(folder)
-    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file; give a folder to write to.")
-    if not os.access(existing, os.W_OK):
-        raise InputError(f"{existing} is read-only; give another folder to write to.")
-    if any(folder.glob("[!.]*")) and not any(_is_ours(place / marker) for place in (folder / INCOMING, folder)):
-        raise InputError(f"{folder} holds other files, which could be overwritten; give a new or empty folder.")
-
-
 @contextmanager
 def scratch_folder(folder: PathLike, shown: PathLike | None = None) -> Iterator[Path]:
     "A hidden folder in `folder`, for the block. An error in it names `shown`, or `folder`, which the user knows."
@@ -88,6 +65,14 @@ def staged(folder: PathLike, shown: PathLike | None = None) -> Iterator[Path]:
         except KeyboardInterrupt:  # half of the new files are worse than all of them
             _move_all(scratch, Path(folder))
             raise
+
+
+def short_names(given: Sequence[Any]) -> list[str | None]:
+    "For each that is a path, as few of its last parts as tell it from the others. Pages are shared, and paths private."
+    paths = [Path(each).resolve().parts if isinstance(each, str | os.PathLike) else None for each in given]
+    distinct = set(filter(None, paths))
+    depth = next(n for n in itertools.count(1) if len({parts[-n:] for parts in distinct}) == len(distinct))
+    return ["/".join(parts[-depth:]) if parts else None for parts in paths]
 
 
 def write_json(file: Path, content: Any) -> None:

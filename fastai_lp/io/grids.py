@@ -15,6 +15,7 @@ from typing import Any
 
 from fastai_lp.io.columns import LABEL_NAMES, TEXT_NAMES, plain_name
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, too_large
+from fastai_lp.io.writing import unescaped
 from fastai_lp.messages import InputError, listing, note, warn
 
 Row = list[Any]
@@ -151,6 +152,10 @@ def _dialect(source: Source, sample: list[str], wanted: Sequence[str]) -> dict[s
     return dialect | (_quoting(source, dialect, header) if any(b'"' in block for block in source.blocks()) else {})
 
 
+def _unescaped(row: Row) -> Row:
+    return list(map(unescaped, row)) if "'" in "".join(row) else row
+
+
 def delimited_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
     "The header and the rows of a CSV or TSV file."
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
@@ -167,7 +172,7 @@ def delimited_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
 
     reader = csv.reader(lines(), **dialect)
     try:
-        yield from under_header(source.name, ((reader.line_num, row) for row in reader), wanted)
+        yield from under_header(source.name, ((reader.line_num, _unescaped(row)) for row in reader), wanted)
     except csv.Error as error:
         if "field limit" in str(error):
             raise cell_too_large(source.name) from error

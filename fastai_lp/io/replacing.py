@@ -91,7 +91,9 @@ def _finish(folder: Path, marker: str, before_digests: Owned) -> None:
 
 
 @contextmanager
-def replacing(folder: PathLike, marker: str, record: dict[str, Any], before_digests: Owned) -> Iterator[Path]:
+def replacing(
+    folder: PathLike, marker: str, record: dict[str, Any], before_digests: Owned = lambda *_: ()
+) -> Iterator[Path]:
     "A scratch folder whose files, and `record` as the `marker`, replace ours in `folder` when the block ends well."
     folder = Path(folder)
     with sole_writer(folder):

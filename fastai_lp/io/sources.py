@@ -31,6 +31,7 @@ MAX_CELL = 2**26  # characters
 MAX_UNPACKED = 2**31  # bytes that a compressed file may expand to
 MAX_PACKED_ROWS = 20_000_000  # rows that a compressed file may expand to
 _BLOCK, _SAMPLE_BLOCKS = 2**20, 4
+_LEAST_CONFIDENCE, _USUAL_LEAST_CONFIDENCE = {"Windows-1252": 0.02}, 0.07  # of chardet, which is low on few words
 
 
 def too_large(name: str, what: str, limit: int, fix: str = "Split it, or take a sample") -> InputError:
@@ -42,6 +43,12 @@ def cell_too_large(name: str) -> InputError:
     return too_large(name, "characters in a cell", MAX_CELL, "Look for an unclosed quote, or shorten that text")
 
 # %% ../../nbs/io/sources.ipynb #26fdd6b4
+def _is_mostly_utf8(sample: bytes) -> bool:
+    "Whether stray bytes are no more than UTF-8's own characters, which any other encoding would garble."
+    beyond_ascii = re.sub(r"[\0-\x7f]+", "", sample.decode(errors="replace"))
+    return 0 < 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii)
+
+
 @dataclass
 class Source:
     "A file on disk, and the `name` that the user knows it by."
@@ -88,13 +95,20 @@ class Source:
             return self.given_encoding
         telling = (block for i, block in enumerate(self.blocks()) if not (i and block.isascii()))
         sample = b"".join(itertools.islice(telling, _SAMPLE_BLOCKS))
-        name = chardet.detect(sample, max_bytes=len(sample) + 1)["encoding"]
-        if name is None or name.lower() in ("ascii", "utf-8", "utf-8-sig"):
-            return "utf-8-sig"
+        guess = chardet.detect(sample, max_bytes=len(sample) + 1, encoding_era=chardet.EncodingEra.MODERN_WEB)
+        name = guess["encoding"] or "ascii"
+        is_doubted = guess["confidence"] < _LEAST_CONFIDENCE.get(name, _USUAL_LEAST_CONFIDENCE)
+        if name.lower() in ("ascii", "utf-8", "utf-8-sig") or is_doubted or _is_mostly_utf8(sample):
+            return "utf-8-sig"  # reading then stops at any line that is not
         words = re.findall(r"[^\s,;]{0,12}[^\0-\x7f][^\s,;]{0,12}", sample[-_BLOCK:].decode(name, "ignore"))
         example = f", in which it has {listing(words[:3])}" if words else ""
         note(f"{self.name} is read as {name}{example}. If that is wrong, give --encoding, such as windows-1252.")
         return name
+
+    def first_bad_line(self) -> int:
+        "The number of the first line that is not in the `encoding`."
+        with io.TextIOWrapper(self.open(), self.encoding, errors="replace") as file:
+            return next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
 
     def text(self) -> IO[str]:
         return io.TextIOWrapper(self.open(), self.encoding, newline="")
@@ -131,8 +145,11 @@ def opened(path: PathLike, encoding: str | None = None, streams: bool = False) -
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"Can't read {source.name}: it is damaged ({error}). Copy or zip it again.") from error
         except UnicodeError as error:
-            fix = "Give its --encoding, or save it as CSV in UTF-8"
-            raise InputError(f"{source.name} is not a text file in that encoding ({error}). {fix}.") from error
+            raise InputError(
+                f"{source.name}, line {source.first_bad_line()}: not a text file in "
+                f"{source.encoding.removesuffix('-sig')}. Mend that line, give the file's --encoding, "
+                "such as windows-1252, or save it as CSV in UTF-8."
+            ) from error
 
 
 def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:

@@ -18,7 +18,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fastai_lp.io import exports, grids, records, workbooks
-from fastai_lp.io.columns import is_arrow, names_in
+from fastai_lp.io.columns import as_text, is_arrow, names_in
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.grids import Row, is_blank
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
@@ -105,10 +105,7 @@ def _frame(name: str, header: Row, rows: dict[int, Row]) -> pd.DataFrame:
     df = pd.DataFrame(list(rows.values()), pd.Index(rows, dtype=int), header, dtype=object)
     for i in range(len(header)):
         if pd.api.types.infer_dtype(cells := df.iloc[:, i], skipna=False) in ("string", "empty"):
-            try:
-                df.isetitem(i, cells := cells.astype(str))
-            except UnicodeError:  # JSON can spell half of an emoji
-                df.isetitem(i, cells := cells.map(lambda text: text.encode(errors="replace").decode()))
+            df.isetitem(i, cells := as_text(cells))
             if cells.str.len().max() > MAX_CELL:
                 raise cell_too_large(name)
     return df

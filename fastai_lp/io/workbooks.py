@@ -11,12 +11,15 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
+from fastai_lp.io.columns import SUGGESTED
 from fastai_lp.io.grids import TOP, Row, known_names, under_header
 from fastai_lp.io.sources import MAX_PACKED_ROWS, Source, too_large
+from fastai_lp.io.writing import unescaped
 from fastai_lp.messages import InputError, first_line, listing, note
 
 MAX_WORKBOOK = 2**29  # bytes of XML
@@ -71,6 +74,17 @@ def open_sheets(source: Source, stack: ExitStack) -> Sheets:
     return _xlsx_sheets(file, stack) if is_usual else _other_sheets(file)  # that address marks Strict Open XML
 
 # %% ../../nbs/io/workbooks.ipynb #06bfd145
+def sheet_names(file: Path) -> list[str]:
+    "Those of charts too. Whatever is no workbook has none."
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with suppress(CalamineError, OSError):
+        if file.suffix.lower() == ".xlsx":
+            with CalamineWorkbook.from_path(file) as book:
+                return book.sheet_names
+    return []
+
+
 def _choose(name: str, sheets: Sheets, sheet: str | None, wanted: Sequence[str]) -> str:
     def promise(title: str) -> tuple[bool, int]:
         is_visible, rows = sheets[title]
@@ -96,10 +110,11 @@ def workbook_rows(source: Source, wanted: Sequence[str], sheet: str | None) -> I
         with ExitStack() as stack:
             sheets = open_sheets(source, stack)
             rows = enumerate(sheets[_choose(source.name, sheets, sheet, wanted)][1](), 1)
-            for count, row in enumerate(under_header(source.name, rows, wanted)):
+            yield (header := next(table := under_header(source.name, rows, wanted)))
+            for count, row in enumerate(table, 1):
                 if count > MAX_PACKED_ROWS:
                     raise too_large(source.name, "rows", MAX_PACKED_ROWS)
-                yield row
+                yield list(map(unescaped, row)) if SUGGESTED in header else row  # our CSV, saved as a workbook
     except (zipfile.BadZipFile, CalamineError, OSError, KeyError, SyntaxError) as error:  # XML errors are syntax errors
         raise InputError(
             f"{source.name} is not a whole Excel or OpenDocument workbook ({first_line(error)}). "

@@ -18,34 +18,29 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike, staged
-from fastai_lp.io.replacing import model_marker
-from fastai_lp.io.sources import Source
-from fastai_lp.io.workbooks import open_sheets
-from fastai_lp.messages import InputError, first_line, listing, warn
+from fastai_lp.messages import InputError, first_line, listing
 
-_FORMULA = re.compile(r"\s*(=|[-+@](?![\d.,\s%]*$))")  # what a spreadsheet would try to compute
-_UNWRITABLE = re.compile(
-    r"\.(xls[mb]?|xlt[xm]?|f?ods|numbers|feather|arrow|orc|avro|pkl|zip|bz2|xz|zst|(xlsx|parquet)\.gz)$", re.IGNORECASE
-)
+_NUMBER = r"[\d.,]*+(\s\d{3}\b)*+[\d.,]*+([eE][-+]?\d+)?[\s%]*"  # after its sign, as any country writes it
+_FORMULA = re.compile(rf"\s*([=@]|[-+](?!{_NUMBER}$))")  # what a spreadsheet would try to compute
 CHOICES_SHEET = "fastai_lp choices"
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
 
 def escaped(text: str) -> str:
-    "A text that looks escaped already is escaped again, so that `unescape` gives it back."
+    "A text that looks escaped already is escaped again, so that `unescaped` gives it back."
     return f"'{text}" if _FORMULA.match(text.lstrip("'")) else text
 
 
-def unescape(text: str) -> str:
-    "`text` without the apostrophe that escaping gave it."
-    return text[1:] if text.startswith("'") and _FORMULA.match(text.lstrip("'")) else text
+def unescaped(cell: Any) -> Any:
+    "`cell` without the apostrophe that escaping gave it."
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell.lstrip("'")) else cell
 
 
 def _columns(chunks: Iterable[pd.DataFrame]) -> Iterator[list[list[Any]]]:
@@ -82,11 +77,10 @@ def _cells(column: pd.Series) -> list[Any]:
 
 
 def write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
-    writer, formulas = csv.writer(sink, delimiter=separator, lineterminator="\n"), 0
+    writer = csv.writer(sink, delimiter=separator, lineterminator="\n")
     quoting_writer = csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for columns in _columns(chunks):
         texts = [[cell for cell in cells if isinstance(cell, str)] for cells in columns]
-        formulas += sum(len(list(filter(_FORMULA.match, cells))) for cells in texts)
         if escape:
             columns = [[escaped(cell) if isinstance(cell, str) else cell for cell in cells] for cells in columns]
         if not any("\r" in "".join(cells) for cells in texts):  # which csv would leave bare
@@ -94,11 +88,6 @@ def write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: st
             continue
         for row in zip(*columns, strict=True):
             (quoting_writer if any(isinstance(cell, str) and "\r" in cell for cell in row) else writer).writerow(row)
-    if formulas and not escape:
-        warn(
-            f"{formulas:,} cells start with =, +, - or @, which a spreadsheet may run as formulas. "
-            "To open the result in one, write it to an .xlsx file, or add --escape-formulas."
-        )
 
 
 def _distinct(names: Iterable[Any]) -> list[str]:
@@ -226,30 +215,6 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
         pq.write_table(_arrow_table(pd.concat([written, *rest], ignore_index=True)), file)
 
 # %% ../../nbs/io/writing.ipynb #9977bae9
-def _sheets_in(file: Path) -> list[str]:
-    with suppress(Exception), ExitStack() as stack:  # whatever is no workbook has none to lose
-        return [name for name in open_sheets(Source(file, str(file)), stack) if name != CHOICES_SHEET]
-    return []
-
-
-def check_output(
-    out: PathLike | None, source: object, overwrite: bool, fix: str = "Write to another, or add --overwrite."
-) -> None:
-    "Refuse to write a format that we can't, to a folder, over other sheets, or unasked to the input file."
-    if found := _UNWRITABLE.search(str(out or "")):
-        raise InputError(f"Can't write {found[0]} files. Give a .xlsx, .csv, .tsv, .jsonl, .json or .parquet file.")
-    if out is None or not Path(out).exists():
-        return
-    if marker := model_marker(Path(out).resolve()):
-        raise InputError(f"{out} is part of the model in {marker.parent}. Write to another file.")
-    if Path(out).is_dir():
-        raise InputError(f"{out} is a folder; give a file to write to.")
-    if not overwrite and isinstance(source, str | Path) and Path(source).exists() and Path(out).samefile(source):
-        raise InputError(f"{out} is the input file. {fix}")
-    if str(out).lower().endswith(".xlsx") and len(sheets := _sheets_in(Path(out))) > 1:
-        raise InputError(f"{out} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
-
-
 @contextmanager
 def in_place_of(out: PathLike) -> Iterator[Path]:
     "A new file, whose content `out` gets when the block ends well."
@@ -267,12 +232,10 @@ def in_place_of(out: PathLike) -> Iterator[Path]:
         yield file
 
 
-def write_chunks(
-    chunks: Iterable[pd.DataFrame], out: PathLike, for_spreadsheet: bool = False, form: Form | None = None
-) -> None:
-    "Write `chunks` as one table. CSV `for_spreadsheet` has its formulas escaped, and in a file a byte-order mark."
+def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, escape: bool = True, form: Form | None = None) -> None:
+    "Write `chunks` as one table. CSV that is a `form` gets a byte-order mark, by which Excel knows UTF-8."
     if out == "-":
-        return write_delimited(chunks, sys.stdout, ",", for_spreadsheet)
+        return write_delimited(chunks, sys.stdout, ",", escape)
     name = Path(out).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     with in_place_of(out) as file:
@@ -281,9 +244,9 @@ def write_chunks(
         if name.endswith(".parquet"):
             return _write_parquet(chunks, file)
         is_json = suffix in (".json", ".jsonl", ".ndjson")
-        encoding = "utf-8-sig" if for_spreadsheet and not is_json else "utf-8"
+        encoding = "utf-8-sig" if form and not is_json else "utf-8"
         opener: Any = gzip.open if name.endswith(".gz") else open
-        with opener(file, "wt", encoding=encoding, newline="") as sink:
+        with opener(file, "wt", encoding=encoding, errors="replace", newline="") as sink:
             if is_json:
                 return _write_json(_rows(chunks), sink, by_line=suffix != ".json")
-            return write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", for_spreadsheet)
+            return write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", escape)

@@ -8,14 +8,16 @@ __all__ = []
 # %% ../../nbs/labeling/book.ipynb #7e551099
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.corpus.intake import NoLabel, label_column_of, plain_table, texts_of, unescaped
+from fastai_lp.corpus.intake import NoLabel, label_column_of, plain_table, texts_of
 from fastai_lp.corpus.labels import label_key, only_label, spelt_classes
+from fastai_lp.corpus.marks import parsed_labels
 from fastai_lp.corpus.renaming import PAGE_FORMAT, page_file, page_record
 from fastai_lp.corpus.table import Columns, text_key
 from fastai_lp.corpus.targets import NO_CLASS, Kind
@@ -51,9 +53,9 @@ def _hashed(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def _names_by_place(cells: pd.Series, kind: Kind, no_label: NoLabel) -> dict[int, list[Any]]:
+def _names_by_place(cells: pd.Series, kind: Kind, no_label: NoLabel, classes: Iterable[Any]) -> dict[int, list[Any]]:
     "The labels of those `cells` that have any."
-    parsed = kind.parse(cells.reset_index(drop=True), no_label).dropna()
+    parsed = parsed_labels([cells], kind, no_label, classes).dropna()
     if kind.separator:
         return dict(parsed.items())
     return {place: [label] for place, cell in parsed.items() if label_key(label := only_label(cell))}
@@ -76,14 +78,14 @@ class LabelBook:
         self.texts, self.keys = texts[is_first].reset_index(drop=True), keys[is_first].reset_index(drop=True)
         self.table, self._rows = table[is_first[: len(table)]], pd.Index(self.keys)
         if (gone := is_first[len(table) :]).any():
-            self.table = pd.concat([self.table, earlier[gone].map(unescaped).filter(table.columns)])
+            self.table = pd.concat([self.table, earlier[gone].filter(table.columns)])
         if self.texts.empty:
             raise InputError(f"No row has a text in the column {columns.text!r}. Name another with --text-col.")
         rows = self._rows.get_indexer(keys[: len(table)])
-        self._own = {
-            int(rows[i]): names for i, names in _names_by_place(own.label, kind, no_label).items() if rows[i] >= 0
-        }
-
+        own_names = _names_by_place(
+            own.label, kind, no_label, [*named, *saved.get("classes", ()), *saved.get("map", ())]
+        )
+        self._own = {int(rows[i]): names for i, names in own_names.items() if rows[i] >= 0}
         self._offered = saved.get("offered", {}) | {label_key(name): text for name, text in named.items()}
         skipped = self.keys.map(_hashed).isin(saved["skipped"]) if saved.get("skipped") else self.keys.isna()
         classes, curve = self._first_classes(saved, named), tuple(saved.get("curve", ()))
@@ -110,7 +112,7 @@ class LabelBook:
         self._label_name, self._added = label_column_of(df, self.columns.label), set[int]()
         self._index(rows)
         cells, marks = (df.iloc[:, self.sheet.place_of(name)] for name in (self._label_name, SUGGESTED))
-        found = _names_by_place(cells.map(unescaped), self.kind, self._no_label)
+        found = _names_by_place(cells, self.kind, self._no_label, self.state.classes)
         own = (name for names in self._own.values() for name in names if label_key(name) not in self.state.old_names)
         in_use = spelt_classes(pd.Series([*(name for names in found.values() for name in names), *own], dtype=object))
         spelt = {label_key(name): str(name) for name in (*in_use, *self.state.classes)}

@@ -30,13 +30,14 @@ from starlette.routing import Route
 from fastai_lp.corpus.classes import Classes, read_classes
 from fastai_lp.corpus.hints import classes_of_hints, hint_cells, hint_names, without_hints
 from fastai_lp.corpus.intake import NoLabel, find_columns
-from fastai_lp.corpus.renaming import page_record, separator_for
+from fastai_lp.corpus.marks import marks_among
+from fastai_lp.corpus.renaming import page_file, page_record, separator_for
 from fastai_lp.corpus.table import Columns
 from fastai_lp.corpus.targets import kind_for
 from fastai_lp.io.columns import Names, has_column, one_name
-from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.folders import CLASSIFIER_FILE, PathLike
+from fastai_lp.io.outputs import check_file, check_model_folder, is_among
 from fastai_lp.io.tables import Table, read_table
-from fastai_lp.io.writing import check_output
 from fastai_lp.labeling.book import Change, LabelBook
 from fastai_lp.labeling.session import ACTIONS, Session
 from fastai_lp.messages import InputError, note, notes_to
@@ -162,6 +163,7 @@ def label(
     model: PathLike | None = None,
     teachers: Sequence[PathLike] = (),
     model_out: PathLike | None = None,  # Where the page's button saves a model; by default beside `out`
+    overwrite: bool = False,  # Let it replace even a model of another task
     port: int = 0,  # By default any that is free
     allow_host: str | None = None,  # The name of a proxy through which you reach the page, such as a JupyterHub
     wait: bool | None = None,  # Serve until Ctrl-C, rather than return at once; by default, unless in a notebook
@@ -169,13 +171,13 @@ def label(
     "Serve a page for labeling `df`, and print its address."
     file, named, saved = Path(out), read_classes(classes), page_record(out)
     kind = kind_for(multi_label := separator_for(saved, multi_label))
-    if out == "-" or (isinstance(df, str | Path) and Path(df).exists() and file.exists() and file.samefile(df)):
+    if out == "-" or is_among(file, [df]):
         raise InputError("The labels need a file of their own, as the table is never changed. Give another --out.")
-    check_output(file, None, overwrite=True)
+    check_file(file)
+    check_file(page_file(file))
     folder = (
         file.with_name(f"{Path(file.name.removesuffix('.gz')).stem}-model") if model_out is None else Path(model_out)
     )
-    check_destination(folder, "classifier.json")
     given = Columns(one_name(text_col), one_name(label_col))
     table = read_table(df, columns=given, sheet=sheet, encoding=encoding)
     if table.empty:
@@ -191,11 +193,14 @@ def label(
         listener = cleanup.enter_context(listen(_HOST, port))
         book = LabelBook(table, columns, kind, named, unlabeled_value, file)
         cells = [hint_cells([table], name, kind, unlabeled_value) for name in hints]
-        of_hints = dict.fromkeys(sorted(map(str, classes_of_hints(cells, kind))), "") if cells else {}
-        book.apply(Change({}, book.state.classes or of_hints))  # so a file that can't be written shows now
+        of_hints = sorted(map(str, classes_of_hints(cells, kind))) if cells and not book.state.classes else []
+        first = book.state.classes or {name: "" for name in of_hints if name not in marks_among(of_hints, [])}
+        check_model_folder(folder, CLASSIFIER_FILE, [*first, *book.state.old_names], columns.label, overwrite)
+        book.apply(Change({}, first))  # so a file that can't be written shows now
         options: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
         options |= {"text_col": columns.text, "unlabeled_value": unlabeled_value, "hint_col": hints}
         options["label_col"] = columns.label if has_labels else None
+        options["overwrite"] = True  # the folder was checked, and the page may rename every class
         session = Session(book, table, options)
         cleanup.callback(session.close)
         page = LabelingPage(session, listener, cleanup.pop_all(), [_HOST, "localhost", *filter(None, [allow_host])])

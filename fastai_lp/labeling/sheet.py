@@ -8,6 +8,8 @@ __all__ = []
 # %% ../../nbs/labeling/sheet.ipynb #099e89a8
 import io
 import os
+import tempfile
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,26 @@ import pandas as pd
 
 from fastai_lp.corpus.table import Columns
 from fastai_lp.io.columns import SUGGESTED, has_column, plain_name, stacked
+from fastai_lp.io.outputs import check_file
 from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_chunks
-from fastai_lp.io.writing import escaped, in_place_of, write_chunks, write_delimited
+from fastai_lp.io.writing import in_place_of, write_chunks, write_delimited
 from fastai_lp.messages import InputError, notes_to
 
 # %% ../../nbs/labeling/sheet.ipynb #32568655
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def _workbook_parts(file: Path) -> dict[str, bytes]:
+    with zipfile.ZipFile(file) as book:
+        return {name: book.read(name) for name in book.namelist() if name.startswith("xl/") and "theme" not in name}
+
+
+def _is_plain_workbook(file: Path, df: pd.DataFrame) -> bool:
+    "Whether `file` is just what we would write for its cells, `df`, so that writing it anew loses nothing."
+    with tempfile.TemporaryDirectory() as folder:
+        write_chunks([df], plain := Path(folder) / file.name)
+        return zipfile.is_zipfile(file) and _workbook_parts(file) == _workbook_parts(plain)
 
 
 class Sheet:
@@ -30,7 +45,7 @@ class Sheet:
 
     def __init__(self, file: Path, columns: Columns, empty: pd.DataFrame) -> None:
         self.file, self._separator = file, _SEPARATORS.get(file.suffix.lower())
-        self._signature, self._is_as_we_write, df = self._signature_now(), False, empty.map(self.as_cell)
+        self._signature, self._is_as_we_write, df = self._signature_now(), False, empty
         if self._signature and file.stat().st_size:
             with notes_to(None):
                 df = pd.concat(read_chunks(file, wanted=columns, keep_empty=True))
@@ -40,6 +55,11 @@ class Sheet:
                 )
             if len(df) and df.index[0] > 1 and not (self._separator and SUGGESTED in next(read_lines(file))):
                 raise InputError(f"{file} has lines above its header, which would be lost. Move them into a column.")
+            if file.suffix.lower() == ".xlsx" and not _is_plain_workbook(file, df):
+                raise InputError(
+                    f"{file} may have formatting or formulas, which the page would drop. "
+                    "Save it as CSV, and give that as --out."
+                )
         self.header: list[Any] = list(df.columns)
         self.rows: list[list[Any]] = df.to_numpy(object, na_value=None).tolist()
 
@@ -59,13 +79,8 @@ class Sheet:
     def place_of(self, name: str) -> int:
         return [plain_name(each) for each in self.header].index(plain_name(name))
 
-    def as_cell(self, value: Any) -> Any:
-        "`value`, such that no spreadsheet would compute it."
-        return escaped(value) if self._separator and isinstance(value, str) else value
-
     def _text(self, df: pd.DataFrame) -> str:
-        with notes_to(None):
-            write_delimited([df], text := io.StringIO(), self._separator or ",", escape=False)
+        write_delimited([df], text := io.StringIO(), self._separator or ",", escape=True)
         return text.getvalue()
 
     def _append(self, rows: list[list[Any]]) -> None:
@@ -91,17 +106,13 @@ class Sheet:
 
     def change(self, cells: dict[tuple[int, int], Any], added: pd.DataFrame, removed: Collection[int] = ()) -> None:
         "Set `cells`, by row and column; take out the rows `removed`; and add some. If that fails, nothing has changed."
-        added = (
-            added.astype(object)
-            .map(self.as_cell, na_action="ignore")
-            .set_axis(list(map(self.as_cell, added.columns)), axis=1)
-        )
-        added = stacked([pd.DataFrame(columns=self.header, dtype=object), added])
+        check_file(self.file)
+        added = stacked([pd.DataFrame(columns=self.header, dtype=object), added.astype(object)])
         if self._separator and self._is_as_we_write and not (cells or removed) and added.shape[1] == len(self.header):
             self._append(added.to_numpy(object, na_value=None).tolist())
         else:
             df = self.df
             for (row, place), value in cells.items():
-                df.iat[row, place] = self.as_cell(value)
+                df.iat[row, place] = value
             self._replace(stacked([df.drop(index=list(removed)), added]))
         self._signature, self._is_as_we_write = self._signature_now(), True

@@ -13,7 +13,8 @@ import torch
 
 from fastai_lp.callback.schedule import check_schedule
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
-from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import check_folder
 from fastai_lp.lm.objective import fit_language_model, save_language_model
 from fastai_lp.messages import note, require_positive
 from fastai_lp.models.backbone import LanguageModel
@@ -35,7 +36,7 @@ def fine_tune_lm(
     require_positive(steps=steps, lr=lr)
     check_schedule(schedule)
     if out is not None:
-        check_destination(out, LM_FILE)
+        check_folder(out, LM_FILE)
     rows, seed = dls.train_ds, dls.sampler.seed
     torch.manual_seed(seed)
     model = load_language_model(dls.task, pretrained)

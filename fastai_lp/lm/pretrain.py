@@ -17,7 +17,8 @@ from transformers import GPT2Config, PreTrainedTokenizerFast
 
 from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, closing_template
 from fastai_lp.data.words import WordTokenizer
-from fastai_lp.io.folders import PathLike, check_destination
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.sources import read_lines
 from fastai_lp.lm.objective import fit_language_model, save_language_model
 from fastai_lp.messages import InputError, listing, require_positive
@@ -96,7 +97,7 @@ def pretrain(
     require_positive(epochs=epochs, max_steps=max_steps, bs=bs, max_len=max_len, lr=lr)
     if max_len < 2 or seed < 0:
         raise InputError(f"max_len is {max_len} and seed is {seed}; give at least 2 and 0.")
-    check_destination(out, LM_FILE)
+    check_folder(out, LM_FILE)
     build, sizes, usual_lr = _ARCHITECTURES[arch]
     torch.manual_seed(seed)
     model = build(file, **sizes)

@@ -15,10 +15,10 @@ from fastai_lp.corpus.intake import Intake, is_ours, texts_of
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
 from fastai_lp.corpus.targets import Kind, has_label
 from fastai_lp.io.columns import stacked
-from fastai_lp.messages import InputError
-from fastai_lp.runtime.answers import DECIMALS
+from fastai_lp.runtime.answers import DECIMALS, beside
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.inference import progress_bar
+from fastai_lp.runtime.scoring import described_rows
 from fastai_lp.stats.metrics import f1_scores
 from fastai_lp.vote.hints import Trust
 
@@ -34,17 +34,15 @@ class Doubts(NamedTuple):
     wrong_share: float = 0.0
 
 
-def ranked_labels(corpus: Corpus, doubts: Doubts) -> pd.DataFrame:
-    "Every label in `doubts`, the most doubtful first."
-    kind, targets = corpus.kind, corpus.targets[doubts.places]
-    labels = kind.indicators(targets, len(corpus.classes))
-    doubt = np.abs(labels - doubts.probs).max(1)
+def ranked_labels(corpus: Corpus, doubts: Doubts) -> list[dict[str, Any]]:
+    "Every label in `doubts`, the most doubtful first, as `disputed_rows` gives rows."
+    kind, rows = corpus.kind, corpus.subset(doubts.places)
+    labels = kind.indicators(rows.targets, len(corpus.classes))
+    gaps = np.abs(labels - doubts.probs)
     likeliest = kind.decide(doubts.probs if kind.separator else doubts.probs - labels)
-    found = pd.DataFrame(map(corpus.origin, doubts.places), columns=["file", "row", "id"]).replace("", None)
-    found = found.dropna(axis=1, how="all").assign(
-        label=kind.cells(targets, corpus.classes), otherwise=kind.cells(likeliest, corpus.classes), doubt=doubt
-    )
-    return found.sort_values("doubt", ascending=False, kind="stable").astype({"doubt": float}).round(DECIMALS)
+    found = described_rows(rows, doubts.probs, likeliest, gaps.argmax(1) if kind.separator else likeliest)
+    found = [row | {"doubt": round(float(doubt), DECIMALS)} for row, doubt in zip(found, gaps.max(1), strict=True)]
+    return sorted(found, key=lambda row: -row["doubt"])
 
 
 def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndarray, n_classes: int) -> dict[str, Any]:
@@ -95,9 +93,7 @@ def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, 
     return pd.DataFrame(found, corpus.texts.index)[~is_empty(corpus.texts) | corpus.is_labeled].round(DECIMALS)
 
 
-def require_free_columns(tables: list[pd.DataFrame]) -> None:
-    if taken := [name for table in tables for name in ("prediction", "confidence") if name in table.columns]:
-        raise InputError(f"The table already has a column {taken[0]!r}, which --labels-out would add. Rename it.")
+NEW_COLUMNS = ("prediction", "confidence")
 
 
 def labeled_table(classifier: Classifier, intake: Intake, doubts: Doubts | None, hinted: Hinted | None) -> pd.DataFrame:
@@ -108,4 +104,4 @@ def labeled_table(classifier: Classifier, intake: Intake, doubts: Doubts | None,
     ours, kept = np.concatenate([is_ours(table) for table in tables]), found.index.to_numpy()
     places = _place_among(keys, kept)  # a row that `suggest` copied was read as that copy
     new = found.reset_index(drop=True).reindex(places).set_axis(whole.index)
-    return pd.concat([whole, new], axis=1)[~(ours & keys.isin(keys[~ours]).to_numpy())]
+    return beside(whole, new)[~(ours & keys.isin(keys[~ours]).to_numpy())]

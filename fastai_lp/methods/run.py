@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/methods/run.ipynb #e0f34dab
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from fastai_lp.data.tasks import report_on
 from fastai_lp.messages import InputError, listing, note
 from fastai_lp.methods.fit import Trained
 from fastai_lp.methods.job import Job
-from fastai_lp.methods.labels import Doubts, Hinted
+from fastai_lp.methods.labels import Doubts, Hinted, ranked_labels
 from fastai_lp.methods.panel import PanelMethod
 from fastai_lp.methods.plain import HeldOut, Method, PlainMethod, Scores, familiarity_of, sample_size, typical_rows
 from fastai_lp.methods.plan import warn_of_many_classes
@@ -33,7 +33,7 @@ from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.runtime.reference import Profile
-from fastai_lp.runtime.scoring import disputed_rows, with_scores
+from fastai_lp.runtime.scoring import MOST_DOUBTFUL, disputed_rows, with_scores
 from fastai_lp.stats.calibration import best_threshold, mix_weights
 from fastai_lp.stats.metrics import verdict
 from fastai_lp.stats.noise import beliefs
@@ -44,6 +44,7 @@ class Finished(NamedTuple):
     record: RunRecord
     doubts: Doubts | None
     hinted: Hinted | None
+    disputed: Sequence[dict[str, Any]] = ()  # all the validation rows that look wrong
 
 
 class _Scored(NamedTuple):
@@ -98,11 +99,10 @@ def _calibrated(
     typical = typical_rows(known)
     familiarity = familiarity_of(method.read(learn, typical).embedding, known, typical)
     scored_by, cosines = "models like it" if held.like_model else "the vote", held.scores.cosines
+    vectors = None
     if rows is not corpus:
-        scored_by = "the model"
-        cosines = (
-            np.array(familiarity.cosines(read(learn.model, learn.dls.valid_ds).embedding)) if unseen is None else None
-        )
+        scored_by, vectors = "the model", read(learn.model, learn.dls.valid_ds).embedding
+        cosines = np.array(familiarity.cosines(vectors))
     evidence = Evidence(
         corpus.kind,
         rows.targets[held.scores.places],
@@ -112,6 +112,7 @@ def _calibrated(
         unseen=unseen,
         familiarity=familiarity,
         held_cosines=cosines,
+        held_vectors=vectors,
         **method.expectation(),
     )
     return calibrate(evidence)
@@ -129,17 +130,18 @@ def _doubts(corpus: Corpus, scores: Scores, is_held_out: bool) -> Doubts | None:
     return Doubts(scores.places, probs, wrong_share * is_held_out)
 
 
-def _with_doubtful(check: Check, method: Method, doubts: Scores | None, threshold: float | None) -> Check:
-    "`check`, with the training labels that look wrong."
-    is_validated = check.source == "validation"
-    if doubts is None or not len(doubts.places):
-        return check
-    rows, more = disputed_rows(method.corpus.subset(doubts.places), doubts.logits, threshold, only_sure=True)
-    if is_validated:
+_LISTED_DOUBT = {False: 0.5, True: 0.8}  # by whether a row has several labels, of which one is soon in doubt
+
+
+def _with_doubtful(check: Check, ranked: list[dict[str, Any]]) -> Check:
+    "`check`, with the top of the `ranked` training labels."
+    doubtful = [row for row in ranked if row["doubt"] > _LISTED_DOUBT[check.micro_f1 is not None]]
+    rows, more = doubtful[:MOST_DOUBTFUL], len(doubtful[MOST_DOUBTFUL:])
+    if check.source == "validation":
         return replace(check, training_doubtful=rows, more_training_doubtful=more)
     return replace(check, doubtful=rows, more_doubtful=more)
 
-# %% ../../nbs/methods/run.ipynb #e27e085c
+
 @contextmanager
 def _keeping_random_state() -> Iterator[None]:
     "A run seeds the global generators. The caller gets them back as they were."
@@ -219,8 +221,6 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
     doubts = method.believed()
     if doubts is None and (scores := of_labels or own):
         doubts = _doubts(corpus, scores, is_held_out=scores is own)
-    if doubts and doubts.wrong_share:
-        of_labels = Scores(doubts.places, np.log(doubts.probs + 1e-12))
 
     record = replace(
         trained.record,
@@ -244,9 +244,10 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
         hints=method.hint_scores() if check else [],
     )
     result = with_scores(result, rows, logits, decision.threshold, weights) if len(rows) else result
-    result = _with_doubtful(result, method, of_labels, decision.threshold) if check else result
+    result = _with_doubtful(result, ranked_labels(corpus, doubts)) if doubts else result
     figures = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
     validation = {name: value for name in figures if (value := getattr(result, name)) is not None}
     result = replace(result, seconds=round(time.perf_counter() - fitted, 1))
     record = replace(record, check=result, validation=validation if len(valid) else None)
-    return Finished(trained.learn, record, doubts, method.hinted())
+    disputed = disputed_rows(rows, logits, decision.threshold, only_sure=True) if len(valid) else []
+    return Finished(trained.learn, record, doubts, method.hinted(), disputed)

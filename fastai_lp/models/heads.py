@@ -120,7 +120,13 @@ class TextClassifier(nn.Module):
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         if self.training:
             return self.head(self._pooled(ids, mask, segments))
-        return self.read(ids, mask, segments)[0] / self.temperature
+        logits, pooled = self.read(ids, mask, segments)
+        return self.decision.calibrated(logits, self.familiarity_of(pooled), torch)
+
+    def familiarity_of(self, pooled: Tensor) -> Tensor:
+        if (familiarity := self.decision.familiarity) is None:
+            return 0 * pooled[:, 0]
+        return familiarity.converted(lambda array: torch.tensor(array, device=pooled.device))(pooled.float(), torch)
 
     def layer_groups(self) -> list[Group]:
         *lower, top = self.backbone.layer_groups()

@@ -13,13 +13,14 @@ import pandas as pd
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import is_right
-from fastai_lp.messages import counted
+from fastai_lp.messages import counted, excerpt
 from fastai_lp.report.page import element, long_table
+from fastai_lp.report.scores import QUOTED_CHARACTERS
 from fastai_lp.stats.folds import text_groups
 from fastai_lp.stats.metrics import f1_scores, resampling_weights
 
 # %% ../../nbs/report/against.ipynb #a059431e
-_MOST_QUOTED, _QUOTED_CHARACTERS = 100, 300
+_MOST_QUOTED = 100
 
 
 def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str,
     right, was_right = is_right(scored.labels, answers), is_right(scored.labels, others)
     per_class = zip(scored.classes, actual.sum(0).astype(int).tolist(), f1, other_f1, strict=True)
     return {
+        "measure": "micro-F1" if kind.separator else "accuracy",
         "score": score,
         "other_score": other_score,
         "difference": score - other_score,
@@ -56,7 +58,7 @@ def which_is_better(found: dict[str, Any]) -> str:
     low, high = (100 * end for end in found["interval"])
     verdict = "clearly better than" if low > 0 else "clearly worse than" if high < 0 else "not clearly different from"
     return (
-        f"It is {verdict} {found['model'] or 'the other model'}: {found['score']:.1%} against "
+        f"It is {verdict} {found['model'] or 'the other model'}: {found['measure']} {found['score']:.1%} against "
         f"{found['other_score']:.1%} on the same rows, a difference of {100 * found['difference']:+.1f} points "
         f"(95% interval {low:+.1f} to {high:+.1f}). "
         f"It fixes {counted(len(found['fixed']), 'row')}, and breaks {len(found['broken']):,}."
@@ -73,11 +75,17 @@ def changes_by_class(found: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["class", "rows", "the other's F1", "its F1", "change"])
 
 
-def against_sections(found: dict[str, Any], scored: Corpus, answers: np.ndarray, others: np.ndarray) -> list[str]:
+def side_by_side(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> pd.DataFrame:
+    "Each row's number, text, label and both answers."
     named = {"label": scored.labels, "the other says": others, "it says": answers}
     rows = pd.DataFrame({"row": [scored.origin(place)[1] for place in range(len(scored))]})
-    rows["text"] = [" | ".join(texts)[:_QUOTED_CHARACTERS] for texts in scored.texts.itertuples(index=False)]
-    rows = rows.assign(**{name: scored.kind.cells(targets, scored.classes) for name, targets in named.items()})
+    rows["text"] = [" | ".join(dict.fromkeys(texts)) for texts in scored.texts.itertuples(index=False)]
+    return rows.assign(**{name: scored.kind.cells(targets, scored.classes) for name, targets in named.items()})
+
+
+def against_sections(found: dict[str, Any], rows: pd.DataFrame) -> list[str]:
+    "`rows` are as `side_by_side` gives them."
+    rows = rows.assign(text=[excerpt(text, QUOTED_CHARACTERS) for text in rows.text])
     parts = [element("h2", "Is it better than the other model?"), element("p", which_is_better(found), "lead")]
     parts.append(long_table(changes_by_class(found), "class", "classes"))
     for name in ("broken", "fixed"):

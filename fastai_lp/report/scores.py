@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/report/scores.ipynb #f1a87b7f
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import Kind
 from fastai_lp.messages import counted
 from fastai_lp.report.page import element, long_table, picture, table
 from fastai_lp.runtime.record import Evaluation
@@ -37,7 +39,7 @@ def _beside_guessing(scores: Evaluation) -> str:
         return ""
     common, rare, share = scores.commonest, scores.rarest, scores.commonest["micro_f1"]
     if scores.micro_f1 is not None:
-        return f" Always answering {common['label']!r} would score {share:.0%}."
+        return f" Always answering {common['label']!r} would have a micro-F1 of {share:.0%}."
     guessing = f" Always answering {common['label']!r} would be right on {share:.{1 if share > 0.95 else 0}%}."
     recall = (
         f" The rarest class, {rare['label']!r}, has {counted(rare['rows'], 'row')}; the model finds {rare['found']:,}."
@@ -52,7 +54,7 @@ def headline(scores: Evaluation) -> str:
     accuracy, more = f"{scores.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%}", "On more rows like those"
     found = f"The model is right on {accuracy} of {rows}."
     if scores.micro_f1 is not None:
-        found = f"The model scores {scores.micro_f1:.0%} on {rows}, counting each missed or wrong label (micro-F1)."
+        found = f"The model's micro-F1, which counts each missed or wrong label, is {scores.micro_f1:.0%} on {rows}."
     elif scores.weighted:
         more = "On more rows like the table's"
         found = (
@@ -141,13 +143,13 @@ _CLOSE = 0.05  # the gap between confidence and accuracy that does no harm
 
 
 def can_be_trusted(scores: Evaluation) -> str:
-    "Whether the model is about as sure of its answers as they are right; of several labels, the likely ones."
-    bands = np.array([band for band in scores.reliability if scores.micro_f1 is None or band[0] >= 0.5])
-    if not len(bands):
-        return "It is not known, as the model thinks no label likely."
+    "Whether the model is about as sure of its answers as they are right; of several labels, those that it gives."
+    if not len(bands := np.array(scores.reliability)):
+        return "It is not known, as the model gives no label."
     said, right = np.average(bands[:, :2], axis=0, weights=bands[:, 2])
     low, high = interval(right, bands[:, 2].sum() * (scores.effective_rows or scores.rows) / scores.rows)
-    figures = f"On average it is {said:.0%} sure of an answer, and {right:.0%} of them are right."
+    answer = "an answer" if scores.micro_f1 is None else "a label that it gives"
+    figures = f"On average it is {said:.0%} sure of {answer}, and {right:.0%} of them are right."
     if abs(said - right) > _CLOSE and not low <= said <= high:
         return f"No, it is {'too sure' if said > right else 'less sure than it could be'}. {figures}"
     if max(said - low, high - said) > 2 * _CLOSE:
@@ -165,10 +167,10 @@ def _axes(x: str, y: str) -> Any:
 
 
 def _confidence(scores: Evaluation) -> list[str]:
-    said, was_right, answers = np.array(scores.reliability).T
+    said, was_right, answers = np.array(scores.reliability).reshape(-1, 3).T
     reliability = _axes("confidence", "answers that are right")
     reliability.plot([0, 1], [0, 1], "--", color="grey")
-    reliability.scatter(said, was_right, s=12 + 150 * (answers / answers.max()) ** 0.5, zorder=2)
+    reliability.scatter(said, was_right, s=12 + 150 * (answers / answers.max(initial=0)) ** 0.5, zorder=2)
 
     (_, answered, right), several = np.array(scores.coverage).T, scores.micro_f1 is not None
     coverage = _axes("true labels found" if several else "rows answered, the surest first", "answers that are right")
@@ -202,21 +204,30 @@ def details(scores: Evaluation) -> list[str]:
     return [*classes, *(_confusions(scores) if scores.micro_f1 is None else []), *_confidence(scores)]
 
 # %% ../../nbs/report/scores.ipynb #a613f970
-_QUOTED_CHARACTERS = 300
+QUOTED_CHARACTERS = 300
 
 
-def quoted_rows(doubtful: list[dict[str, Any]], more: int, corpus: Corpus) -> str:
-    "A table of the `doubtful` rows, whose texts are in `corpus`, and a word on the `more` that it has no room for."
+def row_name(row: dict[str, Any]) -> str:
+    "How a user finds one of the `described_rows`."
+    file, own_id = f" of {row['file']}" if row["file"] else "", f" ({row['own_id']})" if row["own_id"] else ""
+    return f"{row['row']}{file}{own_id}"
 
-    def cells(row: dict[str, Any]) -> tuple[Any, ...]:
-        text = " | ".join(corpus.texts.loc[row["id"]])
-        name = f"{row['row']}" + f" of {row['file']}" * bool(row["file"]) + f" ({row['own_id']})" * bool(row["own_id"])
-        quote = text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)
-        says = f"{row['disputed']} ({row['confidence']:.0%})"
-        if separator := corpus.kind.separator:
-            is_labeled = str(row["disputed"]) in row["label"].split(separator)
-            says = f"{'not' if is_labeled else 'also'} {row['disputed']} ({row['confidence']:.0%} likely)"
-        return name, quote, row["label"], says
 
-    listed = table(pd.DataFrame(map(cells, doubtful), columns=["row", "text", "label", "the model says"]), "quotes")
-    return listed + (element("p", f"And {more:,} more.") if more else "")
+def text_of(row: dict[str, Any], corpus: Corpus) -> str:
+    return " | ".join(corpus.texts.loc[row["id"]])
+
+
+def objection(row: dict[str, Any], kind: Kind) -> str:
+    "What the model says against the label of one of the `described_rows`."
+    if not kind.separator:
+        return f"{row['disputed']} ({row['confidence']:.0%})"
+    is_labeled = str(row["disputed"]) in row["label"].split(kind.separator)
+    return f"{'not' if is_labeled else 'also'} {row['disputed']} ({row['confidence']:.0%} likely)"
+
+
+def rows_for_file(rows: Sequence[dict[str, Any]], corpus: Corpus | None) -> pd.DataFrame:
+    "Where the `described_rows` are, and their labels; with their `corpus`, their texts too."
+    found = pd.DataFrame(rows, columns=["file", "row", "own_id", "label"]).rename(columns={"own_id": "id"})
+    if corpus is not None:
+        found.insert(3, "text", [text_of(row, corpus) for row in rows])
+    return found.drop(columns=[name for name in ("file", "id") if not found[name].fillna("").any()])

@@ -15,7 +15,8 @@ import pandas as pd
 
 from fastai_lp.corpus.table import is_empty
 from fastai_lp.io.columns import text_column_for, text_columns
-from fastai_lp.messages import InputError, note, require_positive
+from fastai_lp.io.outputs import check_columns
+from fastai_lp.messages import InputError, note, require_positive, warn
 from fastai_lp.runtime.classifier import Classifier, Progress
 from fastai_lp.runtime.decision import Reading
 
@@ -41,6 +42,8 @@ class Answers:
                 "This model can't tell unknown texts, as it has no rows to set that line on. Train it with 20 "
                 "more unlabeled texts, or with the check on and 20 different labeled ones."
             )
+        if self.reject_unknown and not getattr(self.classifier.scorer, "tells_unknown_texts", True):
+            warn("This static model is of a format that declines few unknown texts. Make it again with distill.")
 
     @cached_property
     def threshold(self) -> float:
@@ -131,8 +134,7 @@ class Annotator:
         parts, size = [], _EXPLAINED_AT_ONCE if self.answers.explain else None
         for chunk in self.answers.classifier.chunks(text_columns(df, *self.names_in(df)), progress, size):
             parts.append(found := pd.DataFrame(self.answers.columns(chunk)))
-            if not self.overwrite and (taken := [name for name in found if name in df.columns]):
-                raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
+            check_columns(df, found.columns, self.overwrite)
         return pd.concat(parts).set_axis(df.index)
 
     def typed_columns(self, df: pd.DataFrame, progress: Progress | None = None) -> pd.DataFrame:

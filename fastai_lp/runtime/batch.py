@@ -20,7 +20,8 @@ import pandas as pd
 
 from fastai_lp import __version__
 from fastai_lp.io.exports import with_task_data
-from fastai_lp.io.folders import PARTIAL, PathLike, check_destination, read_versioned, staged, write_json
+from fastai_lp.io.folders import PARTIAL, PathLike, read_versioned, staged, write_json
+from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import files_of, read_chunks
 from fastai_lp.io.writing import write_chunks
@@ -90,7 +91,7 @@ class BatchJob:
     def running(self, model: Any) -> Iterator[None]:
         "Start the job, or go on with it; and mark it as done when the block ends well."
         description, file = self._description(model), self.out / JOB_FILE
-        check_destination(self.out, JOB_FILE)
+        check_folder(self.out, JOB_FILE)
         with sole_writer(self.out):
             before = read_versioned(file, JOB_FORMAT, "a batch job") if file.exists() else description
             changed = [name for name in description if before.get(name) != description[name]]

@@ -29,6 +29,7 @@ class Evidence:
     unseen: Reading | None = None
     familiarity: Familiarity | None = None  # fitted to the labeled rows, and not yet standardised
     held_cosines: np.ndarray | None = None  # 2 × held-out rows: by a familiarity fitted without them
+    held_vectors: np.ndarray | None = None  # of the held-out rows, if the model itself scored them
     usual_temperature: float | None = None  # that the recipe gives
     expected_accuracy: float | None = None  # that the vote gives, with no held-out label
 
@@ -64,6 +65,12 @@ DECLINED = 0.05
 _FEWEST_FAMILIAR = round(1 / DECLINED) - 1
 
 
+def with_line(decision: Decision, familiarities: np.ndarray) -> Decision:
+    "`decision`, with the line that new rows which are like these fall below with the chance `DECLINED`."
+    least = float(np.quantile(familiarities, DECLINED, method="weibull"))
+    return replace(decision, familiar_from=least, unsure_from=least)
+
+
 def _with_familiarity(decision: Decision, evidence: Evidence) -> Decision:
     familiarity, unseen, cosines = evidence.familiarity, evidence.unseen, evidence.held_cosines
     if familiarity is not None and unseen is not None and len(unseen.embedding) >= _FEWEST_FAMILIAR:
@@ -72,8 +79,7 @@ def _with_familiarity(decision: Decision, evidence: Evidence) -> Decision:
         return decision
     means, spreads = cosines.mean(1), cosines.std(1) + 1e-4
     scores = Familiarity.score(*(cosines - means[:, None]) / spreads[:, None])
-    least = float(np.quantile(scores, DECLINED, method="weibull"))  # a new row falls below it with that chance
-    return replace(decision, familiarity=familiarity.standardised(means, spreads), familiar_from=least)
+    return with_line(replace(decision, familiarity=familiarity.standardised(means, spreads)), scores)
 
 # %% ../../nbs/runtime/calibration.ipynb #b1f79ab4
 def calibrate(evidence: Evidence) -> Calibration:
@@ -84,8 +90,11 @@ def calibrate(evidence: Evidence) -> Calibration:
     logits = evidence.logits / temperature
     if not len(targets):
         return Calibration(decision, logits)
+    faded = replace(decision, unsure_from=None) if kind.separator else decision  # that needs the threshold, set below
     if unseen is not None and evidence.scored_by != "the model":
-        logits = carried_over(kind, evidence.logits, weights, unseen.logits / temperature)
+        logits = carried_over(kind, evidence.logits, weights, faded.apply(unseen).logits)
+    elif evidence.held_vectors is not None:
+        logits = faded.apply(Reading(evidence.logits, np.zeros(len(targets)), evidence.held_vectors)).logits
 
     confidence, right, answer_weights = answers(targets, logits, weights)
     curve = coverage(confidence, right, answer_weights)

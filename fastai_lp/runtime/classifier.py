@@ -6,6 +6,7 @@
 __all__ = ['Classifier']
 
 # %% ../../nbs/runtime/classifier.ipynb #dad877dc
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -164,11 +165,18 @@ class Classifier:
 
         def score(variants: list[str]) -> np.ndarray:
             rows = inputs.iloc[[0] * len(variants)].assign(**{inputs.columns[-1]: variants})
-            return self.kind.log_odds(self.read(rows).logits, answer)
+            return self.kind.log_odds(without_fading(self).read(rows).logits, answer)
 
         return word_effects(inputs.iloc[0, -1], score, self._scorer.max_len, self._scorer.keep)[:words]
 
 # %% ../../nbs/runtime/classifier.ipynb #800a7454
+def without_fading(classifier: Classifier) -> Classifier:
+    "For texts that we have cut or spliced, which may be unfamiliar for that reason alone."
+    same = copy.copy(classifier)
+    same.decision = replace(classifier.decision, unsure_from=None)
+    return same
+
+
 def use_threads(threads: int | None) -> None:
     "Hold torch, and the ONNX models and tokenizers that start after this, to so many `threads`."
     if threads is not None:

@@ -36,6 +36,15 @@ class Promise(NamedTuple):
     answers: float  # for each row; with one label a row, the share of rows that get one
 
 
+_SAVED = ("temperature", "threshold", "familiar_from", "coverage")
+_LEAST_CHANCE = 1e-6
+_FARTHEST = 2  # spreads below the line; further fading would round the classes' order away
+
+
+def _log_odds(chance: float) -> float:
+    return math.log(max(chance, _LEAST_CHANCE) / max(1 - chance, _LEAST_CHANCE))
+
+
 @dataclass(frozen=True, eq=False)
 class Decision:
     temperature: float = 1.0  # divides the logits
@@ -43,11 +52,24 @@ class Decision:
     familiarity: Familiarity | None = None
     familiar_from: float | None = None  # below it, a text belongs to no class
     coverage: Sequence[Sequence[float]] = ()  # a threshold; held-out answers from it up, those right; answers a row
+    unsure_from: float | None = None  # the familiarity below which confidence fades
+
+    def fading(self, familiarity: Any, xp: Any = np) -> tuple[Any, Any]:
+        "What multiplies each row's logits, and what is then added, to pull unfamiliar rows towards doubt."
+        if self.unsure_from is None:
+            return 1.0, 0.0
+        kept = xp.exp(-((self.unsure_from - familiarity).clip(0, _FARTHEST) ** 2))[:, None]
+        return kept, (1 - kept) * (0.0 if self.threshold is None else _log_odds(self.threshold))
+
+    def calibrated(self, logits: Any, familiarity: Any, xp: Any = np) -> Any:
+        "`logits` at the temperature, and faded. No answer changes."
+        kept, doubt = self.fading(familiarity, xp)
+        return kept * logits / self.temperature + doubt
 
     def apply(self, reading: Reading) -> Reading:
         "A scorer's `reading`, calibrated."
         familiarity = reading.familiarity if self.familiarity is None else self.familiarity(reading.embedding)
-        return Reading(reading.logits / self.temperature, familiarity, reading.embedding)
+        return Reading(self.calibrated(reading.logits, familiarity), familiarity, reading.embedding)
 
     def promise(self, precision: float) -> Promise:
         "The lowest threshold at which the held-out answers support `precision`."
@@ -78,7 +100,8 @@ class Decision:
 
     def to_json(self) -> dict[str, Any]:
         "All but the `arrays`."
-        return {name: getattr(self, name) for name in ("temperature", "threshold", "familiar_from", "coverage")}
+        saved = {name: getattr(self, name) for name in _SAVED}
+        return saved if self.unsure_from is None else saved | {"unsure_from": self.unsure_from}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {} if self.familiarity is None else self.familiarity.arrays()
@@ -86,7 +109,7 @@ class Decision:
     @classmethod
     def from_json(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Decision":
         familiarity = Familiarity.from_arrays(arrays) if arrays else None
-        return cls(familiarity=familiarity, **{name: record[name] for name in cls().to_json()})
+        return cls(familiarity=familiarity, unsure_from=record.get("unsure_from"), **{n: record[n] for n in _SAVED})
 
 
 @runtime_checkable

@@ -21,8 +21,8 @@ from tqdm import tqdm
 from fastai_lp.io.columns import Names, input_table, is_arrow
 from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.outputs import OutputTable
 from fastai_lp.io.tables import Table, read_chunks
-from fastai_lp.io.writing import check_output, write_chunks
 from fastai_lp.messages import InputError, is_heard, notes_to, require_positive
 from fastai_lp.runtime.answers import Annotator, Answers, beside
 from fastai_lp.runtime.classifier import Classifier, Texts, as_classifier, use_threads
@@ -74,7 +74,7 @@ def _count_rows(files: list[Any], chunks: Callable[[], Iterator[pd.DataFrame]]) 
         return sum(map(len, chunks()))
 
 
-def _write_one_table(annotator: Annotator, files: list[Any], out: PathLike, escape: bool, **reading: Any) -> None:
+def _write_one_table(annotator: Annotator, files: list[Any], output: OutputTable, **reading: Any) -> None:
     at_once = annotator.answers.classifier.scorer.rows_at_once
 
     def chunks(file: Any) -> Iterator[pd.DataFrame]:
@@ -94,7 +94,7 @@ def _write_one_table(annotator: Annotator, files: list[Any], out: PathLike, esca
                     own = replace(own, wanted=own.names_in(chunk), is_named=True)
                     yield own.for_file(chunk, bar.update)
 
-    write_chunks(annotated(), out, for_spreadsheet=escape)
+    output.write(annotated())
 
 # %% ../../nbs/runtime/inference.ipynb #cab5fb8b
 def predict(
@@ -138,8 +138,8 @@ def predict_file(
     precision: float | None = None,
     reject_unknown: bool = False,
     explain: bool = False,
-    overwrite: bool = False,  # Let the output replace the input file or another job's parts, and new columns old ones
-    escape_formulas: bool = False,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
+    overwrite: bool = False,  # Replace a file or parts that this did not write, and columns of the new names
+    escape_formulas: bool = True,  # In CSV, put an apostrophe before cells that a spreadsheet would compute
     sheet: str | None = None,
     encoding: str | None = None,
     device: Any = None,  # For a saved folder; by default CUDA or MPS if present
@@ -153,15 +153,15 @@ def predict_file(
     to_folder = out is not None and (str(out).endswith(("/", os.sep)) or Path(out).is_dir())
     if engine not in ("local", "ray") or (engine == "ray" and not to_folder) or (workers and engine != "ray"):
         raise InputError("Workers need --engine ray, and that needs a folder to write to, such as --out parts/.")
-    for each in () if to_folder else files:
-        check_output(out, each, overwrite)
+    output = OutputTable(None if to_folder else out or "-", "predict", overwrite, escape_formulas)
+    output.check(files)
     use_threads(threads)
     classifier = as_classifier(model, "cpu" if engine == "ray" else device)
     answers = Answers(classifier, top, probabilities, precision, reject_unknown, explain)
     annotator = Annotator(answers, classifier.inputs_named(text_col, pair_col), bool(text_col), overwrite)
     with notes_to("stderr"):
         if not to_folder:
-            return _write_one_table(annotator, files, out or "-", escape_formulas, sheet=sheet, encoding=encoding)
+            return _write_one_table(annotator, files, output, sheet=sheet, encoding=encoding)
         from fastai_lp.runtime.batch import BatchJob  # slow to import
 
         job = BatchJob(annotator, files, Path(str(out)), {"sheet": sheet, "encoding": encoding})

@@ -23,7 +23,7 @@ from fastai_lp.messages import InputError, first_line, optional_module
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE, encoded_by, padded, token_batches, tokenized
 
-ONNX_FORMAT = 4
+ONNX_FORMAT = 5
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 OUTPUT_NAMES = ("logits", "familiarity", "text_embedding")  # a `Reading`; older graphs have only the first ones
 
@@ -43,7 +43,7 @@ class OnnxClassifier:
         self.columns = Columns(self.text_col, record["label_col"], self.pair_col)
         self.max_len, self.keep, self.multi_label = record["max_len"], record["keep"], record["multi_label"]
         self.provenance, self._prefix, self._pad_id = record["provenance"], record["prefix"], record["pad_id"]
-        # The graph holds the temperature and the familiarity, for runtimes that have none of our code.
+        # The graph holds the temperature, the familiarity and the fading, for runtimes that have none of our code.
         self.decision = replace(Decision.from_json(record, arrays={}), temperature=1.0)
         self.threshold, self.familiar_from = self.decision.threshold, self.decision.familiar_from
         self._int8_scales = record["int8_scales"]
@@ -82,7 +82,7 @@ class OnnxClassifier:
 
     def logits(self, texts: list[str], pairs: list[str] | None = None) -> np.ndarray:
         "A score for each text (or pair) and each of `classes`."
-        return self.read(texts, pairs).logits
+        return self.decision.apply(self.read(texts, pairs)).logits
 
     def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
         "Those scores, and whichever other outputs the graph has."
@@ -95,4 +95,5 @@ class OnnxClassifier:
             feed = {wanted.name: inputs[wanted.name] for wanted in self._session.get_inputs()}
             for whole, part in zip(reading, self._session.run(None, feed), strict=False):
                 whole[batch] = part
-        return reading
+        kept, doubt = self.decision.fading(reading.familiarity)  # a scorer's logits are those before it
+        return reading._replace(logits=(reading.logits - doubt) / kept)

@@ -20,7 +20,7 @@ from fastai_lp.stats.folds import text_groups
 
 # %% ../../nbs/runtime/scoring.ipynb #2e4efba7
 Scores = TypeVar("Scores", bound=Evaluation)
-_MOST_CONFUSIONS, _MOST_DOUBTFUL = 8, 10
+_MOST_CONFUSIONS, MOST_DOUBTFUL = 8, 10
 _FOLD_WORTH = 0.5
 _SURE, _LIKELIER = 0.6, 4  # a label is in doubt if another answer is this likely, and this many times as likely
 
@@ -56,13 +56,19 @@ def _confusions(scored: Corpus, predicted: np.ndarray) -> dict[str, Any]:
     return {"confusions": commonest, "mistakes": [[a, b, rows] for (a, b), rows in pairs.most_common()]}
 
 
-def disputed_rows(
-    scored: Corpus, logits: np.ndarray, threshold: float | None, only_sure: bool
-) -> tuple[list[dict[str, Any]], int]:
-    """The rows whose label the model most disputes, and how many more there are.
+def described_rows(rows: Corpus, probs: np.ndarray, answers: np.ndarray, disputed: np.ndarray) -> list[dict[str, Any]]:
+    "For each labeled row: where it is, its label, another answer, and a class in dispute with its probability."
+    labels, predicted = (rows.kind.cells(each, rows.classes) for each in (rows.labels, answers))
+    return [
+        {"id": int(rows.texts.index[place]), **dict(zip(("file", "row", "own_id"), rows.origin(place), strict=True))}
+        | {"label": labels[place], "predicted": predicted[place]}
+        | {"disputed": rows.classes[target], "confidence": float(probs[place, target])}
+        for place, target in enumerate(disputed)
+    ]
 
-    Each has the class in dispute and the model's probability for it: its answer, or of several labels the furthest off.
-    """
+
+def disputed_rows(scored: Corpus, logits: np.ndarray, threshold: float | None, only_sure: bool) -> list[dict[str, Any]]:
+    "The rows whose label the model disputes, the worst first. Of several labels, the one furthest off is in dispute."
     kind, targets, places = scored.kind, scored.labels, np.arange(len(scored))
     probs, actual = kind.probs(logits), kind.indicators(targets, len(scored.classes))
     predicted = kind.decide(probs, threshold)
@@ -74,14 +80,7 @@ def disputed_rows(
         disputed, for_model, for_label = predicted, probs.max(1), probs[places, targets]
     is_listed = ~is_right(targets, predicted) & (for_model > np.maximum(_SURE, _LIKELIER * for_label) * only_sure)
     worst = places[is_listed][np.argsort((for_label - for_model)[is_listed], kind="stable")]
-
-    def row(place: int) -> dict[str, Any]:
-        label, answer = (kind.cells(each[[place]], scored.classes)[0] for each in (targets, predicted))
-        origin = dict(zip(("file", "row", "own_id"), scored.origin(place), strict=True))
-        dispute = {"disputed": scored.classes[disputed[place]], "confidence": float(probs[place, disputed[place]])}
-        return {"id": int(scored.texts.index[place]), **origin, "label": label, "predicted": answer, **dispute}
-
-    return [row(place) for place in worst[:_MOST_DOUBTFUL]], len(worst[_MOST_DOUBTFUL:])
+    return described_rows(scored.subset(worst), probs[worst], predicted[worst], disputed[worst])
 
 
 def with_scores(
@@ -97,8 +96,9 @@ def with_scores(
     rows = metrics.effective_rows(weights, groups) * worth
     micro, macro = metrics.f1_intervals(actual, given, weights, groups, worth)
     answers = metrics.answers(targets, logits, weights)
+    bands = metrics.reliability(*(part[answers[0] >= (threshold or 0)] for part in answers))  # of the answers it gives
     # A test file shows the worst mistakes. Other rows show only the labels that are likely to be wrong.
-    doubtful, more = disputed_rows(scored, logits, threshold, only_sure=empty.source != "test")
+    doubtful = disputed_rows(scored, logits, threshold, only_sure=empty.source != "test")
     found: dict[str, Any] = {
         "rows": len(scored),
         "right_rows": int(is_right(targets, predicted).sum()),
@@ -107,12 +107,12 @@ def with_scores(
         **figures,
         "interval": metrics.interval(figures["accuracy"], rows),
         "macro_f1_interval": macro,
-        "calibration_error": metrics.calibration_error(targets, logits, weights),
+        "calibration_error": metrics.mean_gap(bands) if bands else None,
         **_by_class(scored, actual, given, weights),
         **({"micro_f1_interval": micro} if kind.separator else _confusions(scored, predicted)),
-        "doubtful": doubtful,
-        "more_doubtful": more,
-        "reliability": metrics.reliability(*answers),
+        "doubtful": doubtful[:MOST_DOUBTFUL],
+        "more_doubtful": len(doubtful[MOST_DOUBTFUL:]),
+        "reliability": bands,
         "coverage": metrics.coverage(*answers),
     }
     return replace(empty, **found)

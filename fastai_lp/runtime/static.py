@@ -23,7 +23,7 @@ from fastai_lp.runtime.tokens import shortened
 from fastai_lp.stats.familiarity import Linear
 
 # %% ../../nbs/runtime/static.ipynb #453da54d
-STATIC_FORMAT = 1
+STATIC_FORMAT = 2
 _CHARACTERS_PER_TOKEN = 12  # more of a text is not even split
 _WORDS_AT_ONCE = 1024  # for one of the tokenizer's threads
 
@@ -47,6 +47,11 @@ class Ragged(NamedTuple):
         lengths = self.lengths[which]
         shifts = self.starts[which] - (lengths.cumsum() - lengths)
         return Ragged(self.values[np.arange(lengths.sum()) + shifts.repeat(lengths)], lengths)
+
+    def means(self, of_value: np.ndarray) -> np.ndarray:
+        "For each row, the mean of what a table `of_value` has for its values; for an empty row, the least in it."
+        sums = np.bincount(np.arange(len(self.lengths)).repeat(self.lengths), of_value[self.values], len(self.lengths))
+        return np.where(self.lengths, sums / self.lengths.clip(min=1), of_value.min()).astype(np.float32)
 
     def cut(self, most: int, keep: str) -> "Ragged":
         if self.lengths.max(initial=0) <= most:
@@ -110,6 +115,8 @@ class StaticScorer:
         self.provenance, self.subwords, self._pair_rows = record["provenance"], tokenizer, record["pair_rows"]
         self._token_rows, self._table = arrays["token_rows"], arrays["table"].astype(np.float32)
         self._hidden, self._output = (Linear(arrays[f"{n}.weight"], arrays[f"{n}.bias"]) for n in ("hidden", "output"))
+        self._token_familiarity = arrays.get("token_familiarity", np.zeros(len(self._token_rows)))
+        self.tells_unknown_texts = "token_familiarity" in arrays  # format 1 declines few of them
         self.decision = Decision.from_json(record, {n: a for n, a in arrays.items() if n.startswith("familiarity.")})
 
     @classmethod
@@ -126,4 +133,4 @@ class StaticScorer:
         tokens = token_ids(self.subwords, texts, self.max_len, self.keep)
         vectors = pooled(self._table, feature_rows(tokens, self._token_rows, self._pair_rows))
         logits = self._output(np.maximum(self._hidden(vectors), 0))
-        return Reading(logits, np.zeros(len(texts), np.float32), vectors)
+        return Reading(logits, tokens.means(self._token_familiarity), vectors)

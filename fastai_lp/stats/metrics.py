@@ -47,6 +47,8 @@ def metrics(
 # %% ../../nbs/stats/metrics.ipynb #6a044d07
 _Z_95 = float(stats.norm.ppf(0.975))
 _RESAMPLES = 400
+_USUAL_ROWS = 3  # that a class is lent, for the upper end of macro-F1
+_UNSEEN_WORTH = 0.5  # of a class with no row, beside the others, for the lower end
 
 
 def effective_rows(weights: np.ndarray, groups: np.ndarray | None = None) -> float:
@@ -65,6 +67,21 @@ def resampling_weights(n_rows: int, seed: int = 0, worth: float = 1) -> np.ndarr
     return np.random.default_rng(seed).standard_gamma(worth, (_RESAMPLES, n_rows), np.float32)
 
 
+def _shrunk_macro_f1(actual: np.ndarray, given: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    "Macro F1 under each row of `weights`, if each class had a few more rows, which score as all the rows do."
+    hits, sizes, has_rows = weights @ (actual * given), weights @ (actual + given) / 2, actual.any(0)
+    lent = _USUAL_ROWS * (weights @ actual).mean(0) / actual.sum(0).clip(min=1)
+    micro = hits.sum(1, keepdims=True) / sizes.sum(1, keepdims=True).clip(min=1e-12)
+    return ((hits + lent * micro) / (sizes + lent).clip(min=1e-12))[:, has_rows].sum(1) / max(1, has_rows.sum())
+
+
+def _unseen_share(counts: np.ndarray) -> float:
+    "Of the classes that occur, those which these `counts` of rows have missed, by Chao's estimate."
+    once, twice = (counts == 1).sum(), (counts == 2).sum()
+    unseen = min((counts == 0).sum(), once * (once - 1) / (2 * (twice + 1)))
+    return unseen / max(1, unseen + (counts > 0).sum())
+
+
 def f1_intervals(
     actual: np.ndarray, given: np.ndarray, weights: np.ndarray, groups: np.ndarray, worth: float = 1
 ) -> list[list[float]]:
@@ -81,7 +98,10 @@ def f1_intervals(
         indicators = np.r_[actual, np.outer(is_actual, rarest)], np.r_[given, np.outer(is_given, rarest)]
         return np.quantile(f1_scores(*indicators, np.c_[resampled, more]), quantile, axis=1)
 
-    return np.c_[with_more([(1, 0, own), (0, 1, usual)], 0.025), with_more([(1, 1, own)], 0.975)].tolist()
+    micro, macro = np.c_[with_more([(1, 0, own), (0, 1, usual)], 0.025), with_more([(1, 1, own)], 0.975)].tolist()
+    lowest = macro[0] * (1 - (1 - _UNSEEN_WORTH) * _unseen_share(counts))
+    highest = max(macro[1], np.quantile(_shrunk_macro_f1(actual, given, resampled), 0.975))
+    return [micro, [float(lowest), float(highest)]]
 
 # %% ../../nbs/stats/metrics.ipynb #b922ef75
 _REAL_GAIN = 0.02
@@ -120,10 +140,14 @@ def reliability(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) 
     return [[float(sums[0][i] / size), float(sums[1][i] / size), float(size)] for i, size in enumerate(sizes) if size]
 
 
-def calibration_error(targets: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
-    "The mean gap between confidence and accuracy, over ten equal bands of confidence."
-    said, was_right, sizes = np.array(reliability(*answers(targets, logits, weights))).T
+def mean_gap(bands: list[list[float]]) -> float:
+    "Between confidence and accuracy, over the `bands` of `reliability`."
+    said, was_right, sizes = np.array(bands).T
     return float(np.average(np.abs(said - was_right), weights=sizes))
+
+
+def calibration_error(targets: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None) -> float:
+    return mean_gap(reliability(*answers(targets, logits, weights)))
 
 
 def coverage(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> list[list[float]]:

@@ -22,6 +22,7 @@ from fastai_lp.messages import warn
 
 # %% ../../nbs/views/cache.ipynb #c3f4ae78
 _MAX_BYTES = 2**30
+_PRIVATE = 0o600
 _LOCK_SECONDS = 60  # to wait for another run that is writing
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB);
@@ -44,6 +45,8 @@ class FeatureCache:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         self.file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self.file.touch(_PRIVATE)
+        self.file.chmod(_PRIVATE)  # vectors reveal much of their texts
         with closing(sqlite3.connect(self.file, timeout=_LOCK_SECONDS)) as db, db:
             db.executescript(_SCHEMA)
             yield db
