@@ -20,10 +20,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fastai_lp import __version__
+from fastai_lp.corpus.options import TABLE_OPTIONS
 from fastai_lp.messages import InputError, explaining_imports
 
 # %% ../nbs/cli.ipynb #921bd6a6
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
+_ACTIONS = {"unlabeled_value": "append"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,29 +54,15 @@ def _command(commands: Any, name: str, function: str, summary: str) -> Any:
     return parser.add_argument
 
 
-def _unlabeled_value(add: Any) -> None:
-    add("--unlabeled-value", metavar="V", action="append", help="a label that means no label, such as -1; repeatable")
-
-
-def _file_flags(add: Any) -> None:
-    add("--sheet", metavar="NAME", help="of a workbook (default: the first that names a text and a label column)")
-    add("--encoding", metavar="NAME", help="of text files, such as windows-1252 (default: detected)")
-
-
-def _model_flags(add: Any) -> None:
-    _file_flags(add)
-    add("--text-col", metavar="C", help="default: as in training")
-    add("--pair-col", metavar="C", help="default: as in training")
-
-
-def _column_flags(add: Any) -> None:
-    add("--text-col", metavar="C", help="the column of texts, or several such as title,body (default: the obvious one)")
-    add("--label-col", metavar="C", help="the column of labels, or one for each class (default: the obvious one)")
-    add("--multi-label", metavar="SEP", help="a row may have several labels, joined by SEP; write none for no label")
-
-
-def _classes_flag(add: Any) -> None:
-    add("--classes", metavar="A,B|FILE", help="class names, or a file of lines such as 'name: description'")
+def _table_options(add: Any, names: str, as_in_training: str = "") -> None:
+    "The flags of those `TableOptions`; and of some more, whose default is a saved model's."
+    for name in [*names.split(), *as_in_training.split()]:
+        flag = dict(TABLE_OPTIONS[name], dest=name)
+        if name in as_in_training.split():
+            flag["help"] = "default: as in training"
+        if flag["metavar"] == "FILE":
+            flag["type"] = _file
+        add(f"--{name.removesuffix('_df').replace('_', '-')}", action=_ACTIONS.get(name, "store"), **flag)
 
 
 def _saved_model(add: Any) -> None:
@@ -84,14 +72,6 @@ def _saved_model(add: Any) -> None:
 def _declining_flags(add: Any) -> None:
     add("--precision", metavar="P", type=float, help="answer only where held-out labels support this, such as 0.95")
     add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
-
-
-def _map_flag(add: Any) -> None:
-    add("--map", metavar="OLD=NEW,…", help="rename or merge classes; OLD= takes a label away")
-
-
-def _hint_flag(add: Any) -> None:
-    add("--hint-col", metavar="C,C", help="columns of doubtful answers, such as an LLM's or old tags")
 
 
 def _device_flag(add: Any) -> None:
@@ -106,7 +86,7 @@ def _overwrite_flag(add: Any, what: str = "a model of another task") -> None:
     add("--overwrite", action="store_true", help=f"replace even {what}")
 
 
-def _table_flags(add: Any, also: str = "") -> None:
+def _output_flags(add: Any, also: str = "") -> None:
     _overwrite_flag(add, f"{also}a file that this command did not write, and columns of the new names")
     add(
         "--escape-formulas",
@@ -118,12 +98,7 @@ def _table_flags(add: Any, also: str = "") -> None:
 def _training_flags(add: Any) -> None:
     add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
     add("--out", metavar="DIR", required=True, help="the folder to write")
-    _file_flags(add)
-    _column_flags(add)
-    add("--pair-col", metavar="C", help="the column of second texts, to classify pairs")
-    add("--unlabeled", metavar="FILE", dest="unlabeled_df", type=_file, help="more unlabeled rows, or a text a line")
-    _unlabeled_value(add)
-    add("--valid", metavar="FILE", dest="valid_df", type=_file, help="a table of labeled validation rows")
+    _table_options(add, " ".join(TABLE_OPTIONS))
     add("--model", metavar="NAME", help="the model to train: a Hugging Face name, a folder, or awd-lstm")
     add("--teachers", metavar="M,M", type=_several(str), help="more frozen encoders, for auto and quick")
     add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
@@ -158,11 +133,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
     )
-    _classes_flag(add)
-    _map_flag(add)
-    _hint_flag(add)
     add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
-    _table_flags(add, "a model of another task, ")
+    _output_flags(add, "a model of another task, ")
     add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
     add("--resume", action="store_true", help="go on from the checkpoint in DIR")
     add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
@@ -172,12 +144,12 @@ def _parser() -> argparse.ArgumentParser:
     _saved_model(add)
     add("file", metavar="FILE", type=_file, nargs="+", help="tables, folders of Parquet, or - for standard input")
     add("--out", metavar="FILE|DIR/", help=f"a folder for Parquet parts, which can be resumed; or {_OUT}")
-    _model_flags(add)
+    _table_options(add, "sheet encoding", as_in_training="text_col pair_col")
     add("--top", metavar="K", type=int, help="give the K likeliest classes")
     add("--probabilities", action="store_true", help="add a column for each class")
     _declining_flags(add)
     add("--explain", action="store_true", help="add the words that moved each prediction most (slow)")
-    _table_flags(add, "another job's parts, ")
+    _output_flags(add, "another job's parts, ")
     _device_flag(add)
     add("--engine", choices=["local", "ray"], help="ray: on this machine, or the cluster in RAY_ADDRESS")
     add("--workers", metavar="N", type=int, help="of Ray (default: as many as its cores or GPUs allow)")
@@ -200,8 +172,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", required=True, help="the folder to write")
     add("--rows", metavar="N", type=int, help="the most texts to learn from (default: about a million tokens)")
     _overwrite_flag(add)
-    _file_flags(add)
-    add("--text-col", metavar="C", help="default: as in training")
+    _table_options(add, "sheet encoding", as_in_training="text_col")
     add("--seed", metavar="N", type=int, help="default: 0")
     _device_flag(add)
 
@@ -215,27 +186,23 @@ def _parser() -> argparse.ArgumentParser:
         type=_file,
         help="another model for the same rows; exits with 1 if clearly behind it",
     )
-    _map_flag(add)
-    _model_flags(add)
-    add("--label-col", metavar="C", help="default: as in training")
-    _unlabeled_value(add)
+    _table_options(add, "map unlabeled_value sheet encoding", as_in_training="text_col label_col pair_col")
     _device_flag(add)
 
     add = _command(commands, "drift", "monitoring.drift", "compare new texts with the training table")
     _saved_model(add)
     add("df", metavar="FILE", type=_file, help="new texts; exits with 1 if they have clearly moved")
     add("--out", metavar="DIR", help="also write report.html and drift.json to this folder")
-    _model_flags(add)
+    _table_options(add, "sheet encoding", as_in_training="text_col pair_col")
     _device_flag(add)
 
     add = _command(commands, "discover", "discovery.discover", "group the texts, to find their classes")
     add("df", metavar="FILE", type=_file, help="a table, or a text a line")
     add("--out", metavar="FILE", help="also write the table, with a column of groups")
-    _table_flags(add)
+    _output_flags(add)
     add("--model", metavar="DIR", type=_file, help="group only the texts that this model finds unfamiliar")
     add("--groups", metavar="N", type=int, help="default: as many as the texts fall into")
-    _file_flags(add)
-    add("--text-col", metavar="C", help="default: the obvious one")
+    _table_options(add, "text_col sheet encoding")
     add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
     _device_flag(add)
 
@@ -244,11 +211,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--out", metavar="LABELS", required=True, help="the .csv, .tsv or .jsonl file of labels, to write or go on with"
     )
-    _classes_flag(add)
-    _file_flags(add)
-    _column_flags(add)
-    _unlabeled_value(add)
-    _hint_flag(add)
+    _table_options(add, "classes text_col label_col multi_label unlabeled_value hint_col sheet encoding")
     add("--model", metavar="NAME", help="as in train")
     add("--teachers", metavar="M,M", type=_several(str), help="as in train")
     add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
@@ -262,12 +225,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--llm", metavar="NAME", required=True, help="the server's model; or a local entailment or instruction model")
     add("--url", metavar="URL", help="of a server that speaks OpenAI's protocol; its key is in FASTAI_LP_LLM_KEY")
     add("--rows", metavar="N", type=int, help="ask only the N most useful unlabeled texts (default: all)")
-    _classes_flag(add)
-    _file_flags(add)
-    _column_flags(add)
-    _unlabeled_value(add)
+    _table_options(add, "classes text_col label_col multi_label unlabeled_value map sheet encoding")
     add("--hint-col", metavar="C", help="the column to add (default: hint)")
-    _table_flags(add)
+    _output_flags(add)
     add("--workers", metavar="N", type=int, help="requests at a time (default: 8)")
     add("--timeout", metavar="SECONDS", type=float, help="after which a request is tried again (default: 120)")
     _device_flag(add)
@@ -276,13 +236,10 @@ def _parser() -> argparse.ArgumentParser:
     add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
     add("model", metavar="DIR", type=_file, nargs="?", default=None, help="a folder from train, if you have one")
     add("df", metavar="FILE", type=_file, nargs="+", help="the tables that train got, or will get")
-    _classes_flag(add)
     add("-n", metavar="N", type=int, help="how many rows (default: 50)")
     add("--out", metavar="FILE", default="-", help=_OUT)
-    _model_flags(add)
-    add("--label-col", metavar="C", help="default: as in training")
-    _unlabeled_value(add)
-    _table_flags(add)
+    _table_options(add, "classes unlabeled_value sheet encoding", as_in_training="text_col label_col pair_col")
+    _output_flags(add)
     add("--seed", metavar="N", type=int, help="default: 0")
 
     add = _command(commands, "compare", "compare.core.compare", "compare methods on a table")

@@ -51,7 +51,7 @@ _NEVER = -1e4  # the logit of a class that the model lacks
 
 
 def _about_rows(scores: Evaluation, unknown: list[Any], about: dict[str, Any]) -> str:
-    model, file = (f" {about[name]}" * bool(about[name]) for name in ("model", "file"))
+    model, file = (f" {about[name]}" if about[name] else "" for name in ("model", "file"))
     sentences = {
         f"The model{model} was scored on the table{file}, against its column {about['label_column']!r}.": True,
         f"{counted(scores.trained_rows, 'row')} trained the model, and had to be left out.": scores.trained_rows,

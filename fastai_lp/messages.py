@@ -88,7 +88,7 @@ def missing_module(name: str) -> InputError:
     "The error for a module that the install lacks."
     name = name.partition(".")[0]
     wanted = f'".[{_EXTRAS[name]}]"' if name in _EXTRAS else "."
-    light = ", or for the light install, pip install './slim[ray]'" * (name == "ray")
+    light = ", or for the light install, pip install './slim[ray]'" if name == "ray" else ""
     return InputError(
         f"This needs {name}, which is not installed. In a clone of fastai_lp, run: pip install {wanted}{light}"
     )

@@ -128,7 +128,7 @@ def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
         for it in groups
         if it["is_clear"]
     ]
-    alarms = of_groups + of_classes + of_sureness * saved["unseen"]
+    alarms = of_groups + of_classes + (of_sureness if saved["unseen"] else [])
     return Drift(len(texts), len(before.confidence), alarms, classes, groups=groups, **figures)
 
 # %% ../nbs/monitoring.ipynb #ca233c53
@@ -150,10 +150,8 @@ def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
         element("h2", "Strange groups"),
     ]
     for group in found.groups:
-        size = (
-            f"{counted(group['texts'], 'text')}, against {group['expected']:,} expected"
-            + ", which may be chance" * (not group["is_clear"])
-        )
+        size = f"{counted(group['texts'], 'text')}, against {group['expected']:,} expected"
+        size += "" if group["is_clear"] else ", which may be chance"
         typical = [(row, excerpt(texts["text"][row - 1], QUOTED_CHARACTERS)) for row in group["rows"][:_TYPICAL_ROWS]]
         parts += [
             element("p", f"{size}: {', '.join(group['words'])}"),
@@ -162,7 +160,7 @@ def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
     figures = {"mean confidence": found.confidence, "unfamiliar texts": found.unfamiliar}
     sureness = [(name, *(f"{value:.1%}" for value in pair)) for name, pair in figures.items() if pair]
     classes = [(each["label"], share(each, "before"), share(each, "now")) for each in found.classes]
-    parts += [element("p", "None.")] * (not found.groups)
+    parts += [] if found.groups else [element("p", "None.")]
     parts += [element("h2", "How sure is the model?"), table(pd.DataFrame(sureness, columns=["", "before", "now"]))]
     parts += [
         element("h2", "Its answers, with 95% intervals"),

@@ -74,7 +74,8 @@ def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
 def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     "Each class once, and for several labels a row, the word for none."
     first_spellings = {label_key(label): label for label in reversed(classes)}
-    return [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))] + [NO_CLASS] * bool(kind.separator)
+    choices = [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))]
+    return [*choices, NO_CLASS] if kind.separator else choices
 
 # %% ../nbs/suggestions.ipynb #c1bac031
 def suggest(

@@ -11,16 +11,16 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from fastai.learner import Learner
+from fastcore.meta import delegates
 
 from fastai_lp import compat
-from fastai_lp.corpus.classes import Classes
-from fastai_lp.corpus.intake import NoLabel, read_corpus
-from fastai_lp.corpus.renaming import ClassMap, read_map
+from fastai_lp.corpus.intake import Intake, read_corpus
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
 from fastai_lp.export.folder import CLASSIFIER_FILE, describe, saving
-from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns, check_folder, check_model_folder
 from fastai_lp.io.replacing import sole_writer
@@ -29,10 +29,11 @@ from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.methods.job import Job, resolved, tasks_of
 from fastai_lp.methods.journal import Journal, stored_format
 from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table, ranked_labels
-from fastai_lp.methods.run import run_job
+from fastai_lp.methods.run import Finished, run_job
 from fastai_lp.recipes import Recipe, get_recipe
 from fastai_lp.report.run import did_it_help, hint_table, how_good, write_review, write_run_report
 from fastai_lp.runtime.classifier import Classifier
+from fastai_lp.runtime.record import RunRecord
 
 LmTexts = Literal["all", "labeled", "off"]
 
@@ -53,22 +54,30 @@ def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpu
     }
 
 # %% ../nbs/training.ipynb #15d92b9d
+def _announce(record: RunRecord) -> None:
+    if record.check is not None:
+        note(f"{how_good(record)}\n{did_it_help(record)}")
+        if record.check.hints:
+            note(hint_table(record.check).to_string(index=False))
+    elif not record.labeled_rows:
+        note(how_good(record))
+
+
+def _save(finished: Finished, record: RunRecord, intake: Intake, out: PathLike) -> None:
+    "The model and its report in `out`, whose task has been checked; and the texts to review beside it."
+    ranked = ranked_labels(intake.corpus, finished.doubts) if finished.doubts else []
+    with saving(finished.learn, out, overwrite=True) as scratch:
+        write_run_report(describe(finished.learn), record, intake.corpus.kind, ranked, scratch)
+    note(f"Saved the model and report.html in {out}.")
+    if ranked or finished.disputed:
+        write_review(record, ranked, finished.disputed, intake.corpus, intake.valid, out)
+
+
+@delegates(TableOptions)
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
     *,
-    text_col: Names | None = None,  # Or several, which are joined in order; by default the obvious one
-    label_col: Names | None = None,  # Or with `multi_label`, one of 0s and 1s for each class; likewise
-    multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
-    classes: Classes = None,  # Names, {name: description} or a file of them: for classes that have no label yet
-    map: ClassMap = None,  # {old: new} or "old=new,old=new": rename or merge classes; with no new name, unlabel one
-    hint_col: Names | None = None,  # Of doubtful answers, such as an LLM's or old tags: evidence, and never labels
-    pair_col: str | None = None,  # The second text, to classify pairs
-    valid_df: Table | None = None,  # Labeled rows to score and calibrate the model on
-    unlabeled_df: Table | None = None,  # More unlabeled rows
-    unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
-    sheet: str | None = None,  # Of a workbook, as in `read_table`
-    encoding: str | None = None,  # Of text files; likewise
     model: PathLike | None = None,  # The model to train; by default as below
     teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
     preset: str | None = None,  # "paper" for the LayerParti paper's settings, or "0.1" for that release's
@@ -89,14 +98,17 @@ def train(
     resume: bool = False,  # Go on from the checkpoint in `out`
     overwrite: bool = False,  # Replace even a model of another task; and for `labels_out`, as in `predict_file`
     escape_formulas: bool = True,  # As in `predict_file`
+    **kwargs: Any,  # The table's options, such as `text_col`
 ) -> Learner:
     "Train a classifier on `df` by a whole recipe."
     if out is not None:
         check_folder(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
+    table_options = TableOptions(**kwargs)
     output = OutputTable(labels_out, "train --labels-out", overwrite, escape_formulas)
-    output.check([*(df if isinstance(df, list | tuple) else [df]), valid_df, unlabeled_df, classes])
+    given = [*(df if isinstance(df, list | tuple) else [df]), table_options.valid_df, table_options.unlabeled_df]
+    output.check([*given, table_options.classes])
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
     version = stored_format(out) if resume and out is not None else None
     recipe, as_stored = compat.resumed_as(version, method, preset, recipe, get_recipe)
@@ -119,49 +131,26 @@ def train(
         mixed_precision=mixed_precision,
         **as_stored,
     )
-    corpus, valid, findings, tables = intake = read_corpus(
-        df,
-        text_col=text_col,
-        label_col=label_col,
-        pair_col=pair_col,
-        valid_df=valid_df,
-        unlabeled_df=unlabeled_df,
-        unlabeled_value=unlabeled_value,
-        sheet=sheet,
-        encoding=encoding,
-        multi_label=multi_label,
-        classes=classes,
-        hint_col=hint_col,
-        class_map=map,
-    )
+    corpus, valid, findings, tables = intake = read_corpus(df, **kwargs)
     for table in tables if labels_out else []:
         check_columns(table, NEW_COLUMNS, overwrite)
     if out is not None:
-        check_model_folder(out, CLASSIFIER_FILE, [*corpus.classes, *read_map(map)], corpus.columns.label, overwrite)
+        check_model_folder(
+            out, CLASSIFIER_FILE, [*corpus.classes, *read_map(table_options.map)], corpus.columns.label, overwrite
+        )
     job = resolved(asked, corpus)
     tasks = tasks_of(job, corpus)
     with sole_writer(out):
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
         check = (recipe.adaptive or out is not None) if check is None else check
-        learn, record, doubts, hinted, disputed = run_job(job, tasks, corpus, valid, check)
+        learn, record, doubts, hinted, _ = finished = run_job(job, tasks, corpus, valid, check)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()
-
-        if not record.labeled_rows and record.check is None:
-            note(how_good(record))
-        elif record.check is not None:
-            note(f"{how_good(record)}\n{did_it_help(record)}")
-        if record.check is not None and record.check.hints:
-            note(hint_table(record.check).to_string(index=False))
+        _announce(record)
         if out is not None and is_main_process():
-            ranked = ranked_labels(corpus, doubts) if doubts else []
-            with saving(learn, out, overwrite=True) as scratch:  # its task was checked above
-                write_run_report(describe(learn), record, corpus.kind, ranked, scratch)
+            _save(finished, record, intake, out)
             job.journal.clear()
-            note(f"Saved the model and report.html in {out}.")
-            if ranked or disputed:
-                write_review(record, ranked, disputed, corpus, valid, out)
     if labels_out is not None and is_main_process():
         output.write([labeled_table(Classifier(learn), intake, doubts, hinted)])
         note(f"Wrote a label for every row to {labels_out}.")

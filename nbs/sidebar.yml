@@ -42,6 +42,7 @@ website:
           - section: Tables and labels
             contents:
               - io/tables.ipynb
+              - corpus/options.ipynb
               - discovery.ipynb
               - labeling/server.ipynb
               - suggestions.ipynb
@@ -127,6 +128,7 @@ website:
               - runtime/scoring.ipynb
               - runtime/tokens.ipynb
               - runtime/explanation.ipynb
+              - export/source.ipynb
               - export/stock.ipynb
               - runtime/answers.ipynb
               - runtime/reference.ipynb

@@ -23,7 +23,7 @@ def no_water(tiny, tmp_path_factory):
 
 
 def test_a_map_merges_and_takes_away():
-    corpus = read_corpus(make_table(30, 30), class_map="Fruit=food,water=", classes={"fruit": "eaten"}).corpus
+    corpus = read_corpus(make_table(30, 30), map="Fruit=food,water=", classes={"fruit": "eaten"}).corpus
     assert (corpus.classes, corpus.counts.tolist(), corpus.descriptions) == (
         ["food", "metal"],
         [10, 10],
@@ -31,7 +31,7 @@ def test_a_map_merges_and_takes_away():
     )
     for given, cause in (("fruits=food", "but the classes are"), ("fruit", "OLD=NEW")):
         with pytest.raises(InputError, match=cause):
-            read_corpus(make_table(), class_map=given)
+            read_corpus(make_table(), map=given)
 
 
 def test_a_model_that_lacks_a_class_is_clearly_worse(exports, no_water, tmp_path):

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from fastcore.meta import delegates
 from tqdm import tqdm
 
 from fastai_lp.asking.answers import AnswerLog
 from fastai_lp.asking.local import EntailmentModel, local_model
 from fastai_lp.asking.question import Question
-from fastai_lp.corpus.classes import Classes
-from fastai_lp.corpus.intake import NoLabel, read_corpus, texts_of
+from fastai_lp.corpus.intake import read_corpus, texts_of
+from fastai_lp.corpus.options import TableOptions
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key
-from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
 from fastai_lp.io.tables import Table
@@ -59,7 +59,7 @@ def _texts_to_ask(corpus: Corpus, rows: int | None) -> list[str]:
 def _ask_all(model: Any, texts: list[str], log: AnswerLog) -> InputError | None:
     "Ask about those of `texts` that the `log` lacks. An error that ends this early is returned."
     new = [text for text in texts if log.get(text) is None]
-    known = f" {len(texts) - len(new):,} more were answered before, in {log.file}." * (len(new) < len(texts))
+    known = f" {len(texts) - len(new):,} more were answered before, in {log.file}." if new != texts else ""
     tokens = "" if isinstance(model, EntailmentModel) else f", about {sum(map(model.question.tokens, new)):,} tokens,"
     note(f"Sending {counted(len(new), 'row')}{tokens} to {model.llm} on {model.place}.{known}")
     try:
@@ -71,6 +71,7 @@ def _ask_all(model: Any, texts: list[str], log: AnswerLog) -> InputError | None:
     return InputError(f"The server gave no answer for {counted(failed, 'row')}.") if failed else None
 
 # %% ../../nbs/asking/core.ipynb #129868da
+@delegates(TableOptions, but=["pair_col", "valid_df", "unlabeled_df"])
 def ask(
     df: Table,  # The texts, of which some may have labels
     out: PathLike,  # The table to write, with the hints as a last column
@@ -78,13 +79,6 @@ def ask(
     llm: str,  # The server's model; or with no `url`, an entailment or instruction model of transformers
     url: str | None = None,  # Of a server that speaks OpenAI's chat protocol. Its key is read from FASTAI_LP_LLM_KEY
     rows: int | None = None,  # Ask the labeled texts, and only this many of the others
-    classes: Classes = None,  # This and the next six are as in `train`; descriptions go in the prompt
-    multi_label: str | None = None,
-    text_col: Names | None = None,
-    label_col: Names | None = None,
-    unlabeled_value: NoLabel = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
     hint_col: str = "hint",  # The name of the new column
     workers: int = 8,  # Requests at a time
     timeout: float = 120,  # Seconds, after which a request is tried again
@@ -92,15 +86,15 @@ def ask(
     mixed_precision: bool = True,  # False keeps a local model in float32, even on a CPU with fast bfloat16
     overwrite: bool = False,  # This and the next are as in `predict_file`
     escape_formulas: bool = True,
+    **kwargs: Any,  # As in `train`. The classes' descriptions go in the prompt
 ) -> pd.DataFrame:  # What was written
     "Ask an LLM for the class of each text. Nothing leaves this machine unless there is a `url`."
     require_positive(rows=rows, workers=workers, timeout=timeout)
     if out == "-":
         raise InputError("The answers are kept beside the output, so that none is paid for twice. Give --out a file.")
     output = OutputTable(out, "ask", overwrite, escape_formulas)
-    output.check([df, classes])
-    files: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "unlabeled_value": unlabeled_value}
-    corpus, _, _, [table] = read_corpus(df, text_col, label_col, multi_label=multi_label, classes=classes, **files)
+    output.check([df, kwargs.get("classes")])
+    corpus, _, _, [table] = read_corpus(df, pair_col=None, valid_df=None, unlabeled_df=None, **kwargs)
     check_columns(table, [hint_col], overwrite)
     question = Question(corpus.classes, corpus.descriptions, corpus.kind)
     if url is None:
@@ -110,7 +104,7 @@ def ask(
 
         model = RemoteModel(question, llm, url, workers, timeout)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
-    log = AnswerLog(Path(f"{out}.answers.jsonl"), [llm, url is None, question.instructions, multi_label])
+    log = AnswerLog(Path(f"{out}.answers.jsonl"), [llm, url is None, question.instructions, corpus.kind.separator])
     error = _ask_all(model, _texts_to_ask(corpus, rows), log)
 
     answered = [text for text in corpus.texts["text"].unique() if log.get(text) is not None]
@@ -121,7 +115,7 @@ def ask(
     by_key = dict(zip(text_key(pd.Series(answered, dtype=object)), cells, strict=True))
     hints = text_key(texts_of(table, corpus.columns.text, None)).map(lambda key: by_key.get(key, ""))
     output.write([found := beside(table, pd.DataFrame({hint_col: hints.to_numpy()}, table.index))])
-    nonsense = f" {cells.count(''):,} of the replies named no class, and were left blank." * ("" in cells)
+    nonsense = f" {cells.count(''):,} of the replies named no class, and were left blank." if "" in cells else ""
     note(f"Wrote hints for {counted((hints != '').sum(), 'row')} to {out}.{nonsense}")
     if error:
         raise InputError(f"{error} The same command asks only what is missing.")

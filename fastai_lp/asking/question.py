@@ -41,9 +41,8 @@ class Question:
 
     @property
     def instructions(self) -> str:
-        lines = [
-            f"- {label}" + f": {self.descriptions.get(label)}" * (label in self.descriptions) for label in self.classes
-        ]
+        described = {label: f"{label}: {text}" for label, text in self.descriptions.items()}
+        lines = [f"- {described.get(label, label)}" for label in self.classes]
         wanted = "the name of the one class that fits best"
         if self.kind.separator:
             wanted = f"the names of all the classes that apply, separated by commas, or {NO_CLASS}"
@@ -91,5 +90,5 @@ class Question:
         named = [[label] if (label := find(str(part))) is not None else self._mentioned(str(part)) for part in parts]
         found = list(dict.fromkeys(label for labels in named for label in labels))
         if self.kind.separator:
-            return self.kind.join(found) or NO_CLASS * (answer == [] or _words(str(answer)) == NO_CLASS)
+            return self.kind.join(found) or (NO_CLASS if answer == [] or _words(str(answer)) == NO_CLASS else "")
         return str(found[0]) if len(found) == 1 else ""

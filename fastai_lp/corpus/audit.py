@@ -31,10 +31,8 @@ def _which(corpus: Corpus, places: np.ndarray) -> str:
     by_file: dict[str, list[int]] = {}
     for file, number, _ in map(corpus.origin, places):
         by_file.setdefault(file, []).append(number)
-    named = (
-        f"row{'s' * (len(rows) > 1)} {listing(rows, 6)}" + f" of {file}" * bool(file) for file, rows in by_file.items()
-    )
-    return " and ".join(named)
+    named = {file: f"{'rows' if len(rows) > 1 else 'row'} {listing(rows, 6)}" for file, rows in by_file.items()}
+    return " and ".join(f"{rows} of {file}" if file else rows for file, rows in named.items())
 
 
 def _misspelt(classes: list[Label], counts: np.ndarray) -> Iterator[tuple[Label, Label]]:
@@ -85,7 +83,7 @@ def refuse_unclear_classes(rows: Corpus, meant: Iterable[Any]) -> None:
     if several:
         raise InputError(
             f"Some cells seem to hold several labels: {listing(several, 5)}. To split them, give --multi-label "
-            f"'{_separator_in(several)}'; to keep each as a class, {_flag('classes', several)}."
+            f"'{_separator_in(several)}'; to keep each as a class, {_flag('classes', several)} instead."
         )
     if same := {rare: common for rare, common in _same_classes(rows) if label_key(rare) not in meant}:
         merging = _flag("map", [f"{rare}={common}" for rare, common in same.items()])

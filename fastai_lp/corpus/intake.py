@@ -18,7 +18,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from fastai_lp.corpus.audit import audit, refuse_unclear_classes
-from fastai_lp.corpus.classes import Classes, all_classes, read_classes
+from fastai_lp.corpus.classes import all_classes, read_classes
 from fastai_lp.corpus.hints import (
     about_hint,
     classes_of_hints,
@@ -31,7 +31,8 @@ from fastai_lp.corpus.hints import (
 )
 from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
 from fastai_lp.corpus.marks import NoLabel, marks_among, parsed_labels
-from fastai_lp.corpus.renaming import ClassMap, page_record, read_map, renamed, require_known, separator_for
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.renaming import page_record, read_map, renamed, require_known, separator_for
 from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
 from fastai_lp.corpus.targets import (
     NO_CLASS,
@@ -49,7 +50,6 @@ from fastai_lp.io.columns import (
     MARKS,
     PICKED,
     SUGGESTED,
-    Names,
     column,
     columns_called,
     decoded,
@@ -186,7 +186,7 @@ def _origins(given: list[Table], tables: list[pd.DataFrame], columns: Columns) -
     if len(set(names)) < len(names):
         names = [f"{name} (table {i})" for i, name in enumerate(names, 1)]
     return tuple(
-        Origin(name * (len(given) > 1), table.index.to_numpy() + 1, row_ids(table, (columns.text, columns.pair)))
+        Origin(name if len(given) > 1 else "", table.index.to_numpy() + 1, row_ids(table, (columns.text, columns.pair)))
         for name, table in zip(names, tables, strict=True)
     )
 
@@ -272,99 +272,112 @@ def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, label
     return findings
 
 
-def _without_trained_on(valid: Corpus, corpus: Corpus) -> tuple[Corpus, list[str]]:
-    "The `valid` rows whose text has no label in `corpus`, and a finding on any others."
+def _validation_rows(corpus: Corpus, options: TableOptions) -> tuple[Corpus, list[str]]:
+    "The validation rows that can score a model of `corpus`, and findings on the others."
+    if options.valid_df is None:
+        return corpus.subset(slice(0)), []
+    table = read_numbered(options.valid_df, corpus.columns, options.sheet, options.encoding)
+    new_names = read_map(options.map)
+    valid, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, numbered=True, new_names=new_names)
     is_known = text_key(valid.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
     if is_known.all():
         raise InputError("Every validation text has a label in training too, so none can score it. Give other rows.")
-    finding = f"{is_known.sum():,} validation rows are left out of the scores, as their texts have training labels."
-    return valid.subset(~is_known), [finding] if is_known.any() else []
+    causes = {
+        "their texts have training labels": int(is_known.sum()),
+        f"no training row has their labels: {listing(dict.fromkeys(unknown))}": len(unknown),
+    }
+    findings = [f"{n:,} validation rows are left out of the scores, as {cause}." for cause, n in causes.items() if n]
+    return valid.subset(~is_known), findings
 
 
-def read_corpus(
-    df: Table | Sequence[Table],
-    text_col: Names | None = None,
-    label_col: Names | None = None,
-    pair_col: str | None = None,
-    valid_df: Table | None = None,
-    unlabeled_df: Table | None = None,
-    unlabeled_value: NoLabel = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    multi_label: str | None = None,
-    classes: Classes = None,
-    hint_col: Names | None = None,
-    class_map: ClassMap = None,
-) -> Intake:
-    "The rows of a user's tables. The arguments are those of `train`."
-    given = list(df) if isinstance(df, list | tuple) and df else [df]
-    page, new_names = next(filter(None, map(page_record, given[::-1])), {}), read_map(class_map)
-    wanted, kind = (
-        Columns(one_name(text_col), one_name(label_col), pair_col),
-        kind_for(separator_for(page, multi_label)),
-    )
-    named = _with_classes_of_page(read_classes(classes), page)
-    tables = [read_numbered(table, wanted, sheet, encoding) for table in given]
+def _read_tables(given: list[Table], wanted: Columns, options: TableOptions) -> list[pd.DataFrame]:
+    "Those `given`, and then any of unlabeled rows, whose header is found by the names that the first has."
+    tables = [read_numbered(table, wanted, options.sheet, options.encoding) for table in given]
     if all(table.empty for table in tables):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
-    # The header of the unlabeled rows' table is found by the names that the first table has.
+    if options.unlabeled_df is None:
+        return tables
     known = wanted._replace(text=wanted.text or _text_column_if_any(tables[0]))
-    more = [] if unlabeled_df is None else [read_numbered(unlabeled_df, known, sheet, encoding)]
-    sources = hint_names([*tables, *more], hint_col, taken=wanted)
-    hints = {name: hint_cells([*tables, *more], name, kind, unlabeled_value) for name in sources}
-    offered = list(named) or (classes_of_hints(list(hints.values()), kind) if hints else None)
-    plain = [without_hints(table, sources) for table in tables]
-    names = find_columns(plain, wanted, kind, offered)
-    # A table needs no labels if classes or hints are given, or if another has them: one of ours, or the one named.
-    is_optional = any(is_ours(table).any() for table in tables[1:]) or (offered is not None and label_col is None)
-    is_optional |= len(plain) > 1 and any(has_column(table, names.label) for table in plain) and label_col is not None
-    parts = [plain_table(table, names, kind, "optional" if is_optional else "required") for table in plain]
-    if unlabeled_df is not None:
-        given.append(unlabeled_df)
-        tables += more
-        parts.append(plain_table(tables[-1], names, kind, labels="ignored"))
+    return [*tables, read_numbered(options.unlabeled_df, known, options.sheet, options.encoding)]
 
-    meant = [*named, *new_names, *page.get("map", ())]  # as classes, whatever they look like
-    texts, labels = joined(parts, kind, unlabeled_value, meant)
-    ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
-    labels = labels.where(ours, renamed(labels, kind, page["map"])) if page else labels
-    require_known(new_names, [*spelt_classes(kind.each_label(labels)), *named] if new_names else [])
-    labels, named = renamed(labels, kind, new_names), _renamed_classes(named, new_names)
-    hints = {name: renamed(renamed(cells, kind, page.get("map", {})), kind, new_names) for name, cells in hints.items()}
-    if hints and not named and len(spelt_classes(kind.each_label(labels))) < 2:
-        spelt = {loose_key(label): label for label in (*(offered or ()), *spelt_classes(kind.each_label(labels)))}
-        marks = marks_among(list(spelt.values()), meant)
-        named = {label: "" for label in spelt.values() if label not in marks}
-    found, descriptions = all_classes(kind.each_label(labels), named)
-    targets = kind.encode(labels, found)
-    if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
-        raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
-    corpus = Corpus(texts, targets, suggested, found, names, _origins(given, tables, names), kind, descriptions)
-    corpus, about_hints = with_hints(corpus, hints)
-    if not (kept := _undoubled(corpus, ours)).all():
-        corpus = corpus.subset(kept)
-        counts, named_keys = corpus.counts, set(map(label_key, named))  # corrections may leave a class no row
-        in_use = [i for i, label in enumerate(found) if counts[i] or label_key(label) in named_keys]
-        corpus = corpus.with_classes(np.array(in_use, int))
-    refuse_unclear_classes(corpus, [*named, *new_names.values()])
-    findings = _about_table(plain[0], names, text_col is not None, labels, kind) + about_hints
-    if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
-        findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
 
-    valid, unknown = corpus.subset(slice(0)), list[Label]()
-    if valid_df is not None:
-        table = read_numbered(valid_df, names, sheet, encoding)
-        valid, unknown, _ = scored_rows(table, corpus, unlabeled_value, numbered=True, new_names=new_names)
-        valid, about_copies = _without_trained_on(valid, corpus)
-        findings += about_copies
-    if unknown:
-        findings.append(
-            f"{len(unknown):,} validation rows are left out of the scores, as no training row has their labels: "
-            f"{listing(dict.fromkeys(unknown))}."
-        )
-    findings += audit(corpus)
-    where = f"the labels in {names.label!r}" if len(corpus.labels) else "no row has a label"
-    note(f"The texts are in the column {names.text!r}, and {where}.")
+def _need_of_labels(tables: list[pd.DataFrame], label_col: str | None, has_classes: bool) -> Labels:
+    "A table needs no labels if classes or hints are given, or if another has them: one of ours, or the one named."
+    if any(is_ours(table).any() for table in tables[1:]):
+        return "optional"
+    if label_col is None:
+        return "optional" if has_classes else "required"
+    return "optional" if len(tables) > 1 and any(has_column(table, label_col) for table in tables) else "required"
+
+
+def _named_by_hints(offered: Sequence[Label], in_labels: list[Label], meant: list[Any]) -> dict[Any, str]:
+    "The classes, where the labels have too few: those `offered` by the hints too, in the labels' spelling."
+    spelt = list({loose_key(label): label for label in (*offered, *in_labels)}.values())
+    marks = marks_among(spelt, meant)
+    return {label: "" for label in spelt if label not in marks}
+
+
+def _without_doubles(corpus: Corpus, ours: np.ndarray, named: Collection[Any]) -> Corpus:
+    "One copy of each of `ours`, the rows that we wrote. A class goes if corrections leave it no row, unless `named`."
+    if (kept := _undoubled(corpus, ours)).all():
+        return corpus
+    corpus, named_keys = corpus.subset(kept), set(map(label_key, named))
+    is_named = [label_key(label) in named_keys for label in corpus.classes]
+    return corpus.with_classes(np.flatnonzero((corpus.counts > 0) | is_named))
+
+
+def _announce(corpus: Corpus, findings: list[str]) -> None:
+    where = f"the labels in {corpus.columns.label!r}" if len(corpus.labels) else "no row has a label"
+    note(f"The texts are in the column {corpus.columns.text!r}, and {where}.")
     for finding in findings:
         note(f"Note: {finding}")
+
+
+def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> Intake:
+    "The rows of a user's tables. The other arguments are those of `TableOptions`."
+    options, given = TableOptions(*in_order, **by_name), list(df) if isinstance(df, list | tuple) and df else [df]
+    page = next(filter(None, map(page_record, given[::-1])), {})
+    page_names, new_names = page.get("map", {}), read_map(options.map)
+    wanted = Columns(one_name(options.text_col), one_name(options.label_col), options.pair_col)
+    kind = kind_for(separator_for(page, options.multi_label))
+    named = _with_classes_of_page(read_classes(options.classes), page)
+    tables = _read_tables(given, wanted, options)
+
+    # Which columns hold what
+    sources = hint_names(tables, options.hint_col, taken=wanted)
+    hints = {name: hint_cells(tables, name, kind, options.unlabeled_value) for name in sources}
+    offered = list(named) or (classes_of_hints(list(hints.values()), kind) if hints else None)
+    plain = [without_hints(table, sources) for table in tables[: len(given)]]
+    names = find_columns(plain, wanted, kind, offered)
+    need = _need_of_labels(plain, wanted.label, has_classes=offered is not None)
+    parts = [plain_table(table, names, kind, need) for table in plain]
+    parts += [plain_table(table, names, kind, "ignored") for table in tables[len(given) :]]
+
+    # Which classes the cells name
+    meant = [*named, *new_names, *page_names]  # as classes, whatever they look like
+    texts, labels = joined(parts, kind, options.unlabeled_value, meant)
+    ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
+    labels = labels.where(ours, renamed(labels, kind, page_names)) if page else labels
+    require_known(new_names, [*spelt_classes(kind.each_label(labels)), *named] if new_names else [])
+    labels, named = renamed(labels, kind, new_names), _renamed_classes(named, new_names)
+    hints = {name: renamed(renamed(cells, kind, page_names), kind, new_names) for name, cells in hints.items()}
+    if hints and not named and len(in_labels := spelt_classes(kind.each_label(labels))) < 2:
+        named = _named_by_hints(offered or (), in_labels, meant)
+    classes, descriptions = all_classes(kind.each_label(labels), named)
+    targets = kind.encode(labels, classes)
+    if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
+        raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
+
+    origins = _origins([*given, options.unlabeled_df][: len(tables)], tables, names)
+    corpus = Corpus(texts, targets, suggested, classes, names, origins, kind, descriptions)
+    corpus, about_hints = with_hints(corpus, hints)
+    corpus = _without_doubles(corpus, ours, named)
+    refuse_unclear_classes(corpus, [*named, *new_names.values()])
+    valid, about_valid = _validation_rows(corpus, options)
+
+    findings = _about_table(plain[0], names, options.text_col is not None, labels, kind) + about_hints
+    if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
+        findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
+    findings += about_valid + audit(corpus)
+    _announce(corpus, findings)
     return Intake(corpus, valid, findings, tables)

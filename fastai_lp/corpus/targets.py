@@ -256,7 +256,7 @@ def _labels_of_column(cells: pd.Series, separator: str) -> list[list[Any] | None
     "Its name, where it says yes; or else the labels that it holds."
     keys = _keys(cells)
     if not (odd := sorted(set(keys) - {*_YES, *_NO})):
-        return [[str(cells.name)] * (key in _YES) if key else None for key in keys]
+        return [[str(cells.name)] if key in _YES else [] if key else None for key in keys]
     if set(keys) & {*_YES, *_NO} - {""}:
         raise InputError(f"The classes' columns hold {listing(odd)}. Give 1 or 0, or blanks for an unlabeled row.")
     return [labels_in(cell, separator) for cell in cells]

@@ -39,13 +39,12 @@ from fastai_lp.io.folders import (
     save_tensors,
 )
 from fastai_lp.io.outputs import check_model_folder
-from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, sole_writer, withdraw
+from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, withdraw
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import empty_backbone, load_pooler
-from fastai_lp.models.reading import TorchScorer, adopt_decision, decision_of
-from fastai_lp.runtime.classifier import Classifier
+from fastai_lp.models.reading import adopt_decision, decision_of
 from fastai_lp.runtime.decision import Decision
 
 FORMAT_VERSION = 5
@@ -122,7 +121,7 @@ def _read(folder: Path) -> tuple[Task, TextClassifier, Decision]:
     return task, model, Decision.from_json(record, arrays)
 
 
-def _learner(task: Task, model: TextClassifier, decision: Decision, device: Any) -> Learner:
+def learner_of(task: Task, model: TextClassifier, decision: Decision, device: Any) -> Learner:
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
     dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
     learn = classifier_learner(dls, model.eval(), mixed_precision=False)
@@ -147,19 +146,4 @@ def load_classifier(
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
-    return _learner(*read_whole(folder, CLASSIFIER_FILE, _read), device)
-
-# %% ../../nbs/export/folder.ipynb #ab03d2c8
-@contextmanager
-def exporting(model: Any, out: PathLike | None, name: str) -> Iterator[tuple[Learner, Path]]:
-    "The learner of `model`, and the folder to export it to: by default `name` in its own. No retrain comes between."
-    is_saved = isinstance(model, str | Path)
-    if isinstance(model, Classifier):
-        if not isinstance(model.scorer, TorchScorer):
-            raise InputError("This model is an export itself. Give the one that train made.")
-        task, network = model.scorer.parts
-        model = _learner(task, copy.deepcopy(network).cpu(), model.decision, "cpu")
-    if out is None and not is_saved:
-        raise InputError("A learner has no folder to export into. Give out=.")
-    with sole_writer(model if is_saved and out is None and has_marker(model, CLASSIFIER_FILE) else None):
-        yield load_classifier(model) if is_saved else model, Path(model) / name if out is None else Path(out)
+    return learner_of(*read_whole(folder, CLASSIFIER_FILE, _read), device)

@@ -22,7 +22,8 @@ from torch import Tensor, nn
 
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
-from fastai_lp.export.folder import describe, exporting
+from fastai_lp.export.folder import describe
+from fastai_lp.export.source import exporting
 from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike
 from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import replacing

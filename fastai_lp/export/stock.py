@@ -148,6 +148,6 @@ def stock_tokenizer(task: Task, has_segments: bool) -> Any:
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         model_max_length=task.tokenizer.limit if task.keep == "ends" else task.max_len,
-        model_input_names=["input_ids", "attention_mask", *["token_type_ids"] * has_segments],
+        model_input_names=["input_ids", "attention_mask", *(["token_type_ids"] if has_segments else [])],
         **task.tokenizer.hf.special_tokens_map,
     )

@@ -20,7 +20,8 @@ from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import loading
-from fastai_lp.export.folder import describe, exporting
+from fastai_lp.export.folder import describe
+from fastai_lp.export.source import exporting
 from fastai_lp.export.stock import stock_classifier, stock_tokenizer
 from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, write_json
 from fastai_lp.io.outputs import check_model_folder
@@ -72,7 +73,7 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
         f"A text classifier, trained with fastai_lp from {base or 'a local model'} on {run.labeled_rows:,} labeled "
         f"rows, with {run.unlabeled_used:,} unlabeled ones. Its classes are {classes}.{several}",
         '```python\nfrom transformers import pipeline\n\nclassify = pipeline("text-classification", "THIS_MODEL")\n'
-        f"classify({given}, truncation=True{', top_k=None' * bool(threshold)})\n```",
+        f"classify({given}, truncation=True{', top_k=None' if threshold else ''})\n```",
         "## Results",
         _as_text(how_good(run)) if run.recipe else "The model was not scored.",
         *([_table(summary(check)), _table(by_class(check))] if check else []),

@@ -207,7 +207,7 @@ def _find(
             f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
         )
         pairs = " Give several as title,body to join them. To classify pairs, name the second with --pair-col."
-        pairs *= role == "text" and len(candidates) > 1
+        pairs = pairs if role == "text" and len(candidates) > 1 else ""
         raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}{pairs}")
     return candidates[0]
 

@@ -83,7 +83,7 @@ def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
     disputed = sum(any(len(answers) > 1 for answers in task.values()) for task in tasks)
     note(
         f"This is a Label Studio export. The labels are the answers to {listing(questions) or 'no question'}."
-        + f" On {disputed:,} tasks people disagree, so those have no label." * bool(disputed)
+        + (f" On {disputed:,} tasks people disagree, so those have no label." if disputed else "")
     )
     return table.assign(**df.filter(["id"]).drop(columns=table.columns, errors="ignore"))
 

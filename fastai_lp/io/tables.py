@@ -92,7 +92,7 @@ def _numbered(rows: Iterable[Row], first: int, keep_empty: bool) -> Iterator[tup
         if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
             continue  # it closes a table that was copied from Markdown
         if (not row or is_blank(row[0])) and all(map(is_blank, row)):
-            waiting += [(place, row)] * (keep_empty and bool(row))
+            waiting += [(place, row)] if keep_empty and row else []
             continue
         if waiting:
             yield from waiting

@@ -141,7 +141,8 @@ class Guide:
         if not self.portions_read:
             self.portions = np.array_split(self._pool(len(corpus.classes)), _PORTIONS)
         if self.portions_read < _PORTIONS:
-            for encoder in self.encoders * bool(len(portion := self.portions[self.portions_read])):
+            portion = self.portions[self.portions_read]
+            for encoder in self.encoders if len(portion) else ():
                 encoder.layers(corpus.texts.iloc[portion])
             self.portions_read += 1
         shown = max(count for count in _VOTES_AFTER if count <= self.portions_read)

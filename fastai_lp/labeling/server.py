@@ -186,7 +186,8 @@ def label(
     with notes_to("stderr"):
         columns = find_columns([without_hints(table, hints)], given, kind, [*named, *saved.get("classes", ())])
         has_labels = has_column(table, columns.label)
-        note(f"The texts are in the column {columns.text!r}" + f", and labels in {columns.label!r}" * has_labels + ".")
+        labels = f", and labels in {columns.label!r}" if has_labels else ""
+        note(f"The texts are in the column {columns.text!r}{labels}.")
 
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))

@@ -20,7 +20,7 @@ from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SUGGE
 from fastai_lp.labeling.book import Change, Entry, LabelBook, State
 from fastai_lp.labeling.child import Child
 from fastai_lp.labeling.groups import Groups
-from fastai_lp.messages import InputError
+from fastai_lp.messages import InputError, excerpt
 
 # %% ../../nbs/labeling/session.ipynb #dab47da7
 SCREENFUL, _FEWEST_GUESSED, _REVIEWED = 12, 5, 50  # rows
@@ -62,10 +62,6 @@ ACTIONS = (
 )
 _RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
 _SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
-
-
-def _cut(text: str, most: int) -> str:
-    return text[:most] + "…" * (len(text) > most)
 
 
 class Session:
@@ -177,9 +173,9 @@ class Session:
         ]
         return {
             "row": row,
-            "text": _cut(self.book.texts["text"][row], _SHOWN_CHARACTERS),
+            "text": excerpt(self.book.texts["text"][row], _SHOWN_CHARACTERS),
             "columns": [
-                (name, _cut(str(cell), _LISTED_CHARACTERS))
+                (name, excerpt(str(cell), _LISTED_CHARACTERS))
                 for name, cell in cells
                 if not (pd.api.types.is_scalar(cell) and (pd.isna(cell) or cell == ""))
             ],
@@ -287,7 +283,7 @@ class Session:
         start = max(0, min(start if type(start) is int else 0, (len(rows) - 1) // count * count))
         texts = self.book.texts["text"]
         items = [
-            {"row": row, "text": _cut(texts[row], _LISTED_CHARACTERS), "classes": self._classes_of(row)}
+            {"row": row, "text": excerpt(texts[row], _LISTED_CHARACTERS), "classes": self._classes_of(row)}
             for row in rows[start : start + count]
         ]
         return {"total": len(rows), "start": start, "step": count, "rows": items}

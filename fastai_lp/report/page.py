@@ -50,7 +50,7 @@ def element(tag: str, text: str, css_class: str = "") -> str:
 def table(df: pd.DataFrame, css_class: str = "", header: bool = True) -> str:
     "`df` as a table, its cells escaped."
     names = [escape(str(name)) for name in df.columns]
-    head = f"<thead><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr></thead>" * header
+    head = f"<thead><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr></thead>" if header else ""
 
     def cells(row: tuple[Any, ...]) -> str:
         return "".join(

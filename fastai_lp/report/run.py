@@ -60,7 +60,7 @@ def how_good(run: RunRecord) -> str:
         return headline(check)
     doubt = f" About {run.wrong_share:.0%} of the training labels seem to be wrong"
     doubt += ", and were not taken as certain." if run.view_weights else "."
-    understated = " A score against them understates the model." * (check.source == "cross-validation")
+    understated = " A score against them understates the model." if check.source == "cross-validation" else ""
     return headline(check) + doubt + understated
 
 
@@ -71,7 +71,7 @@ def did_it_help(run: RunRecord) -> str:
         return "Whether the unlabeled rows helped was not checked." if used else "This run used no unlabeled rows."
     shipped = " The saved model is therefore the one trained without them." if run.check and run.check.switched else ""
     by_vote = run.check and run.check.source != "validation" and run.view_weights and run.steps
-    shipped += " These figures are of the vote that taught the model." * bool(by_vote)
+    shipped += " These figures are of the vote that taught the model." if by_vote else ""
     right = "of the rows have every label right" if run.check and run.check.micro_f1 is not None else "right"
     return (
         f"{_ANSWERS[found['answer']]}: {found['with']:.0%} {right} with them and {found['without']:.0%} without, a "
@@ -149,7 +149,7 @@ def hint_table(check: Check) -> pd.DataFrame:
 def _hints(run: RunRecord) -> list[str]:
     title = element("h2", "How good are the hints?")
     if not (run.check and run.check.hints):
-        return [title, element("p", "That is unknown, as no trusted label scored them.")] * bool(run.hints)
+        return [title, element("p", "That is unknown, as no trusted label scored them.")] if run.hints else []
     meaning = (
         "Only trusted labels are scored, and a row with no answer counts as wrong. Our labels, which --labels-out "
         "writes, weigh each row's hints with its text. The saved model needs only the text."
@@ -191,7 +191,7 @@ def _facts(record: dict[str, Any], run: RunRecord) -> pd.DataFrame:
         "Labeled rows": f"{run.labeled_rows:,}",
         "Unlabeled rows": f"{run.unlabeled_rows:,}",
         "…used by the classifier": f"{run.unlabeled_used:,}",
-        "…read by the language model": f"{run.unlabeled_read_by_lm:,}" * bool(run.unlabeled_read_by_lm),
+        "…read by the language model": f"{run.unlabeled_read_by_lm:,}" if run.unlabeled_read_by_lm else "",
         "Training": f"{training}, in {run.seconds:,.0f} s, with seed {run.seed}",
         "The check": f"{run.check.seconds:,.0f} s; --no-check skips it" if run.check else "skipped",
         "Callbacks": ", ".join(run.recipe["callbacks"]),

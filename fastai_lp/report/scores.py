@@ -44,13 +44,14 @@ def _beside_guessing(scores: Evaluation) -> str:
     recall = (
         f" The rarest class, {rare['label']!r}, has {counted(rare['rows'], 'row')}; the model finds {rare['found']:,}."
     )
-    return guessing + recall * (common["rows"] > _UNEVEN * rare["rows"])
+    return guessing + recall if common["rows"] > _UNEVEN * rare["rows"] else guessing
 
 
 def headline(scores: Evaluation) -> str:
     "A few sentences on the main figure."
     low, high = scores.micro_f1_interval or scores.interval or (0, 1)
-    rows = counted(scores.rows, _ROWS[scores.source]) + " in cross-validation" * (scores.source == "cross-validation")
+    rows = counted(scores.rows, _ROWS[scores.source])
+    rows += " in cross-validation" if scores.source == "cross-validation" else ""
     accuracy, more = f"{scores.accuracy:.{1 if high > 0.99 and low > 0.95 else 0}%}", "On more rows like those"
     found = f"The model is right on {accuracy} of {rows}."
     if scores.micro_f1 is not None:

@@ -118,7 +118,7 @@ def _run(
     workers = min(workers or max(1, room), len(work))
     if cores and threads > cores:
         raise InputError(f"Ray has {counted(cores, 'core')}, so a worker can't have {threads}. Lower --threads.")
-    note(f"Ray makes {counted(len(work), 'part')} on {counted(workers, 'worker')}{' with GPUs' * on_gpu}.")
+    note(f"Ray makes {counted(len(work), 'part')} on {counted(workers, 'worker')}{' with GPUs' if on_gpu else ''}.")
     data.DataContext.get_current().enable_progress_bars = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     results = data.from_items(work, override_num_blocks=len(work)).map(

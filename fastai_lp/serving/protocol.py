@@ -112,5 +112,5 @@ def description(has_key: bool) -> dict[str, Any]:
             "/metrics": get("Prometheus metrics", "text/plain"),
         },
         "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
-        "security": [{"key": []}] * has_key,
+        "security": [{"key": []}] if has_key else [],
     }
