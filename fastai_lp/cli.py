@@ -25,12 +25,20 @@ from fastai_lp.messages import InputError, explaining_imports
 
 # %% ../nbs/cli.ipynb #921bd6a6
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
-_ACTIONS = {"unlabeled_value": "append"}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
+
+
+class _Once(argparse.Action):
+    "Of two lists, such as of classes, argparse would drop the first."
+
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if hasattr(found, self.dest):
+            parser.error(f"{flag} is given twice; give it once, with all of its values")
+        setattr(found, self.dest, value)
 
 
 def _file(name: str) -> str:
@@ -62,7 +70,11 @@ def _table_options(add: Any, names: str, as_in_training: str = "") -> None:
             flag["help"] = "default: as in training"
         if flag["metavar"] == "FILE":
             flag["type"] = _file
-        add(f"--{name.removesuffix('_df').replace('_', '-')}", action=_ACTIONS.get(name, "store"), **flag)
+        add(
+            f"--{name.removesuffix('_df').replace('_', '-')}",
+            action="append" if name == "unlabeled_value" else _Once,
+            **flag,
+        )
 
 
 def _saved_model(add: Any) -> None:

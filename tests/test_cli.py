@@ -138,6 +138,7 @@ def test_predict_takes_lines_and_other_columns_and_overwrites_only_if_asked(tiny
         ("train train.csv --out .", "holds other files"),
         ("train train.csv", "--out"),
         ("predict . new.csv", "not a saved classifier"),
+        ("train train.csv --out m --classes a,b --classes=None", "--classes is given twice"),
         ("predict . new.csv --out new.csv", "is an input file"),
         ("compare train.csv --out m --labels 500 --model {tiny}", "numbers from 3 to 12"),
         ("compare train.csv --out m --split-levels 9 --model {tiny}", "has 3 layers"),

@@ -38,7 +38,8 @@ def _check_writable(path: Path) -> None:
 def _our_record(marker: Path) -> dict[str, Any] | None:
     "The content of `marker`, if we wrote it, and no other program that uses its name."
     if marker.is_dir():  # the runs of a comparison
-        return {} if all(re.fullmatch(r"[0-9a-f]{20}\.json", file.name) for file in marker.glob("[!.]*")) else None
+        are_runs = [re.fullmatch(r"[0-9a-f]{20}\.json", file.name) for file in marker.glob("[!.]*")]
+        return {} if are_runs and all(are_runs) else None
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         content = json.loads(marker.read_bytes())
         if "format_version" in content and ("stages" in content or content["written_by"].startswith("fastai_lp")):
