@@ -11,6 +11,7 @@ import pandas as pd
 from common import E5, LABELS, MINILM, RUNS, TEST_ROWS, arguments, read, record
 
 from fastai_lp.callback.averaging import FGE, SWA
+from fastai_lp.callback.partition import GradualUnfreezing
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.compare.core import compare
 from fastai_lp.recipes import get_recipe
@@ -119,7 +120,7 @@ def wikiqa(data: Path) -> pd.DataFrame:
 
 
 def lstm(data: Path) -> pd.DataFrame:
-    as_published = get_recipe("ulmfit", "0.1")
+    as_published = ULMFIT.replace(GradualUnfreezing(), epochs=8, labeled_frac=None, least_head_lr=0.0)
     methods = [as_published, as_published.replace(name="ulmfit, no pretraining", pretrained=False)]
     return run(data, "trec6", methods, 400, model=RUNS / "awd-lstm-small", seeds=1)
 

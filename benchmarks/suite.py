@@ -28,7 +28,7 @@ from fastai_lp.training import train
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
 
-OURS = ["auto", "quick", "auto, labels only", "co-training", "supervised"]
+OURS = ["auto", "quick", "auto, labels only", "supervised"]
 RIVALS = ["probe, e5", "probe, MiniLM", "TF-IDF", "nearest name", "SetFit, e5"]
 METHODS = [*OURS, *RIVALS, "SetFit, MiniLM"]
 TIMED_SHARE = 0.03  # of the pool, to learn what reading all of it takes

@@ -91,7 +91,7 @@ def ours() -> Markdown:
     rows = []
     for dataset in _datasets():
         auto, alone = _runs(dataset, "auto"), _runs(dataset, "auto, labels only")
-        cells = {f"`{m}`": _percent(_runs(dataset, m), len(auto)) for m in ("supervised", "co-training", "quick")}
+        cells = {f"`{m}`": _percent(_runs(dataset, m), len(auto)) for m in ("supervised", "quick")}
         added = {
             "the unlabeled rows add": _lead(auto, alone) if len(alone) else "",
             "of them read": f"{auto.unlabeled_used.min():,.0f}",

@@ -13,7 +13,6 @@ from fastai_lp.asking.core import ask
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import CoTraining
 from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti

@@ -116,7 +116,7 @@ def _training_flags(add: Any) -> None:
     add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
     _device_flag(add)
     _precision_flag(add)
-    add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings; or 0.1, for that release's")
+    add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
     add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
     add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
     add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
@@ -126,7 +126,7 @@ def _training_flags(add: Any) -> None:
         choices=["start", "ends"],
         help="of a longer text: its start, or both ends (default: ends for auto and quick)",
     )
-    add("--minutes", metavar="N", type=float, help="about how long auto, quick or co-training may take")
+    add("--minutes", metavar="N", type=float, help="about how long auto or quick may take")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -143,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--method",
         metavar="NAME",
-        help="auto (the default), quick, co-training, supervised, pi, te, mean-teacher, vat or ulmfit",
+        help="auto (the default), quick, supervised, pi, te, mean-teacher, vat or ulmfit",
     )
     add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
     _output_flags(add, "a model of another task, ")

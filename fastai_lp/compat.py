@@ -7,7 +7,6 @@ __all__ = []
 
 # %% ../nbs/compat.ipynb #808b6700
 import importlib
-import json
 import re
 import sys
 from collections.abc import Callable
@@ -16,8 +15,6 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-from fastai_lp.messages import note
 
 # %% ../nbs/compat.ipynb #ee75ec76
 MOVED = {  # a module, and the one that has its names now
@@ -124,68 +121,45 @@ def upgrade_pooler_weights(weights: dict[str, Any], prefix: str, zero: Any) -> N
     "Release 0.1 trained a causal model's weights at its closing token, and not one before."
     weights.setdefault(f"{prefix}back", zero)
 
-# %% ../nbs/compat.ipynb #3fa844ae
-_LATER_SETTINGS: dict[str, dict[str, Any]] = {
-    "Recipe": {"epoch_steps": None, "unlabeled": True, "adaptive": False, "temperature": None, "panel": False}
-    | {"fine_tune": True, "contrastive": False, "least_head_lr": 0.0},
-    "Guessing": {"pseudo_labels": False},
-    "PiModel": {"temperature": 1.0},
-    "GradualUnfreezing": {"over": None},
-    "Corpus": {"hints": {}},
-}
+# %% ../nbs/compat.ipynb #8c078c56
+_UNRECORDED = {"epoch_steps": None, "unlabeled": True, "temperature": None, "panel": False, "fine_tune": True}
+_UNRECORDED |= {"contrastive": False, "least_head_lr": 0.0}
+_GUESSING = ("PiModel", "TemporalEnsembling", "MeanTeacher")
 
 
-def later_settings(thing: Any) -> dict[str, Any]:
-    "The fields of a recipe, a callback or a corpus that release 0.1 lacked, at values under which it acts as then."
-    kinds = (_LATER_SETTINGS.get(kind.__name__, {}) for kind in type(thing).__mro__)
-    return {name: value for settings in kinds for name, value in settings.items()}
+def _upgraded_callback(description: str) -> str:
+    if description.startswith(_GUESSING) and "pseudo_labels" not in description:
+        return description.replace(")", ", pseudo_labels=False)").replace("(, ", "(")
+    return description
 
 
-def recorded_settings(thing: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    "Those of the `settings` of `thing` that records keep."
-    later = later_settings(thing)
-    return {name: value for name, value in settings.items() if name not in later or value != later[name]}
+def upgraded_recipe(settings: dict[str, Any]) -> dict[str, Any]:
+    "Stored `settings` of a recipe, as `Recipe.settings` gives them today. A baseline's stay as they are."
+    if "callbacks" not in settings:
+        return settings
+    kept = {name: value for name, value in settings.items() if name != "adaptive"}
+    return _UNRECORDED | kept | {"callbacks": [*map(_upgraded_callback, settings["callbacks"])]}
 
+# %% ../nbs/compat.ipynb #f3af531f
+def upgraded_journal(saved: dict[str, Any], given: dict[str, Any], weight_names: list[str]) -> dict[str, Any]:
+    "A `saved` journal, for a run that is `given` these settings. `weight_names` are those in its model's checkpoint."
+    if saved["format_version"] >= 4:
+        return saved
+    method, stored = "the method or its settings", dict(saved["given"])
+    stored[method] = recipe = upgraded_recipe(stored[method])
+    is_same_method = recipe["name"].replace("co-training", "auto") == given[method]["name"]
+    if not is_same_method or (saved["format_version"] == 3 and recipe == given[method]):
+        return saved | {"given": stored}
 
-GetRecipe = Callable[..., Any]
-_TUNED_SINCE_0_1 = ("supervised", "pi", "te", "ulmfit", "mean-teacher", "vat")
-
-
-def as_in_0_1(recipe: Any, get_recipe: GetRecipe) -> Any:
-    "`auto` or `co-training`, or a variant of either, as that release's checkpoints and comparisons know it."
-    usual = get_recipe("co-training")
-    [co_training] = [cb for cb in usual.callbacks if type(cb).__name__ == "CoTraining"]
-    callbacks = [co_training if type(cb).__name__ == "Distillation" else cb for cb in recipe.callbacks]
-    temperature = (recipe.temperature or usual.temperature) if recipe.panel else recipe.temperature
-    name = recipe.name.replace("co-training", "auto")
-    return recipe.replace(name=name, callbacks=callbacks, panel=False, temperature=temperature)
-
-# %% ../nbs/compat.ipynb #d7246b68
-def resumed_as(
-    version: int | None, method: Any, preset: str | None, recipe: Any, get_recipe: GetRecipe
-) -> tuple[Any, dict[str, Any]]:
-    "The recipe under which a checkpoint of that format `version` goes on, and what else differs in its `Job`."
-    if version == 2:
-        return recipe, {"sets_rows_aside": False, "doubts_labels": False}
-    if version != 1:
-        return recipe, {}
-    renamed = " Its auto is now called co-training." * recipe.adaptive
-    note(f"The checkpoint is from release 0.1, so it goes on with that release's defaults.{renamed}")
-    was_tuned = not preset and method in _TUNED_SINCE_0_1
-    recipe = get_recipe(method, "0.1") if was_tuned else as_in_0_1(recipe, get_recipe)
-    return recipe, {"declared": False, "preset": "0.1"}
-
-
-def upgraded_parts(saved: dict[str, Any], weight_names: Callable[[], list[str]]) -> dict[str, Any]:
-    "The finished parts of a `saved` journal. `weight_names` gives those in the checkpoint of its model."
-    parts = dict(saved["parts"])
-    if saved["format_version"] < 3:
-        if "plan" in parts:
-            parts["plan"] = {name.replace("contrastive", "first"): value for name, value in parts["plan"].items()}
-        layers = {found[1] for name in weight_names() if (found := re.match(r"model/backbone\S*?\.(\d+)\.", name))}
-        if layers:
-            parts.setdefault("student", {"depth": len(layers)})
-    return parts
+    parts = {name: saved["parts"][name] for name in ("origin of model", "student") if name in saved["parts"]}
+    layers = {found[1] for name in weight_names if (found := re.match(r"model/backbone\S*?\.(\d+)\.", name))}
+    if layers:
+        parts["warm start"] = "model"
+        parts.setdefault("student", {"depth": len(layers)})
+    if not recipe["panel"] and stored["the model"] in [given["the model"], *given["the teachers"]]:
+        parts["student"] = parts.get("student", {}) | {"model": stored.pop("the model")[0]}
+    must_match = {name: value for name, value in stored.items() if name not in (method, "the teachers", "keep")}
+    return {"given": must_match, "parts": parts}
 
 # %% ../nbs/compat.ipynb #2a6b4ec0
 def upgraded_page(record: dict[str, Any]) -> dict[str, Any]:
@@ -194,15 +168,7 @@ def upgraded_page(record: dict[str, Any]) -> dict[str, Any]:
     old_names = {key: names[place] for key, place in record.get("renamed", {}).items()}
     return {"map": old_names, "multi_label": None, "offered": {}} | record
 
-# %% ../nbs/compat.ipynb #0ff1b5cc
-def recipe_of_comparison(method: Any, stored: list[Any], settings: Callable[[Any], Any], get_recipe: GetRecipe) -> Any:
-    "`method`, or its recipe in release 0.1 if the `settings` of that are among the `stored` runs'."
-    if method not in _TUNED_SINCE_0_1 or json.loads(json.dumps(settings(get_recipe(method, "0.1")))) not in stored:
-        return method
-    note(f"The folder has runs of {method} from release 0.1, so it keeps that recipe. A new one gets today's.")
-    return get_recipe(method, "0.1")
-
-
+# %% ../nbs/compat.ipynb #940209b3
 _RUN_SETTINGS: tuple[dict[str, Any], ...] = (  # as they came, with the values that runs had before
     {"keep": "start", "check": False, "minutes": None},
     {"prefix": "", "pooling": None, "teachers": [], "mixed_precision": True},

@@ -19,7 +19,7 @@ from fastai.callback.training import GradientClip
 from fastcore.foundation import L
 
 from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import CoTraining, Distillation
+from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
@@ -27,7 +27,6 @@ from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.vat import VAT
-from fastai_lp.compat import recorded_settings
 from fastai_lp.messages import InputError, listing, require_fraction, require_positive
 
 # %% ../nbs/recipes.ipynb #69b7207a
@@ -56,8 +55,7 @@ class Recipe:
     epoch_steps: int | None = None  # As in the loaders
     unlabeled: bool = True  # False removes the unlabeled rows, and keeps the labeled part of each batch
     contrastive: bool = False  # Add `Contrastive` for the whole fit where that pays: few labels on short texts
-    adaptive: bool = False  # Set the steps and the phases from the table, as `auto` does
-    panel: bool = False  # Start from the vote of frozen encoders, which `Distillation` then teaches
+    panel: bool = False  # Have `Distillation` teach a vote of frozen encoders, in steps planned from the table
     fine_tune: bool = True  # False stops at a head on the frozen student, as `quick` does
     temperature: float | None = None  # Divides the trained model's logits, until a check calibrates them
 
@@ -76,8 +74,6 @@ class Recipe:
     def replace(self, *callbacks: Callback, without: Sequence[type] = (), **changes: Any) -> "Recipe":
         "A copy with other settings. Each of `callbacks` replaces the one of its type, or is added."
         dropped = (*without, *map(type, callbacks))
-        if any(issubclass(kind, Distillation) for kind in dropped):  # a fit has one teacher
-            dropped += (Distillation,)
         kept = [cb for cb in self.callbacks if not isinstance(cb, dropped)]
         if Contrastive in dropped:
             changes = {"contrastive": False, **changes}
@@ -85,7 +81,7 @@ class Recipe:
 
     def settings(self) -> dict[str, Any]:
         "The recipe as plain values, as saved models record it."
-        fields = recorded_settings(self, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)})
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {**fields, "callbacks": [describe_callback(cb) for cb in self.callbacks]}
 
 # %% ../nbs/recipes.ipynb #7eb18f33
@@ -97,9 +93,7 @@ def _is_plain(value: Any) -> bool:
 
 def describe_callback(cb: Callback) -> str:
     "Its class and its plain arguments."
-    values = recorded_settings(
-        cb, {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
-    )
+    values = {name: vars(cb).get(name) for name in inspect.signature(type(cb).__init__).parameters}
     values = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
     values = {name: list(value) if isinstance(value, L) else value for name, value in values.items()}
     values = {name: sorted(value, key=repr) if isinstance(value, set) else value for name, value in values.items()}
@@ -145,23 +139,8 @@ def _tuned() -> list[Recipe]:
         ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3),  # batch norm needs more than 4 rows
         on_spans.replace(MeanTeacher(temperature=0.5, pseudo_labels=True), name="mean-teacher"),
         supervised.replace(late, VAT(), name="vat"),
-        Recipe("co-training", [*start, CoTraining(), clip], label_smoothing=0.1, adaptive=True, temperature=1.1),
-        Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, adaptive=True, panel=True),
-        Recipe("quick", adaptive=True, panel=True, fine_tune=False),
-    ]
-
-
-def _release_0_1() -> list[Recipe]:
-    clip, only_f = GradientClip(1.0), LayerParti(noise=0.2, dropout=0.0)
-    pi, te = PiModel(), TemporalEnsembling(temperature=0.5)
-    pi.unset = te.unset = ()  # whatever the table
-    return [
-        Recipe("supervised", [LayerParti(noise=0.1), clip]),
-        Recipe("pi", [LayerParti(), pi, ConsistencyRamp(), clip]),
-        Recipe("te", [only_f, te, ConsistencyRamp(), clip], label_smoothing=0.1),
-        Recipe("ulmfit", [GradualUnfreezing(), clip], epochs=8, discriminative=True, head="concat", lm="all"),
-        Recipe("mean-teacher", [only_f, MeanTeacher(temperature=0.5), ConsistencyRamp(), clip], label_smoothing=0.1),
-        Recipe("vat", [LayerParti(noise=0.1), VAT(), ConsistencyRamp(), clip]),
+        Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, panel=True),
+        Recipe("quick", panel=True, fine_tune=False),
     ]
 
 
@@ -182,18 +161,18 @@ def _paper() -> list[Recipe]:
     ]
 
 
-_PRESETS = {None: _tuned, "paper": _paper, "0.1": _release_0_1}
+_PRESETS = {None: _tuned, "paper": _paper}
 
 # %% ../nbs/recipes.ipynb #7de1c4a7
 def get_recipe(
     method: str | Recipe,  # A name from the table above; a `Recipe` is returned as it is
-    preset: str | None = None,  # None for the tuned defaults; "paper"; or "0.1" for that release's
+    preset: str | None = None,  # None for the tuned defaults, or "paper"
 ) -> Recipe:
     "The built-in recipe called `method`."
     if isinstance(method, Recipe):
         return method
     if preset not in _PRESETS:
-        raise InputError(f"There is no preset {preset!r}. Give 'paper', '0.1', or none.")
+        raise InputError(f"There is no preset {preset!r}. Give 'paper', or none.")
     recipes = {recipe.name: recipe for recipe in _PRESETS[preset]()}
     if method not in recipes:
         where = f" in the preset {preset!r}" if preset else ""

@@ -13,7 +13,6 @@ from typing import Any, Literal
 from fastai.learner import Learner
 from fastcore.meta import delegates
 
-from fastai_lp import compat
 from fastai_lp.corpus.intake import Intake, read_corpus
 from fastai_lp.corpus.options import TableOptions
 from fastai_lp.corpus.renaming import read_map
@@ -27,7 +26,7 @@ from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.methods.job import Job, resolved, tasks_of
-from fastai_lp.methods.journal import Journal, stored_format
+from fastai_lp.methods.journal import Journal
 from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table, ranked_labels
 from fastai_lp.methods.run import Finished, run_job
 from fastai_lp.recipes import Recipe, get_recipe
@@ -80,10 +79,10 @@ def train(
     *,
     model: PathLike | None = None,  # The model to train; by default as below
     teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
-    preset: str | None = None,  # "paper" for the LayerParti paper's settings, or "0.1" for that release's
+    preset: str | None = None,  # "paper" for the LayerParti paper's settings
     lm: LmTexts | None = None,  # Texts for a language-model stage; by default as the method has it
     balanced: bool | None = None,  # Class-balanced batches; by default on for pairs
-    minutes: float | None = None,  # About how long `auto`, `quick` or `co-training` may take
+    minutes: float | None = None,  # About how long `auto` or `quick` may take
     epochs: int | None = None,  # By default the recipe's
     max_steps: int | None = None,  # Shorten the fit, and its schedules, to this; a language-model stage gets as many
     max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
@@ -110,8 +109,6 @@ def train(
     given = [*(df if isinstance(df, list | tuple) else [df]), table_options.valid_df, table_options.unlabeled_df]
     output.check([*given, table_options.classes])
     recipe = get_recipe(method or ("te" if preset else "auto"), preset)
-    version = stored_format(out) if resume and out is not None else None
-    recipe, as_stored = compat.resumed_as(version, method, preset, recipe, get_recipe)
     if lm is not None:
         recipe = recipe.replace(lm=None if lm == "off" else lm)
     if epochs is not None:
@@ -129,7 +126,6 @@ def train(
         cache=cache,
         device=device,
         mixed_precision=mixed_precision,
-        **as_stored,
     )
     corpus, valid, findings, tables = intake = read_corpus(df, **kwargs)
     for table in tables if labels_out else []:
@@ -143,7 +139,7 @@ def train(
     with sole_writer(out):
         if out is not None:
             job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
-        check = (recipe.adaptive or out is not None) if check is None else check
+        check = (recipe.panel or out is not None) if check is None else check
         learn, record, doubts, hinted, _ = finished = run_job(job, tasks, corpus, valid, check)
         record = replace(record, findings=findings + record.findings)
         learn.model.provenance = record.to_json()

@@ -5,7 +5,7 @@ import torch
 from fastai.learner import load_learner
 from helpers import make_valid, weights
 
-METHODS = ["auto", "quick", "co-training", "supervised", "pi", "te", "mean-teacher", "vat", "ulmfit"]
+METHODS = ["auto", "quick", "supervised", "pi", "te", "mean-teacher", "vat", "ulmfit"]
 
 
 @pytest.mark.filterwarnings("ignore:load_learner", "ignore::fastai_lp.messages.TrainingWarning")

@@ -124,7 +124,7 @@ def test_unlabeled_texts_change_the_model_unless_they_are_switched_off(short_run
     torch.testing.assert_close(result(1, False), result(2, False))
 
 
-@pytest.mark.parametrize("method", ["auto", "quick", "co-training"])
+@pytest.mark.parametrize("method", ["auto", "quick"])
 @pytest.mark.filterwarnings("ignore::fastai_lp.all.TrainingWarning")
 def test_odd_tables_train_and_report(short_run, tmp_path, method):
     for df in (make_table(4, 3), make_table(12)):  # one label a class; no blanks
@@ -207,3 +207,9 @@ def test_a_named_model_that_cannot_read_the_texts_is_kept_with_a_warning(text, c
     df = make_table(12).assign(text=[f"{text} {i}" for i in range(12)])
     with pytest.warns(TrainingWarning, match=f"can't read these texts well: .*{cause}"):
         assert train(df, "quick", model=ENGLISH_PANEL[1], check=False).dls.task.model == ENGLISH_PANEL[1]
+
+
+def test_from_random_weights_it_trains_by_temporal_ensembling(short_run, capsys):
+    run = short_run(None, get_recipe("auto").replace(pretrained=False), check=False).model.provenance
+    assert "From random weights, auto trains by temporal ensembling" in capsys.readouterr().out
+    assert run["stages"] == ["classifier"] and run["unlabeled_used"] > 0

@@ -32,7 +32,7 @@ def noise(n, labeled, seed):
 
 def test_without_a_panel_each_label_is_scored_by_a_model_that_did_not_see_it(short_run, monkeypatch, tmp_path):
     df, fits = with_a_lone_class(), spy_on(monkeypatch, plain, "fit")
-    check = short_run(df, "co-training", out=tmp_path).model.provenance["check"]
+    check = short_run(df, "te", out=tmp_path).model.provenance["check"]
     assert (check["rows"], check["unscored_classes"]) == (15, ["wood"])
     assert [recipe.unlabeled for _, recipe, *_ in fits[1:]] == [True] * 3 + [False] * 3
     unseen = [set(df.text) - set(rows.texts.text) for _, _, rows, *_ in fits[1:4]]

@@ -11,7 +11,9 @@ from sklearn.metrics import f1_score
 from fastai_lp.all import (
     Baseline,
     Classifier,
+    Contrastive,
     InputError,
+    Recipe,
     compare,
     evaluate,
     export_onnx,
@@ -125,7 +127,8 @@ def test_compare_ranks_by_micro_f1(tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"), [({"method": "co-training"}, "one label for each"), ({"balanced": True}, "balanced")]
+    ("options", "cause"),
+    [({"method": Recipe("mine", [Contrastive()])}, "one label for each"), ({"balanced": True}, "balanced")],
 )
 def test_what_needs_one_label_says_so(short_run, options, cause):
     with pytest.raises(InputError, match=cause):

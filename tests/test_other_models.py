@@ -18,7 +18,7 @@ from fastai_lp.models.pooling import last
 
 
 @pytest.mark.parametrize("family", ["t5-encoder", "opt", "deberta-v1", "gemma-both-ways", "llama-both-ways"])
-@pytest.mark.parametrize("method", ["auto", "co-training"])
+@pytest.mark.parametrize("method", ["auto", "te"])
 def test_a_family_trains_in_bfloat16_and_is_saved(short_run, tiny, tmp_path, monkeypatch, family, method):
     monkeypatch.setattr("fastai_lp.models.heads.cpu_has_bf16", lambda: True)  # emulated if need be
     learn = short_run(None, method, model=tiny(family), check=False, out=tmp_path)
@@ -113,7 +113,7 @@ def test_devices(short_run, monkeypatch):
     assert usable_device().type == "cpu"
 
 
-@pytest.mark.parametrize("method", ["auto", "co-training"])
+@pytest.mark.parametrize("method", ["auto", "te"])
 def test_no_tensor_is_float64_which_mps_refuses(short_run, method):
     made = set()
 

@@ -52,7 +52,7 @@ def test_texts_that_the_model_has_no_tokens_for():
         train(CASES / "emoji.csv", "quick", model=DEFAULT_MODEL, check=False)
 
 
-@pytest.mark.parametrize("method", ["auto", "co-training"])
+@pytest.mark.parametrize("method", ["auto", "te"])
 def test_texts_that_are_all_alike(short_run, capsys, recwarn, method):
     short_run(CASES / "all_dups.csv", method, model=DEFAULT_MODEL, max_steps=12, check=method == "auto")
     assert "The labeled texts are all alike" in (said := capsys.readouterr().out) and "different labels" not in said

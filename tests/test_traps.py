@@ -10,7 +10,6 @@ from helpers import FAMILIES, make_table, make_valid, rates, watch, weights
 from fastai_lp.all import (
     VAT,
     ConsistencyRamp,
-    CoTraining,
     LayerParti,
     MeanTeacher,
     PiModel,
@@ -19,7 +18,7 @@ from fastai_lp.all import (
     semi_supervised_learner,
 )
 
-each = pytest.mark.parametrize("method", [PiModel, TemporalEnsembling, MeanTeacher, VAT, CoTraining])
+each = pytest.mark.parametrize("method", [PiModel, TemporalEnsembling, MeanTeacher, VAT])
 
 
 def at_once():

@@ -110,17 +110,16 @@ def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):
     assert (method.alpha, method.temperature) == (0.6, 1)  # as before the fit
 
 
-@pytest.mark.parametrize(("preset", "peak"), [(None, 50), ("0.1", 5)])
-def test_te_doubts_a_nearly_labeled_table_but_not_in_an_earlier_preset(short_run, preset, peak):
+def test_te_doubts_a_nearly_labeled_table(short_run):
     df, seen = spoiled(200)[0], []
-    df.loc[: 3 if preset is None else -1, "label"] = None
+    df.loc[:3, "label"] = None
 
     class Watch(ConsistencyRamp.__base__):
         def after_batch(self):
             seen.append(self.temporal_ensembling.peak)
 
-    short_run(df, get_recipe("te", preset).replace(Watch()))
-    assert seen[-1] == pytest.approx(peak)
+    short_run(df, get_recipe("te").replace(Watch()))
+    assert seen[-1] == pytest.approx(50)
 
 
 def test_the_term_waits_until_many_classes_are_learnt(learner):

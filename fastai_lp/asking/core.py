@@ -35,12 +35,12 @@ from fastai_lp.vote.picking import margins
 def _by_use(corpus: Corpus, unlabeled: np.ndarray) -> np.ndarray:
     "The places `unlabeled`, the least certain first. Those that the vote doesn't read, or can't judge, stay in order."
     try:
-        job = resolved(Job(get_recipe("quick"), sets_rows_aside=False), corpus)
+        job = resolved(Job(get_recipe("quick")), corpus)
     except InputError:  # there are no labels or clear names to vote by
         return unlabeled
     note("Choosing the most useful rows, on this machine.")
     with notes_to(None):
-        method = PanelMethod.prepare(job, tasks_of(job, corpus), corpus, check="none")
+        method = PanelMethod.prepare(job, tasks_of(job, corpus), corpus, sets_aside=False)
     margin = np.full(len(corpus), np.inf)
     margin[method.rows] = margins(method.guesses.probs, method.guesses.threshold)
     return unlabeled[margin[unlabeled].argsort(kind="stable")]

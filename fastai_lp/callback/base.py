@@ -14,8 +14,6 @@ from typing import Any, Self
 from fastai.callback.core import Callback, CancelEpochException, CancelFitException
 from fastai.learner import Learner
 
-from fastai_lp.compat import later_settings
-
 # %% ../../nbs/callback/base.ipynb #fe2138d4
 @contextmanager
 def _closing_on_error(learn: Learner, close: Callable[[], None]) -> Iterator[None]:
@@ -46,9 +44,6 @@ class FitCallback(Callback):
     _undo: ExitStack | None = None
     unset: tuple[str, ...] = ()  # the settings that were not given, which a plan may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(later_settings(self) | state)
 
     def planned(self, **settings: Any) -> Self:
         "A copy, with those of `settings` that were not given to this one."

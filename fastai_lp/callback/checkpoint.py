@@ -9,7 +9,7 @@ __all__ = []
 import json
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,21 @@ from fastai_lp.messages import InputError, is_main_process, note
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+@contextmanager
+def explaining_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"The checkpoint {file} is damaged. Start again, without --resume.") from error
+
+
+def start_from(model: nn.Module, file: Path) -> None:
+    "Give `model` the weights in the checkpoint `file`, and nothing else of its fit."
+    with explaining_damage(file):
+        model.load_state_dict(_under("model/", load_file(file)), strict=False)
+    note("The checkpoint is from an earlier release, so the run goes on from its weights, under today's recipe.")
 
 
 class Checkpoint(FitCallback):
@@ -48,10 +63,8 @@ class Checkpoint(FitCallback):
     def begin(self, undo: ExitStack) -> None:
         self._done = 0
         if self._resume:
-            try:
+            with explaining_damage(self._file):
                 self._restore()
-            except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
-                raise InputError(f"The checkpoint {self._file} is damaged. Start again, without --resume.") from error
             note(f"Resuming after epoch {self._done} of {self.n_epoch}.")
 
     def _restore(self) -> None:

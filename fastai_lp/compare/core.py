@@ -14,10 +14,9 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from fastai_lp import compat
 from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
-from fastai_lp.compare.runs import Experiment, Method, Run, stored_recipes
+from fastai_lp.compare.runs import Experiment, Method, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.corpus.table import Corpus
@@ -42,24 +41,14 @@ def _variants(recipe: Recipe, epochs: int | None, split_levels: Sequence[int]) -
 
 
 def _recipes(
-    methods: Sequence[str | Method],
-    preset: str | None,
-    epochs: int | None,
-    split_levels: Sequence[int],
-    stored: list[Any],
+    methods: Sequence[str | Method], preset: str | None, epochs: int | None, split_levels: Sequence[int]
 ) -> list[Method]:
-    "A comparison that has `stored` the recipes of some methods goes on with those."
-
-    def first_settings(recipe: Recipe) -> dict[str, Any]:
-        return _variants(recipe, epochs, split_levels)[0].settings()
-
     recipes: list[Method] = []
     for method in methods:
         if isinstance(method, Baseline):
             recipes.append(method)
-            continue
-        method = method if preset else compat.recipe_of_comparison(method, stored, first_settings, get_recipe)
-        recipes += _variants(get_recipe(method, preset), epochs, split_levels)
+        else:
+            recipes += _variants(get_recipe(method, preset), epochs, split_levels)
     names = [recipe.name for recipe in recipes]
     if not names or len(set(names)) < len(names):
         raise InputError(f"The methods are [{listing(names)}]; give one or more, each with a name of its own.")
@@ -140,10 +129,7 @@ def compare(
     "Train each method on the same rows and seeds, and score them all on the same rows."
     if methods == _USUAL and preset is not None:
         methods = _USUAL[:-1]  # a preset has no auto
-    stored = [] if out is None else stored_recipes(Path(out) / "runs")
-    recipes = _recipes(
-        [methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels, stored
-    )
+    recipes = _recipes([methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels)
     seed_list = list(range(seeds)) if isinstance(seeds, int) else sorted(set(seeds))
     require_positive(seeds=len(seed_list), max_steps=max_steps, minutes=minutes)
     if draw not in ("per-class", "random"):
@@ -195,6 +181,9 @@ def compare(
         for model_task in {tasks[0].model: tasks[0] for _, tasks in prepared.values()}.values():
             check_split(max(split_levels), len(load_backbone(model_task).layer_groups()) + 1)
 
+    if out is not None and (earlier := earlier_runs(Path(out) / "runs")):
+        _write(out, "earlier_results.csv", pd.DataFrame(earlier).to_csv(index=False))
+        note("An earlier release's runs are kept in earlier_results.csv, and reused where the recipe is unchanged.")
     runs: list[Run] = []
     plan = list(itertools.product(counts, seed_list, recipes))
     for count, seed, recipe in plan:

@@ -30,7 +30,7 @@ from fastai_lp.data.rows import Task
 from fastai_lp.io.folders import read_versioned, staged
 from fastai_lp.methods.job import Job, resolved, tasks_of
 from fastai_lp.methods.run import run_job
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.stats.folds import cross_validation, text_groups
@@ -51,11 +51,14 @@ class Run:
     predicted: np.ndarray
 
 
-def stored_recipes(folder: Path) -> list[Any]:
-    "The settings of each run in `folder`."
-    return [
-        read_versioned(file, RUN_FORMAT, "a comparison")["recipe"] for file in folder.glob(f"{'[0-9a-f]' * 20}.json")
-    ]
+def _stored(folder: Path) -> list[dict[str, Any]]:
+    return [read_versioned(file, RUN_FORMAT, "a comparison") for file in folder.glob(f"{'[0-9a-f]' * 20}.json")]
+
+
+def earlier_runs(folder: Path) -> list[dict[str, Any]]:
+    "The results of the runs that an earlier release left in `folder`."
+    rows = [run["row"] for run in _stored(folder) if run["recipe"] != compat.upgraded_recipe(run["recipe"])]
+    return sorted(rows, key=lambda row: (row["labels"], row["seed"], row["method"]))
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,7 @@ class Experiment:
         "The resolved job of `method`, and its tasks."
         job = replace(self.job, teachers=())
         if isinstance(method, Recipe):
-            teachers, minutes = self.job.teachers if method.panel else (), self.minutes if method.adaptive else None
-            job = replace(job, recipe=method, teachers=teachers, minutes=minutes)
+            job = replace(replace(self.job, minutes=self.minutes) if method.panel else job, recipe=method)
         job = resolved(job, self.corpus)
         return job, tasks_of(job, self.corpus)
 
@@ -118,18 +120,18 @@ class Experiment:
         if folder is None:
             return self._train(method, job, tasks, n_labels)
 
-        def file_of(method: Method) -> Path:
-            key = json.dumps([self._fingerprint(job, tasks), method.settings(), n_labels, job.seed])
+        def file_of(settings: dict[str, Any]) -> Path:
+            key = json.dumps([self._fingerprint(job, tasks), settings, n_labels, job.seed])
             return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
 
-        file = file_of(method)
-        if isinstance(method, Recipe) and not method.panel:
-            file = older if (older := file_of(compat.as_in_0_1(method, get_recipe))).exists() else file
+        settings = method.settings()
+        spellings = (run["recipe"] for run in _stored(folder) if compat.upgraded_recipe(run["recipe"]) == settings)
+        file = next(filter(Path.exists, map(file_of, spellings)), file_of(settings))
         if not file.exists():
             run = self._train(method, job, tasks, n_labels)
             arrays = {"targets": run.targets.tolist(), "predicted": run.predicted.tolist()}
             with staged(folder) as scratch:
-                content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": method.settings(), **arrays}
+                content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": settings, **arrays}
                 (scratch / file.name).write_text(json.dumps(content), encoding="utf-8")
         saved = read_versioned(file, RUN_FORMAT, "a comparison")
         return Run(saved["row"] | {"method": method.name}, np.array(saved["targets"]), np.array(saved["predicted"]))

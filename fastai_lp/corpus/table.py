@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastai_lp.compat import later_settings
 from fastai_lp.corpus.labels import UNLABELED, Label
 from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, keeping
 from fastai_lp.messages import InputError
@@ -93,7 +92,7 @@ class Corpus:
         return len(self.texts)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(later_settings(self) | state)
+        vars(self).update({"hints": {}} | state)  # a pickle may be older than hints
 
     @property
     def is_labeled(self) -> np.ndarray:

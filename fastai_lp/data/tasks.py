@@ -89,9 +89,8 @@ def make_task(
     model: PathLike | None = None,
     max_len: int | None = None,
     keep: str = "start",
-    declared: bool = True,
 ) -> Task:
-    "The task of classifying `corpus` with `model`; unless `declared`, as if that declared nothing."
+    "The task of classifying `corpus` with `model`."
     text_col, label_col, pair_col = corpus.columns
     if max_len is not None and max_len < _SHORTEST:
         raise InputError(f"max_len is {max_len}; give {_SHORTEST} or more.")
@@ -104,7 +103,7 @@ def make_task(
         refuse_other_kinds(name)
         raise
     with loading(name):
-        own = _settings(name, tokenizer) if declared and isinstance(tokenizer, SubwordTokenizer) else Declared()
+        own = _settings(name, tokenizer) if isinstance(tokenizer, SubwordTokenizer) else Declared()
     if max_len is not None and max_len > tokenizer.limit:
         note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
     length = min(max_len or min(USUAL_LENGTH, own.max_len or USUAL_LENGTH), tokenizer.limit)

@@ -16,11 +16,11 @@ import torch
 from fastai.callback.training import GradientAccumulation
 from fastai.learner import Learner
 from fastai.metrics import accuracy, accuracy_multi
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import load_file
 from sklearn.metrics import precision_recall_curve
 
-from fastai_lp.callback.checkpoint import Checkpoint, RefuseNaN
+from fastai_lp.callback.checkpoint import Checkpoint, RefuseNaN, explaining_damage, start_from
 from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.monitor import progress
@@ -33,7 +33,7 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.io.folders import save_tensors, staged
 from fastai_lp.learner import loss_for, semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
-from fastai_lp.messages import InputError, is_main_process, note, warn
+from fastai_lp.messages import is_main_process, note, warn
 from fastai_lp.methods.job import Job
 from fastai_lp.methods.plan import fit_length
 from fastai_lp.models.backbone import LanguageModel
@@ -55,12 +55,9 @@ def _keep(model: LanguageModel, file: Path) -> None:
 
 
 def _restore(model: LanguageModel, file: Path) -> LanguageModel:
-    try:
+    with explaining_damage(file), safe_open(file, "pt") as stored:
         model.backbone.load_state_dict(load_file(file))
-        with safe_open(file, "pt") as stored:
-            vars(model).update(json.loads(stored.metadata()["facts"]))
-    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
-        raise InputError(f"The checkpoint {file} is damaged. Start again, without --resume.") from error
+        vars(model).update(json.loads(stored.metadata()["facts"]))
     note("Resuming after the language-model stage.")
     return model
 
@@ -181,7 +178,8 @@ def fit(
     dls = _loaders(job, recipe, rows, rows.new_empty() if valid is None else valid)
     file = job.journal.checkpoint(part) if part and recipe.fine_tune else None
     resumes = bool(file and job.journal.is_resumed and file.exists())
-    encoder = None if resumes else language_model_stage(dls, recipe, job, part)
+    earlier = job.journal.earlier_weights(part) if part and not resumes else None
+    encoder = None if resumes or earlier else language_model_stage(dls, recipe, job, part)
     learn = semi_supervised_learner(
         dls,
         encoder=encoder,
@@ -201,7 +199,7 @@ def fit(
         done = job.journal.recall(f"origin of {part}", done.copy).copy()
     learn.fit_log.read_by_lm = done["unlabeled_read_by_lm"]
     learn.fit_log.wants_unlabeled = recipe.unlabeled and (teacher is None or len(teacher.pool) > 0)
-    done |= {"recipe": (recipe if job.recipe.adaptive else job.recipe).settings(), "seed": dls.sampler.seed}
+    done |= {"recipe": (recipe if job.recipe.panel else job.recipe).settings(), "seed": dls.sampler.seed}
     if teacher is not None and not recipe.fine_tune:
         learn.model.to(job.device).eval().start_head(*teacher.frozen_head())
         return Trained(learn, RunRecord(**done))
@@ -211,6 +209,8 @@ def fit(
             learn.model, rows, temperature=SHARPENING, smoothing=recipe.label_smoothing, is_trained=False
         )
         learn.model.start_head(*lesson.head)
+    if earlier:
+        start_from(learn.model, earlier)
     epochs, dls.train.epoch_steps = fit_length(recipe, len(dls.train), effort, job.max_steps, bool(job.recipe.epochs))
     callbacks = _callbacks(learn, recipe, teacher) + ([Checkpoint(file, resumes)] if file else [])
     with progress(learn, recipe.name):

@@ -14,7 +14,7 @@ from typing import Any
 from fastai.torch_core import num_distrib
 
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.callback.distillation import CoTraining, Distillation
+from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.distributed import join_processes
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.loaders import usable_device
@@ -49,10 +49,6 @@ class Job:
     cache: bool = True
     device: Any = None
     mixed_precision: bool = True
-    declared: bool = True  # False ignores what the model declares
-    preset: str | None = None  # of the method that stands in where a panel doesn't apply
-    sets_rows_aside: bool = True  # False has a panel teach every row, copies too, and leaves none unseen
-    doubts_labels: bool = True  # False plans no term against wrong labels
     may_grow: bool = False  # whether spare time may buy larger teachers
     journal: Journal = field(default_factory=Journal)
 
@@ -60,27 +56,27 @@ class Job:
         require_positive(max_steps=self.max_steps, minutes=self.minutes)
         if isinstance(self.teachers, str | os.PathLike):
             object.__setattr__(self, "teachers", [self.teachers])
-        if self.minutes is not None and not self.recipe.adaptive:
+        if self.minutes is not None and not self.recipe.panel:
             fix = f"Shorten {self.recipe.name} with --epochs or --max-steps."
-            raise InputError(f"Only auto, quick and co-training take a time budget. {fix}")
+            raise InputError(f"Only auto and quick take a time budget. {fix}")
 
     def without_unlabeled(self) -> "Job":
         return replace(self, recipe=self.recipe.replace(name=f"{self.recipe.name}, labels only", unlabeled=False))
 
 # %% ../../nbs/methods/job.ipynb #14fb5141
-def _for_balanced_batches(recipe: Recipe, preset: str | None) -> Recipe:
-    "The teachers know nothing of pairs, or of balanced batches. So `te` runs, with whatever the user added."
-    built_in = {describe_callback(cb) for name in ("auto", "co-training") for cb in get_recipe(name).callbacks}
+def _without_panel(recipe: Recipe, where: str) -> Recipe:
+    "`te` in place of `auto`, with whatever the user added. `where` says why there is no vote."
+    built_in = set(map(describe_callback, get_recipe("auto").callbacks))
     added = [cb for cb in recipe.callbacks if describe_callback(cb) not in built_in]
-    if unusable := [cb for cb in added if type(cb) is Distillation]:
-        warn(f"With pairs or balanced batches there is no vote, so {describe_callback(unusable[0])} is left out.")
+    if unusable := [cb for cb in added if isinstance(cb, Distillation)]:
+        warn(f"{where} there is no vote, so {describe_callback(unusable[0])} is left out.")
     added = [cb for cb in added if cb not in unusable]
-    plain = recipe.replace(callbacks=get_recipe("te", preset).callbacks, adaptive=False, panel=False)
-    note(f"With pairs or balanced batches, {recipe.name} trains by temporal ensembling.")
+    plain = recipe.replace(callbacks=get_recipe("te").callbacks, panel=False)
+    note(f"{where}, {recipe.name} trains by temporal ensembling.")
     return plain.replace(*added, without=[Consistency] if any(isinstance(cb, Consistency) for cb in added) else [])
 
 
-def _recipe(recipe: Recipe, balanced: bool, preset: str | None) -> Recipe:
+def _recipe(recipe: Recipe, balanced: bool) -> Recipe:
     if not recipe.fine_tune:
         if recipe.callbacks or recipe.lm or recipe.epochs or recipe.head != "linear" or not recipe.pretrained:
             raise InputError(
@@ -88,14 +84,13 @@ def _recipe(recipe: Recipe, balanced: bool, preset: str | None) -> Recipe:
                 "language-model stage. Leave those out, or use auto."
             )
         return recipe
-    if recipe.adaptive and balanced:
-        return _for_balanced_batches(recipe, preset)
-    if recipe.panel and not any(type(cb) is Distillation for cb in recipe.callbacks):
+    if recipe.panel and balanced:
+        return _without_panel(recipe, "With pairs or balanced batches")
+    if recipe.panel and not any(isinstance(cb, Distillation) for cb in recipe.callbacks):
         note(f"{recipe.name} has no Distillation to teach a vote, so it trains one model with the callbacks given.")
         return recipe.replace(panel=False)
     if recipe.panel and not recipe.pretrained:
-        note(f"From random weights there are no frozen views, so {recipe.name} trains by co-training.")
-        return recipe.replace(CoTraining(), panel=False)
+        return _without_panel(recipe, "From random weights")
     return recipe
 
 
@@ -131,7 +126,7 @@ def resolved(job: Job, corpus: Corpus) -> Job:
     "`job` with nothing left to a default. Its `teachers` are then all the models that are read, and only those."
     pairs = corpus.columns.pair is not None
     balanced = pairs and not corpus.kind.separator if job.balanced is None else job.balanced
-    recipe = _recipe(job.recipe, balanced or (pairs and bool(corpus.kind.separator)), job.preset)
+    recipe = _recipe(job.recipe, balanced or (pairs and bool(corpus.kind.separator)))
     _require_enough_labels(recipe, corpus)
     if recipe.name in _NO_GAIN and not corpus.is_labeled.all():
         note(f"Note: in our benchmarks, {recipe.name} did not reliably beat supervised. Try te or auto.")
@@ -150,11 +145,11 @@ def resolved(job: Job, corpus: Corpus) -> Job:
         may_grow=not models and teachers == list(ENGLISH_PANEL),
         keep=job.keep or ("ends" if recipe.panel and not pairs else "start"),
         balanced=balanced,
-        minutes=job.minutes if recipe.adaptive else None,
+        minutes=job.minutes if recipe.panel else None,
         device=join_processes() if num_distrib() > 1 else usable_device(job.device),
     )
 
 
 def tasks_of(job: Job, corpus: Corpus) -> list[Task]:
     "A task for each model of a resolved `job`."
-    return [make_task(corpus, model, job.max_len, str(job.keep), job.declared) for model in job.teachers]
+    return [make_task(corpus, model, job.max_len, str(job.keep)) for model in job.teachers]

@@ -10,23 +10,16 @@ import json
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from fastai_lp.compat import upgraded_parts
+from fastai_lp.compat import upgraded_journal
 from fastai_lp.io.folders import PathLike, read_versioned, staged, write_json
 from fastai_lp.messages import InputError, is_main_process, note
 
-JOURNAL_FORMAT = 3
-
-
-def stored_format(out: PathLike) -> int | None:
-    "The format version of the checkpoint in `out`, if there is one."
-    file = Path(out) / ".checkpoint" / "run.json"
-    return read_versioned(file, JOURNAL_FORMAT, "a checkpoint")["format_version"] if file.exists() else None
+JOURNAL_FORMAT = 4
 
 
 def _weight_names(file: Path) -> list[str]:
@@ -41,7 +34,7 @@ class Journal:
     def __init__(self, out: PathLike | None = None, given: dict[str, Any] | None = None, resume: bool = False) -> None:
         self.folder = None if out is None else Path(out) / ".checkpoint"
         self.given, self.parts = json.loads(json.dumps(given)), dict[str, Any]()
-        self.version, self.is_resumed = JOURNAL_FORMAT, False
+        self.is_resumed = False
         if self.folder is None:
             return
         if not (self.folder / "run.json").exists():
@@ -56,18 +49,18 @@ class Journal:
 
     def _read(self, file: Path) -> None:
         saved = read_versioned(file, JOURNAL_FORMAT, "a checkpoint")
+        saved = upgraded_journal(saved, self.given, _weight_names(file.with_name("model.safetensors")))
         if changed := [name for name, value in saved["given"].items() if self.given.get(name) != value]:
             raise InputError(
                 f"Can't resume, as these have changed since the checkpoint: {', '.join(changed)}. "
                 "Put them back, or start again without --resume."
             )
-        self.parts = upgraded_parts(saved, partial(_weight_names, file.with_name("model.safetensors")))
-        self.version, self.is_resumed = saved["format_version"], True
+        self.parts, self.is_resumed = saved["parts"], True
 
     def _write(self) -> None:
         if self.folder is not None and is_main_process():
             with staged(self.folder) as scratch:
-                content = {"format_version": self.version, "given": self.given, "parts": self.parts}
+                content = {"format_version": JOURNAL_FORMAT, "given": self.given, "parts": self.parts}
                 write_json(scratch / "run.json", content)
 
     def recall(self, name: str, work: Callable[[], Any]) -> Any:
@@ -80,7 +73,12 @@ class Journal:
     def checkpoint(self, name: str) -> Path | None:
         "The file for the checkpoint of the fit called `name`."
         self._write()
-        return None if self.folder is None else self.folder / f"{name}.safetensors"
+        suffix = ", anew" if self.earlier_weights(name) else ""
+        return None if self.folder is None else self.folder / f"{name}{suffix}.safetensors"
+
+    def earlier_weights(self, name: str) -> Path | None:
+        "The checkpoint that the fit called `name` starts from, if a recipe that is gone left one."
+        return self.folder / f"{name}.safetensors" if self.folder and self.parts.get("warm start") == name else None
 
     def clear(self) -> None:
         if self.folder is not None and is_main_process():

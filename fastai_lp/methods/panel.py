@@ -103,7 +103,7 @@ def _plan(job: Job, rows: TextRows, encoders: list[Encoder]) -> tuple[Plan, Sequ
     def decided() -> dict[str, Any]:
         if job.minutes is not None:
             return _within_budget(job, rows, encoders, job.minutes)
-        on_gpu = job.may_grow and job.sets_rows_aside and torch.device(job.device).type == "cuda"
+        on_gpu = job.may_grow and torch.device(job.device).type == "cuda"
         return asdict(usual_plan(job.recipe, rows)) | ({"teachers": LARGER_PANELS[0].teachers} if on_gpu else {})
 
     sizes = dict(once(lambda: job.journal.recall("plan", decided)))
@@ -188,14 +188,13 @@ class PanelMethod:
     vote: Vote
     guesses: Guesses
     student: Layer
-    may_switch = False  # the labels have weighed the views that come from the pool
 
     @classmethod
-    def prepare(cls, job: Job, tasks: list[Task], corpus: Corpus, check: str) -> "PanelMethod":
+    def prepare(cls, job: Job, tasks: list[Task], corpus: Corpus, sets_aside: bool = True) -> "PanelMethod":
+        "Read the rows and vote. Unless `sets_aside` is false, some stay unseen, to calibrate the student on."
         encoders, rows = encoders_of(job, corpus, tasks), tasks[0].encode(corpus)
-        unseen, may_read = _unseen_rows(job, corpus, rows), np.ones(len(corpus), bool)
-        if job.sets_rows_aside:
-            may_read = corpus.is_distinct & ~np.isin(np.arange(len(corpus)), unseen)
+        unseen = _unseen_rows(job, corpus, rows) if sets_aside else np.zeros(0, int)
+        may_read = corpus.is_distinct & ~np.isin(np.arange(len(corpus)), unseen)
         plan, teachers = _plan(job, tasks[0].encode(corpus.subset(may_read)), encoders)
         if teachers != job.teachers:
             encoders = encoders_of(job := replace(job, teachers=teachers), corpus)
@@ -226,7 +225,7 @@ class PanelMethod:
     @cached_property
     def taught_targets(self) -> np.ndarray:
         "With stand-ins for the classes that have no label, doubtful labels corrected, and none on a copy."
-        targets = keeping(self.corpus.targets, self.corpus.is_distinct | (not self.job.sets_rows_aside))
+        targets = keeping(self.corpus.targets, self.corpus.is_distinct)
         targets[self.rows] = self.guesses.corrected
         return targets
 
@@ -242,7 +241,7 @@ class PanelMethod:
     def _doubts_labels(self) -> bool:
         "Whether the student learns mostly from labels, many of which are wrong or don't follow from their texts."
         callbacks, n_labeled = self.job.recipe.callbacks, len(self._read.labels)
-        is_usual = describe_callback(Distillation()) in map(describe_callback, callbacks) and self.job.doubts_labels
+        is_usual = describe_callback(Distillation()) in map(describe_callback, callbacks)
         are_doubtful = self.guesses.wrong_share > 0 or self.guesses.skill < _LEAST_SKILL
         is_called_for = are_doubtful and n_labeled >= max(MANY_LABELS, len(self.rows) / 2) and not self.corpus.hints
         return is_usual and (is_called_for or any(isinstance(cb, TemporalEnsembling) for cb in callbacks))

@@ -6,9 +6,8 @@
 __all__ = []
 
 # %% ../../nbs/methods/plain.ipynb #a487361c
-import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -16,7 +15,6 @@ import numpy as np
 from fastai.learner import Learner
 
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.callback.distributed import once
 from fastai_lp.corpus.labels import draw_labeled
 from fastai_lp.corpus.table import Corpus, in_fair_order
 from fastai_lp.corpus.targets import strata
@@ -25,22 +23,11 @@ from fastai_lp.messages import note, notes_to
 from fastai_lp.methods.fit import Trained, fit
 from fastai_lp.methods.job import Job
 from fastai_lp.methods.labels import Doubts, Hinted
-from fastai_lp.methods.plan import (
-    Plan,
-    completed,
-    for_labeled_table,
-    plan_within,
-    planned,
-    readable_within,
-    seconds_per_row,
-    usual_plan,
-)
+from fastai_lp.methods.plan import completed, for_labeled_table
 from fastai_lp.models.reading import read
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.familiarity import Familiarity
 from fastai_lp.stats.folds import Fold, fair_folds
-from fastai_lp.views.cache import FeatureCache
-from fastai_lp.views.encoder import Encoder
 
 # %% ../../nbs/methods/plain.ipynb #a80a94f7
 class Scores(NamedTuple):
@@ -108,10 +95,6 @@ class Method(Protocol):
     def taught_targets(self) -> np.ndarray:
         "The corpus's targets, as the model met them."
 
-    @property
-    def may_switch(self) -> bool:
-        "Whether to keep the model trained on labels alone, if the unlabeled rows did harm."
-
 # %% ../../nbs/methods/plain.ipynb #81a4413b
 _SAMPLE_TOKENS, _SAMPLE_ROWS = 12e3, (60, 500)
 FEWEST_UNSEEN = 20  # rows
@@ -148,7 +131,6 @@ def scored_by(learn: Learner, held: TextRows) -> list[Any]:
 
 # %% ../../nbs/methods/plain.ipynb #cd415ba6
 MODEL_FOLDS, _FOLD_EFFORT = 3, 1 / 3
-_COST_OF_CHECK = {"none": 1, "validation": 1.5, "folds": 3}  # of a whole run, against its one fit
 
 
 @dataclass(frozen=True)
@@ -156,22 +138,10 @@ class PlainMethod:
     job: Job
     task: Task
     corpus: Corpus
-    plan: Plan | None = None  # of an adaptive recipe, within a time budget
 
     @classmethod
-    def prepare(cls, job: Job, tasks: list[Task], corpus: Corpus, check: str) -> "PlainMethod":
-        "`check` is the kind that a time budget has to pay for too."
-        if (minutes := job.minutes) is None:
-            return cls(job, tasks[0], corpus)
-        rows = tasks[0].encode(corpus)
-
-        def measured() -> dict[str, int]:
-            started, encoder = time.perf_counter(), Encoder(rows.task, FeatureCache(False), job.device)
-            row_seconds = _COST_OF_CHECK[check] * seconds_per_row(rows, encoder.compute)
-            left = minutes - (time.perf_counter() - started) / 60
-            return asdict(plan_within(readable_within(left, row_seconds), job.recipe, rows))
-
-        return cls(job, tasks[0], corpus, Plan(**once(lambda: job.journal.recall("plan", measured))))
+    def prepare(cls, job: Job, tasks: list[Task], corpus: Corpus) -> "PlainMethod":
+        return cls(job, tasks[0], corpus)
 
     @property
     def unseen(self) -> np.ndarray:
@@ -182,15 +152,9 @@ class PlainMethod:
     def taught_targets(self) -> np.ndarray:
         return self.corpus.targets
 
-    @property
-    def may_switch(self) -> bool:
-        return self.job.recipe.adaptive
-
     def _fit(self, corpus: Corpus, valid: TextRows | None = None, **options: Any) -> Trained:
-        recipe, rows = self.job.recipe, self.task.encode(corpus)
-        recipe = for_labeled_table(recipe, rows) if self.job.doubts_labels else recipe
-        complete = planned(recipe, rows, self.plan or usual_plan(recipe, rows)) if recipe.adaptive else None
-        return fit(self.job, complete or completed(recipe, rows), rows, valid, **options)
+        rows = self.task.encode(corpus)
+        return fit(self.job, completed(for_labeled_table(self.job.recipe, rows), rows), rows, valid, **options)
 
     def fit(self, valid: Corpus, part: str) -> Trained:
         announce_fit(self.job, self.corpus, self.task)

@@ -18,7 +18,6 @@ from fastai.callback.training import GradientClip
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import CoTraining
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
@@ -36,19 +35,13 @@ _LABEL_PASSES = 3  # at least, from then on
 _LABELED_FRACS = (0.25, 0.75)  # the range of a batch's labeled share
 _MOST_POOL, _MOST_LABELED = 10_000, 20_000  # rows that are read
 
-# With a panel. A pair of values is for short texts and for long ones.
+# A pair of values is for short texts and for long ones.
 _POOL_TOKENS, _TAUGHT_TOKENS, _BATCH = (80e3, 210e3), (24e3, 48e3), (32, 8)
 _POOL_PER_CLASS = 100  # rows; many classes get up to twice the tokens
 _CONTRASTIVE_PASSES, _CONTRASTIVE_STEPS = 6, (32, 64)  # over the labels, within these steps
 _MOST_TAUGHT = 4  # passes over a small table
 _LEAST_TAUGHT = 8  # steps; fewer are not worth a fit
 _SEVERAL_LABELS_EFFORT = 4  # times as much, as a row then has an answer for each class
-
-# Co-training has one model, which has to learn more for itself.
-_OWN_POOL_TOKENS, _OWN_TRAINED_TOKENS, _OWN_BATCH = (170e3, 600e3), (280e3, 800e3), (32, 16)
-_OWN_MOST_TRAINED = 14_000  # rows
-_OWN_FIRST_STEPS, _OWN_FIRST_SHARE = (150, 100), 1 / 7  # on labels alone, within that share of the budget
-_OWN_RAMP = 0.05  # of the fit. A panel's student starts at the vote, and needs none.
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ class Plan:
 
 def _batch(recipe: Recipe, rows: TextRows) -> tuple[int, int]:
     "The rows in a batch, and how many of them are labeled."
-    n_labeled, bs = int(rows.is_labeled.sum()), recipe.bs or (_BATCH if recipe.panel else _OWN_BATCH)[rows.is_long]
+    n_labeled, bs = int(rows.is_labeled.sum()), recipe.bs or _BATCH[rows.is_long]
     share = n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
     return bs, max(1, round(bs * (recipe.labeled_frac or (1 if share == 1 else np.clip(share, *_LABELED_FRACS)))))
 
@@ -70,20 +63,7 @@ def _contrastive_pays(rows: TextRows) -> bool:
     return not (rows.task.multi_label or rows.is_long) and int(rows.is_labeled.sum()) <= FEW_LABELS
 
 
-def _co_training_plan(recipe: Recipe, rows: TextRows) -> Plan:
-    n_labeled, (bs, labeled_in_batch) = int(rows.is_labeled.sum()), _batch(recipe, rows)
-    one_pass = n_labeled / labeled_in_batch
-    trained = min(_OWN_TRAINED_TOKENS[rows.is_long] / rows.mean_length, _OWN_MOST_TRAINED)
-    first = min(_OWN_FIRST_STEPS[rows.is_long], _OWN_FIRST_SHARE * trained / labeled_in_batch)
-    taught = max((trained - first * labeled_in_batch) / bs, one_pass)
-    first = max(first, (_LABEL_PASSES - 1) * one_pass * (n_labeled >= MANY_LABELS))
-    pool = min(_OWN_POOL_TOKENS[rows.is_long] / rows.mean_length, _MOST_POOL)
-    return Plan(math.ceil(pool), FEW_LABELS, math.ceil(first), math.ceil(taught))
-
-
 def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
-    if not recipe.panel:
-        return _co_training_plan(recipe, rows)
     n_labeled, by_tokens = int(rows.is_labeled.sum()), _POOL_TOKENS[rows.is_long] / rows.mean_length
     pool = int(min(np.clip(_POOL_PER_CLASS * rows.c, by_tokens, 2 * by_tokens), _MOST_POOL, len(rows)))
     n_hinted = int((rows.is_hinted & ~rows.is_labeled).sum())
@@ -128,10 +108,9 @@ def plan_within(readable: float, recipe: Recipe, rows: TextRows) -> Plan:
     "The plan for the time in which `readable` rows are read."
     usual, (bs, labeled_in_batch) = usual_plan(recipe, rows), _batch(recipe, rows)
     labeled, pool = min(int(rows.is_labeled.sum()), usual.labeled), min(usual.pool, int((~rows.is_labeled).sum()))
-    student = _STUDENT_SHARE if recipe.panel else 1
-    step = _TRAINING_COST * student * bs
+    step = _TRAINING_COST * _STUDENT_SHARE * bs
     first = usual.first_steps * step * labeled_in_batch / bs
-    first += bool(first) * (labeled + pool) * student  # the student then reads them again
+    first += bool(first) * (labeled + pool) * _STUDENT_SHARE  # the student then reads them again
     spare = readable - labeled - pool
     if spare < 0:
         return Plan(max(0, int(readable - labeled)) * recipe.unlabeled, max(_LEAST_PER_CLASS * rows.c, int(readable)))
@@ -145,6 +124,7 @@ def plan_within(readable: float, recipe: Recipe, rows: TextRows) -> Plan:
 # %% ../../nbs/methods/plan.ipynb #fa30409f
 _EPOCHS = 6  # a checkpoint is written after each
 _FROZEN_SHARE = 0.4  # of a panel's student's layers are F
+_LATEST_RAMP = 0.95  # of the fit
 _DOUBTING_NOISE = 0.2  # in F, against wrong labels
 
 
@@ -154,32 +134,23 @@ def against_wrong_labels(recipe: Recipe) -> Recipe:
     return swapped(recipe, get_recipe("auto"), term)
 
 
-def planned(recipe: Recipe, rows: TextRows, plan: Plan, depth: int | None = None) -> Recipe:
-    "An adaptive `recipe`, sized by `plan`. `depth` is that of a panel's student."
+def planned(recipe: Recipe, rows: TextRows, plan: Plan, depth: int) -> Recipe:
+    "A panel's `recipe`, sized by `plan`, for a student of `depth` layers."
     steps, (bs, labeled_in_batch) = plan.first_steps + max(plan.taught_steps, 1), _batch(recipe, rows)
     start, is_contrastive = plan.first_steps / steps, plan.first_steps > 0 and rows.is_labeled.sum() <= FEW_LABELS
-    start = start if recipe.panel else round(start, 2)
     for cb in recipe.callbacks:
         if isinstance(cb, Contrastive) and not cb.unset:
             start, is_contrastive = cb.until, True
-    usual_ramp = ConsistencyRamp(min(start, 1 - _OWN_RAMP), up=0 if recipe.panel else _OWN_RAMP, down=0)
+    usual_ramp = ConsistencyRamp(min(start, _LATEST_RAMP), up=0, down=0)  # the student starts at the vote
     ramp = next((cb for cb in recipe.callbacks if isinstance(cb, ConsistencyRamp)), usual_ramp)
 
-    epochs = recipe.epochs or _EPOCHS
-    settings = {"until": ramp.start, "pool": max(1, math.ceil(plan.pool * epochs / _EPOCHS))}
-    settings |= {} if depth is None else {"n_frozen": round(_FROZEN_SHARE * depth)}
+    settings = {"until": ramp.start, "n_frozen": round(_FROZEN_SHARE * depth)}
     callbacks = [cb.planned(**settings) if isinstance(cb, FitCallback) else cb for cb in recipe.callbacks]
     complete = recipe.replace(callbacks=callbacks).replace(ramp, without=[] if is_contrastive else [Contrastive])
     if rows.is_labeled.all():
         bs = labeled_in_batch
-        if not recipe.panel and len(rows) >= MANY_LABELS:  # its teacher has nothing to add
-            complete = complete.replace(without=[CoTraining, ConsistencyRamp])
-    sizes: dict[str, Any] = {
-        "epochs": epochs,
-        "epoch_steps": recipe.epoch_steps or math.ceil(steps / _EPOCHS),
-        "bs": bs,
-    }
-    return complete.replace(adaptive=False, labeled_frac=labeled_in_batch / bs, **sizes)
+    epochs, epoch_steps = recipe.epochs or _EPOCHS, recipe.epoch_steps or math.ceil(steps / _EPOCHS)
+    return complete.replace(epochs=epochs, epoch_steps=epoch_steps, bs=bs, labeled_frac=labeled_in_batch / bs)
 
 # %% ../../nbs/methods/plan.ipynb #9f406fa6
 _MANY_CLASSES = 500
@@ -214,7 +185,7 @@ def for_labeled_table(recipe: Recipe, rows: TextRows) -> Recipe:
 
 
 def completed(recipe: Recipe, rows: TextRows) -> Recipe:
-    "A recipe that is not adaptive, with the few choices that depend on the table."
+    "A recipe that has no panel, with the few choices that depend on the table."
     if recipe.contrastive and _contrastive_pays(rows) and rows.task.pair_col is None:
         recipe = recipe.replace(Contrastive(1))
     has_spans = any(isinstance(cb, RandomSpans) for cb in recipe.callbacks) and rows.task.pair_col is None

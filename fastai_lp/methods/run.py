@@ -52,7 +52,6 @@ class _Scored(NamedTuple):
 
     rows: Corpus
     held: HeldOut
-    labels_only: Trained | None = None  # a model that was trained for the comparison
 
 
 def _on_validation(method: Method, trained: Trained, valid: Corpus, check: bool) -> _Scored:
@@ -63,7 +62,7 @@ def _on_validation(method: Method, trained: Trained, valid: Corpus, check: bool)
     if not check or (alone := method.labels_only()) is None:
         return _Scored(valid, HeldOut(own, "model"))
     labels_only = alone.fit(valid, "labels-only")
-    return _Scored(valid, HeldOut(own, "model", arms=(own, scores(labels_only))), labels_only)
+    return _Scored(valid, HeldOut(own, "model", arms=(own, scores(labels_only))))
 
 
 def _class_shares(corpus: Corpus, unseen: Reading | None) -> np.ndarray | None:
@@ -94,7 +93,7 @@ def _verdict(rows: Corpus, arms: tuple[Scores, Scores] | None, shares: np.ndarra
 def _calibrated(
     method: Method, trained: Trained, scored: _Scored, weights: np.ndarray, unseen: Reading | None
 ) -> Calibration:
-    learn, corpus, (rows, held, _) = trained.learn, method.corpus, scored
+    learn, corpus, (rows, held) = trained.learn, method.corpus, scored
     known = learn.dls.task.encode(replace(corpus, targets=method.taught_targets))
     typical = typical_rows(known)
     familiarity = familiarity_of(method.read(learn, typical).embedding, known, typical)
@@ -188,12 +187,11 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
     "Train, calibrate and check the classifier of a resolved `job`."
     started, n_classes = time.perf_counter(), len(corpus.classes)
     note(f"The {n_classes} classes are {listing(corpus.classes)}.")
-    if job.recipe.adaptive:
+    if job.recipe.panel:
         warn_of_many_classes(corpus)
     findings = report_on(tasks[0].encode(corpus))
     check = check and bool(len(corpus.labels) or len(valid))
-    kind_of_check = ("validation" if len(valid) else "folds") if check else "none"
-    method: Method = (PanelMethod if job.recipe.panel else PlainMethod).prepare(job, tasks, corpus, kind_of_check)
+    method: Method = (PanelMethod if job.recipe.panel else PlainMethod).prepare(job, tasks, corpus)
     trained = method.fit(valid, "model")
     unseen, fitted = _unseen(method, trained), time.perf_counter()
 
@@ -206,10 +204,6 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
             _class_shares(corpus, unseen),
         )
     helped = _verdict(scored.rows, scored.held.arms, shares)
-    switched = bool(helped and helped["answer"] == "hurt" and method.may_switch)
-    if switched and scored.held.arms and (alone := method.labels_only()):
-        method, trained = alone, scored.labels_only or alone.fit(valid, "labels-only")
-        scored, unseen = scored._replace(held=scored.held._replace(scores=scored.held.arms[1])), _unseen(alone, trained)
 
     rows = scored.rows.subset(scored.held.scores.places)
     weights = mix_weights(rows.targets, shares)
@@ -239,7 +233,6 @@ def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: b
         "validation" if len(valid) else "cross-validation",
         suggested_rows=int(corpus.suggested[corpus.is_labeled].sum()),
         unlabeled=helped,
-        switched=switched,
         refitted=scored.held.refitted,
         hints=method.hint_scores() if check else [],
     )

@@ -72,7 +72,7 @@ class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
 
     stages: list[str] = field(default_factory=list)  # Of pretrained, lm-all or lm-labeled, and classifier
-    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`; if adaptive, as planned for the table
+    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`; with a panel, as planned for the table
     seed: int = 0
     labeled_rows: int = 0
     unlabeled_rows: int = 0

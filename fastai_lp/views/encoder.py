@@ -60,13 +60,10 @@ class Encoder:
     cache: FeatureCache
     device: Any = "cpu"
     mixed_precision: bool = True
-    loaded: tuple[Backbone, Any] | None = None  # a backbone and its pooler, to read with instead
     _known: dict[bytes, bytes] = field(default_factory=dict, repr=False)  # even with no cache, a text is read once
 
     @cached_property
     def _config(self) -> Any:
-        if self.loaded is not None:
-            return getattr(self.loaded[0], "config", None)
         with loading(self.task.model):
             return load_config(self.task.model) if isinstance(self.task.tokenizer, SubwordTokenizer) else None
 
@@ -100,8 +97,8 @@ class Encoder:
 
     @cached_property
     def _model(self) -> tuple[Backbone, Any]:
-        backbone = self.loaded[0] if self.loaded else load_backbone(self.task).to(self.device).eval()
-        pooler = self.loaded[1] if self.loaded else load_pooler(self.task, backbone)
+        backbone = load_backbone(self.task).to(self.device).eval()
+        pooler = load_pooler(self.task, backbone)
         return at_precision(backbone, self._precision), pooler and pooler.to(self.device)
 
     @torch.no_grad()
