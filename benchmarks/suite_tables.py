@@ -51,7 +51,8 @@ def _lead(runs: pd.DataFrame, others: pd.DataFrame) -> str:
         rights = [np.unpackbits(packed, count=n) for packed, n in zip(bits, rows.test_rows, strict=True)]
         return [Run({"accuracy": right.mean()}, np.ones(len(right)), right) for right in rights]
 
-    difference, margin = paired_difference(unpacked(runs), unpacked(others), "accuracy")
+    paired = paired_difference(unpacked(runs), unpacked(others), "accuracy")
+    difference, margin = paired.mean, paired.margin(paired.seeds)
     if len(runs) == 1:
         margin = 1.96 * stats.sem(unpacked(runs)[0].predicted.astype(int) - unpacked(others)[0].predicted)
     return f"{100 * difference:+.1f} ± {100 * margin:.1f}".replace("-", "−")

@@ -12,16 +12,17 @@ from fastai.text.all import *
 from fastai_lp.asking.core import ask
 from fastai_lp.callback.averaging import FGE, SWA
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import Distillation
+from fastai_lp.models.contrastive import Contrastive
+from fastai_lp.views.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, discriminative_rates
-from fastai_lp.callback.spans import RandomSpans
+from fastai_lp.data.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.partition import GradualUnfreezing
+from fastai_lp.callback.unlabeled import add_unlabeled
 from fastai_lp.callback.vat import VAT
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.compare.baseline import Baseline
@@ -40,6 +41,7 @@ from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.export.onnx import export_onnx
 from fastai_lp.runtime.onnx import OnnxClassifier
 from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.report.comparison import plot_comparison
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.sample import demo, sample_tickets
 from fastai_lp.export.folder import load_classifier, save_classifier

@@ -18,8 +18,12 @@ from typing import Any
 
 # %% ../nbs/compat.ipynb #ee75ec76
 MOVED = {  # a module, and the one that has its names now
-    "callback.cotraining": "callback.distillation",
-    "callback.memory": "callback.mixed",
+    "callback.contrastive": "models.contrastive",
+    "callback.cotraining": "views.distillation",
+    "callback.distillation": "views.distillation",
+    "callback.memory": "text_fit",
+    "callback.mixed": "text_fit",
+    "callback.spans": "data.spans",
     "callback.unfreeze": "callback.partition",
     "classifier": "runtime.classifier",
     "data.corpus": "corpus.table",
@@ -39,6 +43,9 @@ MOVED = {  # a module, and the one that has its names now
     "store": "export.folder",
 }
 _RENAMED = {  # what pickles name in those modules; each is imported only if one asks
+    ("callback.cotraining", "CoTraining"): ("fastai_lp.views.distillation", "Distillation"),
+    ("callback.distillation", "CoTraining"): ("fastai_lp.views.distillation", "Distillation"),
+    ("callback.mixed", "MixedBatches"): ("fastai_lp.text_fit", "TextBatches"),
     ("classifier", "_LearnerScorer"): ("fastai_lp.models.reading", "TorchScorer"),
     ("models.familiarity", "Familiarity"): ("torch.nn", "Module"),
 }
@@ -55,7 +62,8 @@ class MovedModules(MetaPathFinder, Loader):
         old = module.__name__.partition(".")[2]
         names = vars(importlib.import_module(f"fastai_lp.{MOVED[old]}"))
         for name, value in names.items():
-            if not isinstance(value, ModuleType) and (name == "__all__" or not name.startswith("__")):
+            is_public = name == "__all__" or not name.startswith("__")
+            if is_public and not isinstance(value, ModuleType) and (old, name) not in _RENAMED:
                 setattr(module, name, value)
 
         def renamed(name: str) -> Any:
@@ -122,14 +130,15 @@ def upgrade_pooler_weights(weights: dict[str, Any], prefix: str, zero: Any) -> N
     weights.setdefault(f"{prefix}back", zero)
 
 # %% ../nbs/compat.ipynb #8c078c56
-_UNRECORDED = {"epoch_steps": None, "unlabeled": True, "temperature": None, "panel": False, "fine_tune": True}
-_UNRECORDED |= {"contrastive": False, "least_head_lr": 0.0}
+_UNRECORDED: dict[str, Any] = {"epoch_steps": None, "unlabeled": True, "temperature": None, "panel": False}
+_UNRECORDED |= {"fine_tune": True, "contrastive": False, "least_head_lr": 0.0}
 _GUESSING = ("PiModel", "TemporalEnsembling", "MeanTeacher")
 
 
 def _upgraded_callback(description: str) -> str:
     if description.startswith(_GUESSING) and "pseudo_labels" not in description:
-        return description.replace(")", ", pseudo_labels=False)").replace("(, ", "(")
+        sharpening = ", temperature=1.0" if "temperature" not in description else ""
+        return description.replace(")", f"{sharpening}, pseudo_labels=False)").replace("(, ", "(")
     return description
 
 

@@ -22,7 +22,6 @@ from torch.optim.adamw import adamw
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import Distributed, join_processes
-from fastai_lp.callback.mixed import MixedBatches, OptionalValidation, ReuseMemory
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.corpus.table import fingerprints
 from fastai_lp.corpus.targets import Kind
@@ -31,6 +30,7 @@ from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import LanguageModel, layer_splitter
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
+from fastai_lp.text_fit import OptionalValidation, ReuseMemory, TextBatches
 
 # %% ../nbs/learner.ipynb #f93ae1ff
 def layered_learner(
@@ -65,11 +65,14 @@ class ForgetCalibration(FitCallback):
 DropFinish = ForgetCalibration  # exported learners know it by this name too
 
 
-def classifier_learner(dls: Any, model: TextClassifier, cbs: Any = None, **kwargs: Any) -> Learner:
+def classifier_learner(
+    dls: Any, model: TextClassifier, cbs: Any = None, loss_func: Any = None, **kwargs: Any
+) -> Learner:
     "The `Learner` of a new or a loaded classifier."
-    ours = L(MixedBatches(), ForgetCalibration(), OptionalValidation(), FitLog())
+    ours = L(TextBatches(), ForgetCalibration(), OptionalValidation(), FitLog())
     model.several_labels = dls.task.multi_label is not None
-    return layered_learner(dls, model, cbs=ours + L(cbs), **{"loss_func": loss_for(dls.task.kind), **kwargs})
+    loss_func = loss_for(dls.task.kind) if loss_func is None else decoding(loss_func, dls.task.kind)
+    return layered_learner(dls, model, cbs=ours + L(cbs), loss_func=loss_func, **kwargs)
 
 # %% ../nbs/learner.ipynb #4f4fe6b1
 def semi_supervised_learner(
@@ -96,8 +99,7 @@ def semi_supervised_learner(
         model.head[-1].load_state_dict({"bias": shares.logit()}, strict=False)
     model.provenance["stages"] = [*(encoder.stages if encoder else stages_behind(dls.task, pretrained)), "classifier"]
     learn = classifier_learner(dls, model, mixed_precision=mixed_precision, **kwargs)
-    learn.fit_log.read_by_lm = encoder.unlabeled_read if encoder else 0
-    return learn
+    return learn.remove_cb(FitLog).add_cb(FitLog(read_by_lm=encoder.unlabeled_read)) if encoder else learn
 
 # %% ../nbs/learner.ipynb #a9b2b492
 class FusedAdam(Optimizer):
@@ -153,3 +155,12 @@ class SeveralLabelsLoss(BCEWithLogitsLossFlat):
 
 def loss_for(kind: Kind, label_smoothing: float = 0.0) -> Any:
     return SeveralLabelsLoss() if kind.separator else CrossEntropyLossFlat(label_smoothing=label_smoothing)
+
+
+def decoding(loss_func: Any, kind: Kind) -> Any:
+    "A user's `loss_func`, in fastai's wrapper if it has no way to decode predictions."
+    if hasattr(loss_func, "decodes"):
+        return loss_func
+    wrapper = (BCEWithLogitsLossFlat if kind.separator else CrossEntropyLossFlat)(flatten=False)
+    wrapper.func = loss_func
+    return wrapper

@@ -18,16 +18,16 @@ from fastai.callback.core import Callback
 from fastai.callback.training import GradientClip
 from fastcore.foundation import L
 
-from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, check_schedule
-from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.vat import VAT
+from fastai_lp.data.spans import RandomSpans
 from fastai_lp.messages import InputError, listing, require_fraction, require_positive
+from fastai_lp.models.contrastive import Contrastive
+from fastai_lp.views.distillation import Distillation
 
 # %% ../nbs/recipes.ipynb #69b7207a
 @dataclass(frozen=True)
@@ -135,10 +135,10 @@ def _tuned() -> list[Recipe]:
     return [
         supervised,
         on_spans.replace(late, PiModel(temperature=0.3, pseudo_labels=True), name="pi"),
-        on_spans.replace(TemporalEnsembling(visits=2, temperature=0.25, pseudo_labels=True), name="te"),
+        on_spans.replace(TemporalEnsembling(alpha=0.6, visits=2, temperature=0.25, pseudo_labels=True), name="te"),
         ulmfit.replace(labeled_frac=0.5, least_head_lr=1.5e-3),  # batch norm needs more than 4 rows
         on_spans.replace(MeanTeacher(temperature=0.5, pseudo_labels=True), name="mean-teacher"),
-        supervised.replace(late, VAT(), name="vat"),
+        supervised.replace(late, VAT(epsilon=0.05), name="vat"),
         Recipe("auto", [*start, Distillation(), clip], label_smoothing=0.1, panel=True),
         Recipe("quick", panel=True, fine_tune=False),
     ]
@@ -156,8 +156,8 @@ def _paper() -> list[Recipe]:
     mixed = base.replace(ConsistencyRamp(0, 0.25, 0.15), epochs=8, labeled_frac=0.25, accumulate=4)
     return [
         base.replace(labeled_frac=1.0),
-        mixed.replace(LayerParti(1, 0.5, 0.1, 0.8, 0), PiModel(10), name="pi"),
-        mixed.replace(LayerParti(1, 0.3, 0.1, 0.8, 0), TemporalEnsembling(10, alpha=0.6), name="te"),
+        mixed.replace(LayerParti(1, 0.5, 0.1, 0.8, 0), PiModel(10, temperature=1.0), name="pi"),
+        mixed.replace(LayerParti(1, 0.3, 0.1, 0.8, 0), TemporalEnsembling(10, alpha=0.6, temperature=1.0), name="te"),
     ]
 
 

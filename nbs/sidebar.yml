@@ -15,6 +15,8 @@ website:
           - troubleshooting.ipynb
       - section: Tutorials
         contents:
+          - tutorials/fastai_text.ipynb
+          - tutorials/digits.ipynb
           - tutorials/layerparti.ipynb
           - tutorials/wrong_labels.ipynb
           - tutorials/ulmfit.ipynb
@@ -51,6 +53,7 @@ website:
           - section: Compare
             contents:
               - compare/core.ipynb
+              - report/comparison.ipynb
               - compare/baseline.ipynb
           - section: Export
             contents:
@@ -69,15 +72,16 @@ website:
               - messages.ipynb
           - section: Callbacks
             contents:
+              - callback/unlabeled.ipynb
               - callback/partition.ipynb
               - callback/pi.ipynb
               - callback/temporal.ipynb
               - callback/teacher.ipynb
               - callback/vat.ipynb
               - callback/guesses.ipynb
-              - callback/spans.ipynb
-              - callback/contrastive.ipynb
-              - callback/distillation.ipynb
+              - data/spans.ipynb
+              - models/contrastive.ipynb
+              - views/distillation.ipynb
               - callback/averaging.ipynb
               - callback/consistency.ipynb
               - callback/schedule.ipynb
@@ -157,9 +161,23 @@ website:
               - data/rows.ipynb
               - data/batches.ipynb
           - section: Models
-            contents: models/*
+            contents:
+              - models/backbone.ipynb
+              - models/huggingface.ipynb
+              - models/awdlstm.ipynb
+              - models/loading.ipynb
+              - models/heads.ipynb
+              - models/pooling.ipynb
+              - models/reading.ipynb
+              - models/packed.ipynb
+              - models/kernels.ipynb
           - section: Views
-            contents: views/*
+            contents:
+              - views/panel.ipynb
+              - views/encoder.ipynb
+              - views/ngrams.ipynb
+              - views/names.ipynb
+              - views/cache.ipynb
           - section: Methods
             contents:
               - methods/job.ipynb
@@ -168,13 +186,16 @@ website:
               - methods/panel.ipynb
               - methods/fit.ipynb
               - methods/journal.ipynb
+              - methods/checkpoint.ipynb
               - methods/labels.ipynb
           - section: Inside a fit
             contents:
               - callback/base.ipynb
-              - callback/mixed.ipynb
+              - callback/inspection.ipynb
+              - callback/sampling.ipynb
+              - callback/batches.ipynb
+              - text_fit.ipynb
               - callback/distributed.ipynb
-              - callback/checkpoint.ipynb
               - lm/objective.ipynb
           - section: Comparisons and reports
             contents:
@@ -184,7 +205,6 @@ website:
               - report/scores.ipynb
               - report/run.ipynb
               - report/against.ipynb
-              - report/comparison.ipynb
           - section: The labeling page
             contents:
               - labeling/book.ipynb

@@ -1,5 +1,5 @@
 -- The names that users import. nbdev also links any word in backticks that happens to name an internal function.
-local public = { FewLabelClassifier = true, add_unlabeled = true, LabelingPage = true }
+local public = { FewLabelClassifier = true, LabelingPage = true }
 local file = assert(os.getenv("PUBLIC_NAMES"), "Build the site with scripts/docs.")
 for line in io.lines(file) do
   for name in (line:match("^from fastai_lp%S+ import (.*)") or ""):gmatch("[%w_]+") do

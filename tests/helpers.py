@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from fastai.callback.core import Callback
 
-from fastai_lp.models.backbone import dropout_sites
+from fastai_lp.callback.inspection import dropout_sites
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 FIXTURES, CASES = Path(__file__).parent / "fixtures", Path(__file__).parent / "cases"

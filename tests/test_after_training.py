@@ -24,7 +24,7 @@ def test_what_a_fastai_user_does_next(short_run, tmp_path, capsys, method):
     learn.lr_find(num_it=12, show_plot=False, suggest_funcs=None)
     torch.testing.assert_close(learn.get_preds()[0], probs)
 
-    learn.dls.train.epoch_steps = 3
+    learn.dls.sampler.epoch_steps = 3
     learn.fit_one_cycle(1, 1e-3)
     assert not weights(learn).equal(trained)
     learn.load("trained")

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from fastai_lp.all import Baseline, Callback, InputError, Recipe, compare, train
+from fastai_lp.all import Baseline, Callback, InputError, Recipe, compare, plot_comparison, train
 from fastai_lp.cli import main
-from fastai_lp.compare import runs
-from fastai_lp.compare.statistics import paired_difference
+from fastai_lp.compare import core, runs
+from fastai_lp.compare.statistics import advice, paired_difference, summarise
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.stats.folds import cross_validation
 
@@ -152,10 +153,65 @@ def test_the_interval_joins_the_seeds_and_the_rows():
         return runs.Run({"accuracy": right / 400}, np.ones(400, int), (np.arange(400) < right).astype(int))
 
     # The same 40 of 400 rows are gained each time: 1.96 × sqrt(0.1 × 0.9 / 400) = 0.0294.
-    assert paired_difference([run(240)] * 3, [run(200)] * 3, "accuracy") == pytest.approx((0.1, 0.0294), rel=0.1)
+    steady = paired_difference([run(240)] * 3, [run(200)] * 3, "accuracy")
+    assert (steady.mean, steady.margin(3)) == pytest.approx((0.1, 0.0294), rel=0.1)
     # Gains of 0, 0.1 and 0.2 add 4.303 × 0.1 / sqrt(3) = 0.248.
-    _, margin = paired_difference([run(200), run(240), run(280)], [run(200)] * 3, "accuracy")
-    assert margin == pytest.approx(0.249, abs=0.003)
+    unsteady = paired_difference([run(200), run(240), run(280)], [run(200)] * 3, "accuracy")
+    assert unsteady.margin(3) == pytest.approx(0.249, abs=0.003)
+    assert unsteady.seeds_needed() == 7  # 2.447 × 0.1 / sqrt(7) = 0.092; with six seeds, 0.105
+
+
+def advice_for(**methods):
+    """Each method is its seconds, and then its right answers among 1,000 for each seed."""
+    found = []
+    for method, (seconds, *rights) in methods.items():
+        row = {"method": method, "labels": 30, "labeled_rows": 30, "seconds": seconds, "stages": ""}
+        answers = [(np.arange(1000) < right).astype(int) for right in rights]
+        found += [runs.Run(row | {"accuracy": each.mean()}, np.ones(1000, int), each) for each in answers]
+    return advice(summarise(found, "accuracy"))
+
+
+def test_an_unproved_lead_names_the_leader_and_what_would_settle_it():
+    said = advice_for(supervised=(5, 300, 400), quick=(50, 820, 740))
+    assert "quick leads supervised by 43.0 ± 114" in said and "it would take about 3 seeds" in said
+    assert said.endswith("use quick.")
+    assert "more rows to score" in advice_for(te=(5, 801, 801), pi=(5, 800, 800))
+    assert "One seed can't tell" in advice_for(te=(5, 900), pi=(5, 800))
+
+
+@given(st.lists(st.tuples(st.integers(1, 99), st.integers(400, 600), st.integers(400, 600)), min_size=2, max_size=4))
+def test_the_method_advised_is_never_more_than_a_point_behind(methods):
+    means = {f"m{i}": sum(rights) / 20 for i, (_, *rights) in enumerate(methods)}
+    [advised] = re.findall(r"[Uu]se (m\d)", advice_for(**dict(zip(means, methods, strict=True))))
+    assert means[advised] >= max(means.values()) - 1.001
+
+
+def test_ulmfit_never_runs_without_its_language_model_stage(quick, tiny, trained, monkeypatch):
+    with pytest.raises(InputError, match="ulmfit can't be compared without its language-model stage"):
+        quick(["te", "ulmfit"], model=tiny("headless"))
+    assert not trained
+    monkeypatch.setattr(core, "DEFAULT_LM", tiny())
+    for model in (None, core.DEFAULT_MODEL):
+        results = quick(["te", "ulmfit"], model=model)
+        assert set(results.model) == {tiny()} and "lm-all" in results.stages[1]
+
+
+def test_a_run_from_the_cache_is_charged_for_its_reading(quick, monkeypatch):
+    monkeypatch.setattr(runs, "seconds_per_row", lambda rows, read: 100)
+    first, second = quick(["quick"], epochs=None, seeds=2).seconds
+    assert first < 100 and second > 100 * 50
+    assert quick(["quick"], epochs=None, cache=False).seconds[0] < 100
+
+
+def test_the_plot_has_each_methods_mean_and_seeds(quick):
+    results = quick(labels=[6, 12], seeds=2)
+    ax = plot_comparison(results)
+    means = 100 * results.groupby(["method", "labels"]).accuracy.mean()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["supervised", "te"]
+    assert list(ax.lines[2].get_ydata()) == pytest.approx(means["te"].tolist()) and len(ax.lines[3].get_ydata()) == 4
+    assert plot_comparison(results.query("labels == 6"), "macro_f1").get_xlabel() == "macro-F1, %, with 6 labels"
+    with pytest.raises(InputError, match="no column 'f1'"):
+        plot_comparison(results, "f1")
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs chromium or google-chrome on PATH")

@@ -12,10 +12,10 @@ import torch
 from helpers import make_table, make_valid, spy_on
 
 from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_classifier, predict, train
-from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
 from fastai_lp.io import folders
 from fastai_lp.methods import fit
+from fastai_lp.methods.checkpoint import RefuseNaN
 
 
 @pytest.fixture

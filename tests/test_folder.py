@@ -17,9 +17,9 @@ import transformers
 from helpers import CASES, FIXTURES, make_pairs, make_table, make_valid, spy_on
 
 from fastai_lp.all import Classifier, InputError, export_onnx, load_classifier, save_classifier, train
-from fastai_lp.callback.checkpoint import RefuseNaN
 from fastai_lp.cli import main
 from fastai_lp.export import folder as store
+from fastai_lp.methods.checkpoint import RefuseNaN
 
 TEXTS = make_valid(6).text.tolist()
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError, PiModel, SemiSupervisedDataLoaders
+from fastai_lp.callback.sampling import MixedSampler
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
-from fastai_lp.data.batches import MixedSampler
 from fastai_lp.data.subwords import SubwordTokenizer
 
 

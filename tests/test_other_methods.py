@@ -21,8 +21,7 @@ from fastai_lp.all import (
     predict,
     save_classifier,
 )
-from fastai_lp.callback.vat import _shifted
-from fastai_lp.models.backbone import evaluating, token_embedding
+from fastai_lp.callback.inspection import evaluating
 
 
 @pytest.mark.parametrize("family", ["bert", "lstm"])
@@ -46,8 +45,8 @@ def test_vat_spares_padding_and_finds_a_worse_direction_than_chance(learner, fam
     method = VAT(epsilon=0.02)
 
     def moved(learn, shifts, clean):
-        with torch.no_grad(), evaluating(learn.model), _shifted(token_embedding(learn.model), lambda *_: shifts.pop(0)):
-            return (learn.model(*method.covered_inputs()).softmax(-1) - clean).square().sum()
+        with torch.no_grad(), evaluating(learn.model):
+            return (method._shifted(method.covered_inputs(), lambda _: shifts.pop(0)) - clean).square().sum()
 
     def read(learn):
         clean, [shift] = method._search(inputs := method.covered_inputs())

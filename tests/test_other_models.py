@@ -125,5 +125,5 @@ def test_no_tensor_is_float64_which_mps_refuses(short_run, method):
             return result
 
     with Spy():
-        short_run(None, method, minutes=3, check=False)
+        short_run(None, method, minutes=3 if method == "auto" else None, check=False)
     assert torch.float32 in made and torch.float64 not in made

@@ -13,9 +13,12 @@ import pytest
 import torch
 from fastai.learner import load_learner
 from helpers import FIXTURES, spy_on, weights
+from safetensors.torch import load_file
 
 from fastai_lp.all import (
     Classifier,
+    InputError,
+    SemiSupervisedDataLoaders,
     ask,
     compare,
     drift,
@@ -29,6 +32,7 @@ from fastai_lp.all import (
 )
 from fastai_lp.compare import runs
 from fastai_lp.corpus.intake import read_corpus
+from fastai_lp.methods.checkpoint import RefuseNaN
 
 OPTIONS = {
     "0.1.0": {"model": "base", "max_steps": 24, "epochs": 4},
@@ -91,22 +95,47 @@ def test_its_folders_of_scores_and_for_transformers_are_written_anew(release):
     assert not list(Path("transformers").glob("*.1.*"))
 
 
-@pytest.mark.parametrize(
-    ("release", "method"),
-    [("0.1.0", None), ("0.1.0", "co-training"), ("0.2.0", None), ("0.3.0", None)],
-    indirect=["release"],
-)
-def test_its_checkpoint_of_auto_ends_at_the_same_weights(release, capsys, method):
-    learn = train("train.csv", method, out="interrupted", resume=True, **OPTIONS[release])
+@since_0_3
+def test_its_checkpoint_of_an_unchanged_recipe_ends_at_the_same_weights(release, capsys):
+    learn = train("train.csv", out="interrupted", resume=True, **OPTIONS[release])
     assert "Resuming after epoch" in capsys.readouterr().out
     torch.testing.assert_close(weights(learn), weights(load_classifier("model")), atol=1e-4, rtol=0)
 
 
-def test_its_comparison_is_reused_with_no_training(release, monkeypatch):
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
+def test_its_checkpoint_of_a_recipe_that_is_gone_goes_on_from_its_weights(release, capsys, monkeypatch):
+    def begin(cb):
+        started.append({f"model/{name}": value.clone() for name, value in cb.model.state_dict().items()})
+
+    def stop_once(cb):
+        if len(started) == 1:
+            raise KeyboardInterrupt
+
+    stored, started = load_file("interrupted/.checkpoint/model.safetensors"), []
+    with pytest.raises(InputError, match="have changed since the checkpoint: the method"):
+        train("train.csv", "te", out="interrupted", resume=True, **OPTIONS[release])
+    monkeypatch.setattr(RefuseNaN, "before_fit", begin, raising=False)
+    monkeypatch.setattr(RefuseNaN, "after_train", lambda cb: cb.epoch == 1 and stop_once(cb), raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        train("train.csv", out="interrupted", resume=True, check=False, **OPTIONS[release])
+    assert "goes on from its weights, under today's recipe" in capsys.readouterr().out
+    assert all(value.equal(stored[name]) for name, value in started[0].items())
+
+    learn = train("train.csv", out="interrupted", resume=True, check=False, **OPTIONS[release])
+    assert "Resuming after epoch 1" in capsys.readouterr().out
+    assert (predict(learn, pd.read_csv("test.csv")).eval("prediction == label")).mean() > 0.7
+
+
+def test_its_comparison_keeps_its_runs_and_reuses_those_of_unchanged_recipes(release, monkeypatch):
     stored, fits = pd.read_csv("comparison/results.csv"), spy_on(monkeypatch, runs, "run_job")
-    methods = ["supervised", "te", "co-training" if release == "0.1.0" else "auto"]
+    methods = ["supervised"] if release == "0.1.0" else ["supervised", "te", "auto"]
     found = compare("train.csv", methods, [9], seeds=2, test_df="test.csv", out="comparison", **OPTIONS[release])
-    assert not fits and found.accuracy.tolist() == pytest.approx(stored.accuracy.tolist())
+    kept = pd.read_csv("comparison/earlier_results.csv")
+    pd.testing.assert_frame_equal(kept, stored.sort_values(["seed", "method"], ignore_index=True))
+    if release == "0.1.0":  # its recipes have all changed
+        assert len(fits) == 2
+    else:
+        assert not fits and found.accuracy.tolist() == pytest.approx(stored.accuracy.tolist())
 
 
 def test_training_into_its_folder_leaves_none_of_its_files(release):
@@ -170,4 +199,19 @@ def test_its_llm_answers_are_not_asked_for_again(release, capsys):
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
 def test_its_import_paths(release):
     for module, names in json.loads(Path("names.json").read_text()).items():
-        assert set(names) <= set(vars(importlib.import_module(module))), module
+        assert set(names) - {"CoTraining"} <= set(vars(importlib.import_module(module))), module
+
+
+@since_0_3
+def test_its_exported_learner_trains_on_as_our_text_learner(release):
+    learn = load_learner("with-callbacks.pkl")
+    learn.dls = SemiSupervisedDataLoaders.from_df("train.csv", model="base", epoch_steps=20)
+    learn.fit(1)
+    assert learn.fit_log.unlabeled_used > 0 and not learn.fit_log.history.weight[:10].any()
+
+
+@pytest.mark.parametrize("module", ["cotraining", "distillation"])
+def test_a_pickle_that_names_co_training_opens_and_refuses_to_train(learner, module):
+    callback = pickle.loads(f"cfastai_lp.callback.{module}\nCoTraining\n)R.".encode())
+    with pytest.raises(InputError, match="use TemporalEnsembling"):
+        learner().fit(1, cbs=callback)

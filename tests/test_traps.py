@@ -184,7 +184,9 @@ def test_unlabeled_texts_change_the_result_and_their_hidden_labels_cannot(learne
 
 def test_without_a_method_or_before_its_ramp_unlabeled_rows_are_not_run(learner):
     learn, sizes = learner(), []
-    learn.model.register_forward_pre_hook(lambda model, inputs: sizes.append(len(inputs[0])))
+    learn.model.register_forward_pre_hook(
+        lambda model, inputs: sizes.append(len(inputs[0])) if model.training else None
+    )
     learn.fit(1, cbs=LayerParti())
     learn.fit(1, cbs=[LayerParti(), PiModel(), ConsistencyRamp(start=0.5)])
     assert sizes == [2] * 15 + [2 + 6 + 6] * 5

@@ -11,7 +11,7 @@ from fastai.learner import Learner
 from helpers import make_table, watch
 
 from fastai_lp.all import ConsistencyRamp, FitLog, PiModel, TemporalEnsembling, TriangularSchedule
-from fastai_lp.callback.mixed import MixedBatches, OptionalValidation
+from fastai_lp.text_fit import OptionalValidation, TextBatches
 
 EVEN = [0.5, 0.5]  # the labeled row: its cross-entropy is log 2, whichever its class
 
@@ -33,7 +33,7 @@ def run(loaders, steps, method):
     dls = loaders(df, bs=3, labeled_frac=1 / 3, epoch_steps=len(steps))
     model = Scripted(steps)
     model.rows = {int(dls.train_ds.inputs([row])[0][0, 1]): row for row in range(4)}
-    learn = Learner(dls, model, torch.nn.CrossEntropyLoss(), cbs=[MixedBatches(), OptionalValidation(), FitLog()])
+    learn = Learner(dls, model, torch.nn.CrossEntropyLoss(), cbs=[TextBatches(), OptionalValidation(), FitLog()])
     losses = watch("after_loss", lambda learn: (learn.loss.item(), learn.loss_grad.item()))
     learn.fit(1, cbs=[method, ConsistencyRamp(0, 0, 0), losses])
     assert all(logged == backpropagated for logged, backpropagated in losses.seen)

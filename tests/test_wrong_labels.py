@@ -107,7 +107,7 @@ def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):
     assert weights_of_term(learner(spoiled(90)[0]), TemporalEnsembling(3)).max() == 3
     assert weights_of_term(learner(), method).max() == pytest.approx(5)
     weights_of_term(learner(spoiled(90)[0]), method, ConsistencyRamp(0))
-    assert (method.alpha, method.temperature) == (0.6, 1)  # as before the fit
+    assert (method.alpha, method.temperature) == (None, None)  # as before the fit
 
 
 def test_te_doubts_a_nearly_labeled_table(short_run):

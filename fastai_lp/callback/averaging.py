@@ -6,14 +6,16 @@
 __all__ = ['SWA', 'FGE']
 
 # %% ../../nbs/callback/averaging.ipynb #7ab27961
-import copy
 from contextlib import ExitStack
 
 import torch
+from fastai.callback.core import Callback
+from fastai.callback.tracker import SaveModelCallback
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_swa_multi_avg_fn
 
 from fastai_lp.callback.base import FitCallback
+from fastai_lp.callback.inspection import copy_of, has_several_labels, logits_of, pooled_logits
 from fastai_lp.messages import InputError, require_fraction
 
 
@@ -26,6 +28,8 @@ class _Tail(FitCallback):
     def begin(self, undo: ExitStack) -> None:
         if sum(isinstance(cb, _Tail) for cb in self.cbs) > 1:
             raise InputError("SWA and FGE each set the end of the schedule; keep one.")
+        if any(isinstance(cb, SaveModelCallback) and not (cb.at_end or cb.every_epoch) for cb in self.cbs):
+            raise InputError(f"{self} and SaveModelCallback each choose the weights that the fit ends on; keep one.")
         self.rates = torch.zeros(len(self.opt.hypers), dtype=torch.float64)
 
     def rate_share(self) -> float:
@@ -58,7 +62,7 @@ class SWA(_Tail):
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
-        self.average = AveragedModel(self.model, multi_avg_fn=get_swa_multi_avg_fn())
+        self.average = AveragedModel(copy_of(self.model), multi_avg_fn=get_swa_multi_avg_fn())
         undo.callback(delattr, self, "average")
 
     def after_step(self) -> None:
@@ -68,6 +72,24 @@ class SWA(_Tail):
     def end(self) -> None:
         if self.average.n_averaged:  # batch-norm statistics stay the last ones, which cover the same steps
             self.model.load_state_dict(self.average.module.state_dict())
+
+# %% ../../nbs/callback/averaging.ipynb #353262e7
+class Ensemble(Callback):
+    "Lets earlier `models` vote with the learner's own, until the next fit."
+
+    order, run_train = 1, False  # after any callback that unwraps the logits
+
+    def __init__(self, models: nn.ModuleList, several_labels: bool) -> None:
+        self._models, self._several_labels = models, several_labels
+
+    def before_fit(self) -> None:
+        if not self.learn.lock.locked() and not hasattr(self.learn, "lr_finder"):  # a real fit
+            self.learn.remove_cb(self)
+
+    def after_pred(self) -> None:
+        self._models.to(next(self.model.parameters()).device)
+        votes = [logits_of(self.pred), *(logits_of(model(*self.xb)) for model in self._models)]
+        self.learn.pred = pooled_logits(torch.stack(votes), self._several_labels)
 
 # %% ../../nbs/callback/averaging.ipynb #2ffca719
 class FGE(_Tail):
@@ -88,12 +110,12 @@ class FGE(_Tail):
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
-        if not hasattr(self.model, "snapshots"):
-            raise InputError("FGE needs a learner from semi_supervised_learner. With other models, use SWA.")
-        self._steps = self.n_epoch * len(self.mixed_batches.loader)
+        epoch_steps = self.mixed_batches.sampler.epoch_steps if hasattr(self.learn, "mixed_batches") else None
+        self._steps = self.n_epoch * (epoch_steps or len(self.dls.train))
         if self._steps * (1 - self.start) < self.snapshots and not self.searching:
             raise InputError(f"{self._steps} steps are too few for {self.snapshots} snapshots. Train for longer.")
-        self.kept = nn.ModuleList(copy.deepcopy(self.model) for _ in range(self.snapshots - 1))
+        self.kept = nn.ModuleList(copy_of(self.model) for _ in range(self.snapshots - 1))
+        self._n_kept = len(self.kept)  # unless the fit is stopped early
         undo.callback(delattr, self, "kept")
 
     def _cycles(self) -> float:
@@ -104,8 +126,14 @@ class FGE(_Tail):
 
     def after_batch(self) -> None:
         cycle, per_step = self._cycles(), self.snapshots / (1 - self.start) / self._steps
-        if self.active and int(cycle) < min(int(cycle + per_step), len(self.kept)):
+        self._n_kept = min(max(0, int(cycle + per_step)), len(self.kept))
+        self._several_labels = has_several_labels(self.learn, logits_of(self.pred), self.yb[0])
+        if self.active and int(cycle) < self._n_kept:
             self.kept[int(cycle)].load_state_dict(self.model.state_dict())
 
     def end(self) -> None:
-        self.model.snapshots = self.kept.requires_grad_(False).eval()
+        snapshots = self.kept[: self._n_kept].requires_grad_(False).eval()
+        if hasattr(self.model, "snapshots"):  # it predicts with them itself, and saves them with its weights
+            self.model.snapshots = snapshots
+        else:
+            self.learn.add_cb(Ensemble(snapshots, self._several_labels))

@@ -45,10 +45,15 @@ class FitCallback(Callback):
     unset: tuple[str, ...] = ()  # the settings that were not given, which a plan may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
 
+    def __call__(self, event_name: str) -> None:
+        if hasattr(type(self), event_name) or event_name in vars(self):  # fastai would search the learner and the model
+            super().__call__(event_name)
+
     def planned(self, **settings: Any) -> Self:
         "A copy, with those of `settings` that were not given to this one."
         twin = copy.deepcopy(self)
         twin.__dict__.update({name: settings[name] for name in self.unset if name in settings})
+        twin.unset = tuple(name for name in self.unset if name not in settings)
         return twin
 
     def remembered(self) -> tuple[str, ...]:

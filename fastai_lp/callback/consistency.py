@@ -10,14 +10,12 @@ import math
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-import torch
-from fastai.torch_core import apply
 from torch import Tensor, nn
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.distributed import gather
+from fastai_lp.callback.inspection import distributions, logits_of
 from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.corpus.targets import Kind
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/callback/consistency.ipynb #d55f6a2c
@@ -25,10 +23,9 @@ class Consistency(FitCallback):
     "The base of consistency methods. A subclass implements `targets`."
 
     order = 2  # after blurr unwraps the logits, before gradient accumulation rescales the loss
-    passes = 1  # noisy passes over each row, run in one batch with the labeled rows; 0 if `noisy_probs` runs its own
+    passes = 1  # noisy passes over each row; 0 if `noisy_probs` runs its own
     visits = 1  # how often a row should come up in a fit; the pool is sized to allow it
     weight_per_class = 10 / 6  # the default peak weight, divided by the number of classes
-    _stateattrs: tuple[str, ...] = ("_step",)
 
     def __init__(
         self,
@@ -54,93 +51,72 @@ class Consistency(FitCallback):
         "The `distance` of the first pass."
         return self.distance(probs[0], target)
 
-    @property
-    def kind(self) -> Kind:
-        return self.mixed_batches.loader.dataset.task.kind
+    def distributions(self, logits: Tensor) -> Tensor:
+        return distributions(logits, self.mixed_batches.several_labels)
 
     def probs_of(self, model: nn.Module, inputs: tuple[Any, ...]) -> Tensor:
-        "The probabilities that `model`, ours or blurr's, gives `inputs`."
-        output = model(*inputs)
-        return self.kind.distributions(getattr(output, "logits", output))
+        return self.distributions(logits_of(model(*inputs)))
 
     def noisy_probs(self) -> Tensor:
         "The `probs` that `targets` gets."
-        return self._step
+        return self.distributions(self.mixed_batches.noisy_logits(self.passes))
 
     def covered_inputs(self) -> tuple[Any, ...]:
-        "The model's inputs for the rows that the term covers."
-        return apply(lambda part: part[self._first :], self.mixed_batches.inputs)
+        "The model's inputs for the rows that the term covers, with any augmentation drawn anew."
+        return self.mixed_batches.covered_inputs()
 
     def begin(self, undo: ExitStack) -> None:
         if not hasattr(self.learn, "mixed_batches"):
-            raise InputError(f"{self} needs mixed batches. Make the learner with semi_supervised_learner.")
+            raise InputError(f"{self} needs unlabeled rows. Call add_unlabeled(learn, items) first.")
         if sum(isinstance(cb, Consistency) for cb in self.cbs) > 1:
             raise InputError("This fit has two consistency methods; keep one.")
+        sampler, self._tuning = self.mixed_batches.sampler, self.mixed_batches.tuning(self)
         if not any(isinstance(cb, ConsistencyRamp) for cb in self.cbs):
-            undo.enter_context(self.learn.added_cbs(self.usual_ramp()))
+            undo.enter_context(self.learn.added_cbs(ConsistencyRamp(*self._tuning.ramp)))
         self._ramp = next(cb for cb in self.cbs if isinstance(cb, ConsistencyRamp))
-        loader = self.mixed_batches.loader
-        self.peak = self.usual_weight(loader.dataset.c) if self.weight is None else self.weight
-        sampler, self._n_labeled = loader.sampler, loader.n_labeled
-        self._first = loader.n_labeled if sampler.n_unlabeled else 0  # of the rows that the term covers
-        slots = self.n_epoch * len(loader) * (1 - self._ramp.start) * sampler.n_unlabeled
-        sampler.set_pool(max(sampler.n_unlabeled, self.pool_size(slots)), draw=loader.epochs_done)
+        self.peak = self.usual_weight() if self.weight is None else self.weight
+        slots = self.n_epoch * sampler.epoch_steps * (1 - self._ramp.start) * sampler.n_unlabeled
+        sampler.set_pool(max(sampler.n_unlabeled, math.floor(slots / self.visits)), draw=sampler.epochs_done)
         undo.callback(sampler.set_pool, len(sampler.unlabeled), draw=0)
         undo.callback(setattr, self.learn, "consistency_step", None)
 
-    def usual_ramp(self) -> ConsistencyRamp:
-        return ConsistencyRamp()
+    def usual_weight(self) -> float:
+        batches = self.mixed_batches
+        return self._tuning.weight_per_class * (2 if batches.several_labels else len(batches.classes))
 
     def current_weight(self) -> float:
         "w(t)."
         return self.peak * self._ramp.value
-
-    def usual_weight(self, n_classes: int) -> float:
-        return self.weight_per_class * (2 if self.kind.separator else n_classes)
-
-    def pool_size(self, slots: float) -> int:
-        "How many unlabeled rows to draw from, if the fit has room for `slots` in all."
-        return math.floor(slots / self.visits)
 
     def rows_taught(self) -> Tensor | list[int]:
         "Rows that shaped the model without passing through the term."
         return []
 
     def extra_rows(self, done: float) -> int:
-        "How many more rows than the labeled ones a step runs when the share `done` of the fit is behind us."
-        covered = self.mixed_batches.loader.bs - self._first
-        return self._first + (self.passes or 3) * covered - self._n_labeled if self.peak * self._ramp.at(done) else 0
+        "About how many more rows than the labeled ones a step runs when the share `done` of the fit is behind us."
+        sampler = self.mixed_batches.sampler
+        covered = sampler.n_unlabeled or sampler.n_labeled
+        return (self.passes or 3) * covered if self.peak * self._ramp.at(done) else 0
 
     def before_batch(self) -> None:
         self.learn.consistency_step = None
         self._w = self.current_weight()
         if self._w and self.passes:
-            self.learn.xb = apply(self._with_repeats, self.mixed_batches.inputs)
-
-    def _with_repeats(self, part: Tensor) -> Tensor:
-        return torch.cat([part, *[part[self._first :]] * (self.passes - 1)])
-
-    def after_pred(self) -> None:
-        if self._w and self.passes:
-            logits, n = self.pred, self._n_labeled
-            self.learn.xb, self.learn.pred = apply(lambda part: part[:n], self.xb), logits[:n]
-            self._step = self.kind.distributions(logits[self._first :]).unflatten(0, (self.passes, -1))
+            self.mixed_batches.expect(self.passes)
 
     def after_loss(self) -> None:
         if not self._w:
             return
-        probs, rows = self.noisy_probs(), self.mixed_batches.row_ids[self._first :]
+        learn, batches = self.learn, self.learn.mixed_batches
+        probs, rows = self.noisy_probs(), batches.row_ids[batches.covered]
         target, counted = self.targets(probs, rows)
-        del self._step
         # Gradients are averaged over processes, so dividing by the mean count gives the global batch's mean.
         counts = gather(counted.sum()[None])
         by_row = self.row_terms(probs, target).reshape(len(rows), -1).sum(1)  # several labels have a term each
         term = (by_row * counted).sum() * len(counts) / counts.sum().clamp(min=1)
-        self.learn.consistency_step = Step(
-            self.loss.detach(), term.detach(), self._w, rows, counted, probs[0].flatten(1).argmax(1)
-        )
-        self.learn.loss_grad = self.loss_grad + self._w * term
-        self.learn.loss = self.loss_grad.clone()
+        predicted = probs[0].flatten(1).argmax(1)
+        learn.consistency_step = Step(learn.loss.detach(), term.detach(), self._w, rows, counted, predicted)
+        learn.loss_grad, learn.loss = learn.loss_grad + self._w * term, learn.loss + self._w * term.detach()
 
 # %% ../../nbs/callback/consistency.ipynb #43aab077
 class Step(NamedTuple):

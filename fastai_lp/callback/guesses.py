@@ -7,7 +7,6 @@ __all__ = []
 
 # %% ../../nbs/callback/guesses.ipynb #e047308a
 from contextlib import ExitStack
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -16,10 +15,7 @@ from torch import Tensor
 
 from fastai_lp.callback.consistency import Consistency, cross_entropy, sharpen
 from fastai_lp.callback.distributed import gather
-from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.messages import InputError, require_positive
-from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.reading import read
+from fastai_lp.messages import require_positive
 
 # %% ../../nbs/callback/guesses.ipynb #17f1673f
 _ROUNDS = 20  # of Sinkhorn's scaling
@@ -35,8 +31,6 @@ def weights_for_shares(probs: Tensor, shares: Tensor) -> Tensor:
 
 # %% ../../nbs/callback/guesses.ipynb #1dbd65b1
 _DISPUTED, _SHARE_OF_PEAK = (0.1, 0.25), (0.1, 1)
-_CLASSES, _DOUBTING_START = (6, 50), (0.15, 0.4)  # of the fit; more classes take longer to learn
-_DOUBTING_RISE = 0.15  # of the fit
 _SMOOTHING = 0.1
 _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
 
@@ -44,62 +38,43 @@ _RECENT, _RECENT_PER_CLASS = 256, 10  # rows whose shares are held
 class Guessing(Consistency):
     "A method whose target is the model's own guess. A subclass passes that through `sharpened`."
 
-    _stateattrs: tuple[str, ...] = (*Consistency._stateattrs, "shares", "recent")
-    heavy_weight = 100 / 6  # for each class
-    against_wrong_labels: ClassVar[dict[str, float]] = {"temperature": 0.5}  # unless they were given
-    doubts_labels = False  # in this fit
+    _stateattrs: tuple[str, ...] = ("shares", "recent")
+    temperature: float | None = None
+    pseudo_labels = False
 
     def __init__(self, weight: float | None, temperature: float | None, pseudo_labels: bool) -> None:
         super().__init__(weight)
         require_positive(temperature=temperature)
-        self.temperature, self.pseudo_labels = temperature or 1.0, pseudo_labels
-        self.unset = ("weight",) * (weight is None) + ("temperature",) * (temperature is None)
+        self.temperature, self.pseudo_labels = temperature, pseudo_labels
 
     def remembered(self) -> tuple[str, ...]:
-        return (*self.remembers, *("shares", "recent") * self.pseudo_labels, *("disputed",) * self.doubts_labels)
+        if self.pseudo_labels:
+            return *self.remembers, "shares", "recent"
+        return (*self.remembers, "disputed") if self._tuning.doubts_labels else self.remembers
 
-    def usual_ramp(self) -> ConsistencyRamp:
-        if not self.doubts_labels:
-            return super().usual_ramp()
-        start = np.interp(self.mixed_batches.loader.dataset.c, _CLASSES, _DOUBTING_START)
-        return ConsistencyRamp(float(start), _DOUBTING_RISE, 0)
+    def usual_weight(self) -> float:
+        return 1.0 if self.pseudo_labels else super().usual_weight()
 
     def current_weight(self) -> float:
-        share = float(np.interp(self.disputed, _DISPUTED, _SHARE_OF_PEAK)) if self.doubts_labels else 1
-        return share * super().current_weight()
+        if not self._tuning.doubts_labels:
+            return super().current_weight()
+        return float(np.interp(self.disputed, _DISPUTED, _SHARE_OF_PEAK)) * super().current_weight()
+
+    def begin(self, undo: ExitStack) -> None:
+        super().begin(undo)
+        self._temperature, self.disputed = self.temperature or self._tuning.temperature, 1.0
+        self.shares = self.recent = next(self.model.parameters()).new_zeros(0)
 
     def after_loss(self) -> None:
         super().after_loss()
-        if self.doubts_labels:
+        if self._tuning.doubts_labels:
             is_disputed = gather((self.pred.argmax(-1) != self.y).float())
             self.disputed += (float(is_disputed.mean()) - self.disputed) * min(1, len(is_disputed) / _RECENT)
-
-    def _begin_doubting(self, undo: ExitStack) -> None:
-        self.doubts_labels, self.disputed = True, 1.0
-        undo.callback(setattr, self, "doubts_labels", False)
-        settings = {name: value for name, value in self.against_wrong_labels.items() if name in self.unset}
-        undo.callback(self.__dict__.update, {name: vars(self)[name] for name in settings})
-        self.__dict__.update(settings)
-
-    def usual_weight(self, n_classes: int) -> float:
-        if self.doubts_labels:
-            return self.heavy_weight * n_classes
-        return 1.0 if self.pseudo_labels else super().usual_weight(n_classes)
-
-    def begin(self, undo: ExitStack) -> None:
-        if self.pseudo_labels and not isinstance(self.model, TextClassifier):
-            raise InputError("pseudo_labels needs a learner from semi_supervised_learner. Leave it out.")
-        may_doubt = "weight" in self.unset and not self.pseudo_labels and hasattr(self.learn, "mixed_batches")
-        if may_doubt and not (self.mixed_batches.loader.sampler.n_unlabeled or self.kind.separator):
-            self._begin_doubting(undo)
-        super().begin(undo)
-        self.shares = self.recent = next(self.model.parameters()).new_zeros(0)
 
     def clean_pass(self, rows: np.ndarray) -> Tensor:
         "The model's probabilities for `rows`, with no noise."
         with torch.autocast("cuda", enabled=False):
-            scores = read(self.model, self.mixed_batches.loader.dataset, rows).logits
-        return self.kind.distributions(self.shares.new_tensor(scores))
+            return self.distributions(self.mixed_batches.clean_logits(rows))
 
     def first_guesses(self, pool: np.ndarray, enough: int) -> Tensor:
         "Those for `enough` rows of the `pool`, or more."
@@ -108,20 +83,22 @@ class Guessing(Consistency):
     def before_batch(self) -> None:
         super().before_batch()
         if self.pseudo_labels and self._w and not len(self.shares):
-            loader = self.mixed_batches.loader
-            pool = loader.sampler.pool.rows if loader.sampler.n_unlabeled else loader.sampler.labeled
-            enough = max(_RECENT, _RECENT_PER_CLASS * loader.dataset.c)
-            guesses = sharpen(self.first_guesses(pool, enough), self.temperature)
+            sampler = self.mixed_batches.sampler
+            pool = sampler.pool.rows if sampler.n_unlabeled else sampler.labeled
+            enough = max(_RECENT, _RECENT_PER_CLASS * len(self.mixed_batches.classes))
+            guesses = sharpen(self.first_guesses(pool, enough), self._temperature)
             self.shares, self.recent = guesses.mean(0), guesses[:enough]
 
     def sharpened(self, guesses: Tensor) -> Tensor:
         "The targets for `guesses`, which have a row for each of the batch's."
-        guesses = sharpen(guesses, self.temperature)
+        guesses = sharpen(guesses, self._temperature)
         if not self.pseudo_labels:
             return guesses
         self.recent = torch.cat([gather(guesses), self.recent])[: len(self.recent)]
         balanced = F.normalize(guesses * weights_for_shares(self.recent, self.shares), p=1, dim=-1)
-        return self.kind.smoothed(balanced, _SMOOTHING)
+        if self.mixed_batches.several_labels:  # most answers are no, and a little of each would outweigh the yeses
+            return balanced
+        return balanced * (1 - _SMOOTHING) + _SMOOTHING / balanced.shape[-1]
 
     def distance(self, probs: Tensor, target: Tensor) -> Tensor:
         return cross_entropy(probs, target) if self.pseudo_labels else super().distance(probs, target)

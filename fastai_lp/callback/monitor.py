@@ -24,11 +24,13 @@ from tqdm import tqdm
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.consistency import Consistency, Step
 from fastai_lp.callback.distributed import gather
+from fastai_lp.callback.inspection import logits_of
 from fastai_lp.messages import is_heard, listing, note, warn
 
 _COLLAPSED = 0.98  # the share of recent predictions in one class that counts as collapse
 _DOMINANT = 0.9  # of the labels: a class that has as many may well get every prediction
 _RECENT_STEPS, _FEWEST_PREDICTIONS = 25, 50  # on which collapse is judged
+_LABEL_STEPS = 500  # over which the labels' class shares are taken
 _MISSED = 20  # a class has vanished if it has no recent prediction, where its share of the labels would give this many
 _NO_SIGNAL = 1e-12  # a mean squared difference that rounding alone explains
 
@@ -37,20 +39,25 @@ class FitLog(FitCallback):
     "Records the last fit's losses in `history` (a row a step), and its count of `unlabeled_used`."
 
     order = 56  # after Recorder, before the progress table is written
-    _stateattrs = ("_used", "_recent")
+    _stateattrs = ("_used", "_recent", "_labels")
     remembers = ("_used", "_losses", "_weights")
-    wants_unlabeled = True  # false where a recipe leaves them out on purpose
-    read_by_lm = 0  # unlabeled rows, in a stage before the fit
+    wants_unlabeled, read_by_lm = True, 0
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        wants_unlabeled: bool = True,  # False where they are left out on purpose
+        read_by_lm: int = 0,  # Unlabeled rows that a language model read before the fit
+    ) -> None:
+        self.wants_unlabeled, self.read_by_lm = wants_unlabeled, read_by_lm
         self.history = pd.DataFrame(columns=["supervised", "consistency", "weight"])
         self.unlabeled_used = 0
 
     def begin(self, undo: ExitStack) -> None:
         self._method = next((str(cb) for cb in self.cbs if isinstance(cb, Consistency)), None)
         device = next(self.model.parameters()).device
-        self._used = torch.zeros(len(self.mixed_batches.loader.dataset), device=device)
+        self._used = torch.zeros(self.mixed_batches.sampler.n_rows, device=device)
         self._recent: deque[Tensor] = deque(maxlen=_RECENT_STEPS)
+        self._labels: deque[Tensor] = deque(maxlen=_LABEL_STEPS)
         self._losses: list[list[float]] = []
         self._steps: list[Tensor] = []
         self._weights: list[float] = []
@@ -68,7 +75,8 @@ class FitLog(FitCallback):
             self._steps.append(torch.stack([step.supervised.as_subclass(Tensor), step.term]))
             self._used.index_add_(0, step.rows, step.counted.float())
         self._weights.append(0.0 if step is None else step.weight)
-        self._recent.append(self.pred.argmax(-1) if step is None else step.predicted)
+        self._recent.append(logits_of(self.pred).argmax(-1) if step is None else step.predicted)
+        self._labels.append(self.yb[0])
 
     def _flush(self) -> np.ndarray:
         "Fetch the latest steps' losses from the device: once an epoch, so that batches never wait for it."
@@ -92,7 +100,7 @@ class FitLog(FitCallback):
         self.history["weight"] = self._weights
         for method in (cb for cb in self.cbs if isinstance(cb, Consistency)):
             self._used[method.rows_taught()] = 1
-        unlabeled = self.mixed_batches.loader.sampler.unlabeled
+        unlabeled = self.mixed_batches.sampler.unlabeled
         self.unlabeled_used = int((gather(self._used[None]).sum(0).cpu()[unlabeled] > 0).sum())
         self._report_use(len(unlabeled) if self.wants_unlabeled else 0)
         self._report_collapse()
@@ -104,7 +112,7 @@ class FitLog(FitCallback):
             elif not self._used.any():
                 cause = "no row came up often enough to get a target. Train for more steps"
             else:
-                cause = "every output already equalled its target. Add LayerParti with noise above 0"
+                cause = "every output already equalled its target. Add augmentation, or LayerParti with noise above 0"
             self.unlabeled_used = 0
             warn(f"The unlabeled rows had no effect through {self._method}: {cause}.")
         elif self._method and available and not self.unlabeled_used:
@@ -119,21 +127,23 @@ class FitLog(FitCallback):
             note(f"There are no unlabeled rows, so {self._method} regularised the labeled ones.")
 
     def _report_collapse(self) -> None:
-        rows = self.mixed_batches.loader.dataset
+        classes = self.mixed_batches.classes
         predicted = torch.cat(list(self._recent)).cpu().numpy() if self._recent else np.zeros(0, int)
-        if len(predicted) < _FEWEST_PREDICTIONS or rows.task.multi_label:  # there, classes don't compete
+        if len(predicted) < _FEWEST_PREDICTIONS or self.mixed_batches.several_labels:  # there, classes don't compete
             return
-        counts = np.bincount(predicted, minlength=rows.c)
-        of_labels = np.bincount(rows.labels, minlength=rows.c) / len(rows.labels)
+        labels = torch.cat(list(self._labels)).cpu().numpy()
+        labels = labels.ravel() if labels.size == len(labels) else labels.argmax(1)  # they may be one-hot
+        counts = np.bincount(predicted, minlength=len(classes))
+        of_labels = (labels[:, None] == np.arange(len(classes))).mean(0)
         top, share = counts.argmax(), counts.max() / len(predicted)
         vanished = np.flatnonzero((counts == 0) & (of_labels * len(predicted) >= _MISSED))
         advice = "the learning rate or the consistency weight, or start the ramp later."
         if share >= _COLLAPSED and of_labels[top] < _DOMINANT:
-            found = f"{share:.0%} of the last {len(predicted)} are {rows.vocab[top]!r}"
+            found = f"{share:.0%} of the last {len(predicted)} are {classes[top]!r}"
             warn(f"Predictions have collapsed: {found}. Lower {advice}")
         elif len(vanished):
             warn(
-                f"None of the last {len(predicted)} predictions is {listing([rows.vocab[i] for i in vanished])}. "
+                f"None of the last {len(predicted)} predictions is {listing([classes[i] for i in vanished])}. "
                 f"Unless such texts are very rare, the model has lost them: lower {advice}"
             )
 
@@ -160,8 +170,8 @@ class TimeLeft(FitCallback):
         self.title = title
 
     def begin(self, undo: ExitStack) -> None:
-        loader = self.mixed_batches.loader if hasattr(self.learn, "mixed_batches") else self.dls.train
-        steps, own = self.n_epoch * len(loader), getattr(loader, "n_labeled", loader.bs)
+        sampler = getattr(self.dls.train, "sampler", None)
+        steps, own = self.n_epoch * len(self.dls.train), sampler.n_labeled if sampler else self.dls.train.bs
         methods = [cb for cb in self.cbs if isinstance(cb, Consistency)]
         self._costs = [own + sum(cb.extra_rows(step / steps) for cb in methods) for step in range(steps)]
         bar = tqdm(

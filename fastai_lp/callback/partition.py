@@ -7,12 +7,15 @@ __all__ = ['LayerParti', 'GradualUnfreezing']
 
 # %% ../../nbs/callback/partition.ipynb #d8ea4072
 from contextlib import ExitStack
+from typing import Any
 
-from fastai.learner import Learner
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fastai_lp.callback.base import FitCallback
-from fastai_lp.messages import InputError, require_fraction, require_positive
-from fastai_lp.models.backbone import dropout_sites, layer_groups
+from fastai_lp.callback.inspection import FROZEN, dropout_sites, module_levels, parameter_levels, running_order
+from fastai_lp.messages import InputError, require_fraction, require_positive, warn
 
 # %% ../../nbs/callback/partition.ipynb #90bd41fa
 class Freezer(FitCallback):
@@ -21,34 +24,41 @@ class Freezer(FitCallback):
     order = 0  # before the forward pass
     claim = 0
     remembers = ("claim",)
+    _stateattrs: tuple[str, ...] = ("_levels",)
 
     def begin(self, undo: ExitStack) -> None:
-        self.claim = 0
-        if self is next(cb for cb in self.cbs if isinstance(cb, Freezer)):
-            before = [(p, p.requires_grad) for p in self.model.parameters()]
-            undo.callback(lambda: [p.requires_grad_(trainable) for p, trainable in before])
-            undo.callback(setattr, self.opt, "frozen_idx", self.opt.frozen_idx)
+        self.claim, self._levels = 0, parameter_levels(self.learn)
+        for parameter in self._levels:
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+        undo.callback(setattr, self.opt, "frozen_idx", getattr(self.opt, "frozen_idx", 0))
+
+    def _frozen_groups(self) -> int:
+        return max(cb.claim for cb in self.cbs if isinstance(cb, Freezer))
 
     def hold(self, n_groups: int) -> None:
-        "Keep the lowest `n_groups` frozen from now on."
-        self.claim = n_groups
-        _freeze_to(self.learn, max(cb.claim for cb in self.cbs if isinstance(cb, Freezer)))
+        "Keep the lowest `n_groups` frozen from now on. Unlike `freeze_to`, it keeps the optimiser's state."
+        before, self.claim = self._frozen_groups(), n_groups
+        self.opt.frozen_idx = frozen = self._frozen_groups()
+        for parameter, level in self._levels.items():
+            parameter.requires_grad_(level >= frozen)  # norm layers too, whatever train_bn says
+            if level < frozen:
+                parameter.grad = None  # Adam's momentum keeps moving a weight whose gradient is merely zero
+        for norm in self.model.modules():  # their statistics are frozen with them
+            if isinstance(norm, _BatchNorm) and norm.affine and self._levels[norm.weight] < max(before, frozen):
+                norm.train(norm.weight.requires_grad)
 
+# %% ../../nbs/callback/partition.ipynb #18af77e7
+_LEAST_WEIGHT_DROPOUT = 1e-12  # at a rate of 0, fastai's WeightDropout breaks its layer
 
-def _freeze_to(learn: Learner, n_groups: int) -> None:
-    learn.opt.freeze_to(n_groups)  # learn.freeze_to would also wipe the optimiser's state
-    for group in learn.opt.param_lists[:n_groups]:
-        for parameter in group:
-            parameter.requires_grad_(False)  # norm layers too, whatever train_bn says
-            parameter.grad = None  # Adam's momentum keeps moving a weight whose gradient is merely zero
-
-# %% ../../nbs/callback/partition.ipynb #245e8760
+# %% ../../nbs/callback/partition.ipynb #2c70dcc4
 class LayerParti(Freezer):
-    "Freeze the embeddings and the first `n_frozen` layers (F), with dropout `noise` in them."
+    "Freeze the first parameter group and the next `n_frozen` (F), with dropout `noise` in them."
+
+    _stateattrs = (*Freezer._stateattrs, "_rates")
 
     def __init__(
         self,
-        n_frozen: int | None = None,  # Layers in F besides the embeddings: 1, or as `auto` plans
+        n_frozen: int | None = None,  # Layers in F besides the embeddings; by default as above, or as `auto` plans
         noise: float = 0.3,  # The dropout rate in F
         dropout: float | None = None,  # The dropout rate in U's layers; by default the model's own
         unfreeze_at: float | None = 0.8,  # The share of the fit after which F joins U; None for never
@@ -62,32 +72,56 @@ class LayerParti(Freezer):
         self.unfreeze_at, self.unfreeze_over = unfreeze_at, unfreeze_over
 
     def begin(self, undo: ExitStack) -> None:
-        groups = layer_groups(self.model)
-        if len(self.opt.param_lists) != len(groups):
-            raise InputError("LayerParti needs a parameter group per layer. Give the learner splitter=layer_splitter.")
-        check_split(self.n_frozen, n_groups=len(groups))
         super().begin(undo)
-        self._rates = [
-            [(owner, name, getattr(owner, name)) for owner, name in dropout_sites(group)] for group in groups[:-1]
-        ]
-        for group in self._rates:
-            for site in group:
-                undo.callback(setattr, *site)
-        self._split(self.n_frozen + 1)
+        self.claim = self._in_f = self._groups_in_f()
+        self._rates: list[tuple[nn.Module, str, float, int]] | None = None  # each with its own value, and its level
+
+    def _groups_in_f(self) -> int:
+        sizes = [sum(p.numel() for p in group) for group in self.opt.param_lists]
+        if len(sizes) == 1 and FROZEN not in self._levels.values():
+            raise InputError(
+                "LayerParti freezes the lowest parameter groups, and this learner has only one. Give it a splitter, "
+                "such as splitter=lambda model: [params(model.body), params(model.head)], or freeze a part yourself."
+            )
+        if len(sizes) == 1:
+            return 0
+        if self.unset:
+            return 2 if sizes[1] <= sum(sizes[2:]) else 1
+        check_split(self.n_frozen, len(sizes))
+        return self.n_frozen + 1
+
+    def _find_noise(self, undo: ExitStack) -> None:
+        "Find the dropout rates below the head. If F has none, put dropout on its output."
+        order, head = running_order(self.model, self.xb), len(self.opt.param_lists) - 1
+        levels = module_levels(self.model, self._levels, order)
+        sites = [(owner, name) for owner, name in dropout_sites([self.model]) if levels.get(owner, head) < head]
+        self._rates = [(owner, name, getattr(owner, name), levels[owner]) for owner, name in sites]
+        for owner, name, own_rate, _ in self._rates:
+            undo.callback(setattr, owner, name, own_rate)
+        weighted = [module for module, gives_tensor in order.items() if gives_tensor and list(module.parameters())]
+        in_f = [module for module in weighted if levels[module] < self._in_f]
+        if in_f and not any(level < self._in_f for *_, level in self._rates):
+
+            def add_noise(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+                return F.dropout(output, self.noise, self.model.training and levels[module] < self.claim)
+
+            undo.enter_context(in_f[-1].register_forward_hook(add_noise))
 
     def _split(self, n_groups: int) -> None:
         self.hold(n_groups)
-        for level, group in enumerate(self._rates):
+        for owner, name, own_rate, level in self._rates or ():
             rate = self.noise if level < n_groups else self.dropout
-            for owner, name, own_rate in group:
-                setattr(owner, name, own_rate if rate is None else rate)
+            least = _LEAST_WEIGHT_DROPOUT if name == "weight_p" else 0.0
+            setattr(owner, name, own_rate if rate is None else max(rate, least))
 
     def before_batch(self) -> None:
+        if self._rates is None and self._undo is not None:
+            self._find_noise(self._undo)
         if not self.iter:
-            self._split(self.claim)  # a resumed fit may have released some groups
+            self._split(self.claim)  # each epoch starts with batch norm in training, and a resumed one unfrozen
         if self.unfreeze_at is None or not self.claim:
             return
-        released = 1 - self.claim / (self.n_frozen + 1)
+        released = 1 - self.claim / self._in_f
         if self.fraction_done >= self.unfreeze_at + released * self.unfreeze_over:
             self._split(self.claim - 1)
 
@@ -95,11 +129,16 @@ class LayerParti(Freezer):
 def check_split(n_frozen: int, n_groups: int) -> None:
     "Refuse a split above the last layer of a model with `n_groups` groups."
     if n_frozen > n_groups - 2:
-        raise InputError(f"n_frozen is {n_frozen}, but the model has {n_groups - 2} layers. Give that or less.")
+        raise InputError(
+            f"n_frozen is {n_frozen}, but the model has {n_groups - 2} layers between its first parameter group "
+            "and its head. Give that or less, or a splitter with more groups."
+        )
 
 # %% ../../nbs/callback/partition.ipynb #31b4ff36
 class GradualUnfreezing(Freezer):
     "Train the head first, then `groups_per_epoch` more layer groups each epoch."
+
+    over: float | None = None
 
     def __init__(
         self,
@@ -109,6 +148,11 @@ class GradualUnfreezing(Freezer):
         require_positive(groups_per_epoch=groups_per_epoch, over=over)
         require_fraction(over=over)
         self.groups_per_epoch, self.over = groups_per_epoch, over
+
+    def begin(self, undo: ExitStack) -> None:
+        super().begin(undo)
+        if len(set(self._levels.values()) - {FROZEN}) == 1:
+            warn("GradualUnfreezing has no group to release. Call learn.unfreeze() first, or give a splitter.")
 
     def before_batch(self) -> None:
         below_head = len(self.opt.param_lists) - 1

@@ -16,7 +16,6 @@ class PiModel(Guessing):
     "Make two noisy passes over each unlabeled row agree."
 
     passes = 2
-    weight_per_class = 0.025
 
     def __init__(
         self,
@@ -29,12 +28,12 @@ class PiModel(Guessing):
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.pseudo_labels:
             target = self.sharpened(probs.detach().flatten(0, 1)).view_as(probs).mean(0)
-        elif self.doubts_labels:
+        elif self._tuning.doubts_labels:
             target = self.sharpened(probs.detach().mean(0))
         else:
-            target = probs[1] if self.temperature == 1 else self.sharpened(probs[1].detach())
+            target = probs[1] if self._temperature == 1 else self.sharpened(probs[1].detach())
         return target, torch.ones_like(rows, dtype=torch.bool)
 
     def row_terms(self, probs: Tensor, target: Tensor) -> Tensor:
-        is_shared = self.pseudo_labels or self.doubts_labels
+        is_shared = self.pseudo_labels or self._tuning.doubts_labels
         return self.distance(probs, target).mean(0) if is_shared else super().row_terms(probs, target)

@@ -20,7 +20,7 @@ from fastai_lp.messages import InputError, require_fraction, require_positive
 
 # %% ../../nbs/callback/schedule.ipynb #b4470636
 class ConsistencyRamp(FitCallback):
-    "The share of its peak weight that the consistency term has. A method adds the default one if there is none."
+    "The share of its peak weight that the consistency term has. A method adds one if there is none."
 
     order = 1  # before the consistency method
     value = 0.0

@@ -6,7 +6,6 @@
 __all__ = ['MeanTeacher']
 
 # %% ../../nbs/callback/teacher.ipynb #27d47ee3
-import copy
 from contextlib import ExitStack
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fastai_lp.callback.guesses import Guessing
+from fastai_lp.callback.inspection import copy_of
 from fastai_lp.messages import require_fraction
 
 # %% ../../nbs/callback/teacher.ipynb #7bf8ee20
@@ -31,15 +31,14 @@ class MeanTeacher(Guessing):
         pseudo_labels: bool = False,  # Train on the teacher's guesses as on labels
     ) -> None:
         super().__init__(weight, temperature, pseudo_labels)
-        self.unset = ()  # its defaults are the same on any table
         require_fraction(decay=decay)
         self.decay = decay
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
-        steps = self.n_epoch * len(self.mixed_batches.loader)
+        steps = self.n_epoch * self.mixed_batches.sampler.epoch_steps
         self._follow = get_ema_multi_avg_fn(max(0.5, 1 - 20 / steps) if self.decay is None else self.decay)
-        self.teacher = copy.deepcopy(self.model).requires_grad_(False).eval()
+        self.teacher = copy_of(self.model).requires_grad_(False).eval()
 
     @torch.no_grad()
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,6 @@ __all__ = ['TemporalEnsembling']
 
 # %% ../../nbs/callback/temporal.ipynb #f3e48812
 from contextlib import ExitStack
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -25,7 +24,6 @@ class TemporalEnsembling(Guessing):
 
     _stateattrs = (*Guessing._stateattrs, "ensemble", "counts")
     remembers = ("ensemble", "counts")
-    against_wrong_labels: ClassVar[dict[str, float]] = {"alpha": 0.8, "temperature": 0.5}
 
     def __init__(
         self,
@@ -36,17 +34,17 @@ class TemporalEnsembling(Guessing):
         pseudo_labels: bool = False,  # Start the averages from a clean pass, and train on them as on labels
     ) -> None:
         super().__init__(weight, temperature, pseudo_labels)
-        self.unset += ("alpha",) * (alpha is None)
         require_fraction(alpha=alpha)
         if visits < 2:
             raise InputError(f"visits is {visits}, but a row has no target before its second visit. Give 2 or more.")
-        self.alpha, self.visits = 0.6 if alpha is None else alpha, visits
+        self.alpha, self.visits = alpha, visits
 
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
-        rows, device = self.mixed_batches.loader.dataset, next(self.model.parameters()).device
-        self.ensemble = torch.zeros_like(self.kind.distributions(torch.zeros(len(rows), rows.c, device=device)))
-        self.counts = torch.zeros(len(rows), device=device)
+        self._alpha = self._tuning.alpha if self.alpha is None else self.alpha
+        batches, device = self.mixed_batches, next(self.model.parameters()).device
+        logits = torch.zeros(batches.sampler.n_rows, len(batches.classes), device=device)
+        self.ensemble, self.counts = torch.zeros_like(self.distributions(logits)), logits.new_zeros(len(logits))
 
     def first_guesses(self, pool: np.ndarray, enough: int) -> Tensor:
         "They count as a long history, so that a row's first visit has a target, and one noisy pass can't undo it."
@@ -56,12 +54,12 @@ class TemporalEnsembling(Guessing):
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         visits = self.counts[rows]
-        average = self.ensemble[rows].flatten(1) / (1 - self.alpha ** visits.clamp(min=1))[:, None]
+        average = self.ensemble[rows].flatten(1) / (1 - self._alpha ** visits.clamp(min=1))[:, None]
         self._visit(gather(rows), gather(probs[0].detach()))
         return self.sharpened(average.view_as(probs[0])), visits > 0
 
     def _visit(self, rows: Tensor, probs: Tensor) -> None:
         same = (rows[:, None] == rows)[..., None]  # a row drawn twice in a batch is one visit, with its mean
         mean = ((same * probs.flatten(1)).sum(1) / same.sum(1)).view_as(probs)
-        self.ensemble[rows] = self.alpha * self.ensemble[rows] + (1 - self.alpha) * mean
+        self.ensemble[rows] = self._alpha * self.ensemble[rows] + (1 - self._alpha) * mean
         self.counts[rows] += 1

@@ -5,81 +5,95 @@
 # %% auto #0
 __all__ = ['VAT']
 
-# %% ../../nbs/callback/vat.ipynb #bc782c85
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+# %% ../../nbs/callback/vat.ipynb #d6705e80
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+from fastai.text.models.awdlstm import EmbeddingDropout
 from torch import Tensor, nn
 
 from fastai_lp.callback.consistency import Consistency, cross_entropy
-from fastai_lp.messages import require_positive
-from fastai_lp.models.backbone import evaluating, token_embedding
+from fastai_lp.callback.inspection import evaluating
+from fastai_lp.messages import InputError, require_positive
 
 _PROBE = 0.01  # the relative length of the random step that the power iteration starts from
 
 
-def _scaled(direction: Tensor, lengths: Tensor) -> Tensor:
-    "`direction`, with each row at its length."
-    direction = direction / direction.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)  # or its norm underflows
-    return direction * lengths / direction.norm(dim=(1, 2), keepdim=True).clamp(min=1e-6)
+def _embeddings(model: nn.Module) -> list[nn.Module]:
+    "The modules that turn tokens or categories into vectors."
+    for module in model.modules():
+        if find := getattr(module, "get_input_embeddings", None):  # a transformer also embeds positions
+            return [find()]
+    wrappers = [module for module in model.modules() if isinstance(module, EmbeddingDropout)]  # never call theirs
+    return wrappers or [module for module in model.modules() if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
 
 
-@contextmanager
-def _shifted(embedding: nn.Module, shift: Callable[[Tensor, Tensor], Tensor]) -> Iterator[None]:
-    "Add `shift(ids, vectors)` to each output of `embedding`. A model may embed one batch in several calls."
-    with embedding.register_forward_hook(lambda _, inputs, vectors: vectors + shift(inputs[0], vectors)):
-        yield
+def _is_real(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.is_floating_point() and part.numel() > 0
 
-# %% ../../nbs/callback/vat.ipynb #e224624c
+
+def _scaled(direction: Tensor, values: Tensor, share: float) -> Tensor:
+    "`direction`, with each row as long as that `share` of the row of `values`, counting only where it points."
+    rows = direction.reshape(len(direction), -1)
+    rows = rows / rows.abs().amax(1, keepdim=True).clamp(min=1e-30)  # or its norm underflows
+    lengths = (values.reshape_as(rows) * (rows != 0)).norm(dim=1, keepdim=True)
+    return (rows * share * lengths / rows.norm(dim=1, keepdim=True).clamp(min=1e-6)).view_as(direction)
+
+# %% ../../nbs/callback/vat.ipynb #509c26df
 class VAT(Consistency):
-    "Make each unlabeled row's prediction survive the worst small change to its embeddings."
+    "Make each unlabeled row's prediction survive the worst small change to its input."
 
     passes = 0
     weight_per_class = 0.1
+    _stateattrs = ("_clean",)
 
     def __init__(
         self,
         weight: float | None = None,  # The peak of w(t); by default it grows with the number of classes
-        epsilon: float = 0.05,  # The perturbation's length, as a share of that of the row's embeddings
+        epsilon: float | None = None,  # The change's length, as a share of the input's: 0.2, or on texts 0.05
     ) -> None:
         super().__init__(weight)
         require_positive(epsilon=epsilon)
         self.epsilon = epsilon
 
-    def begin(self, undo: ExitStack) -> None:
-        super().begin(undo)
-        self._pad_id = self.mixed_batches.loader.dataset.task.tokenizer.pad_id
+    def _shifted(self, inputs: tuple[Any, ...], shift: Callable[[Tensor], Tensor]) -> Tensor:
+        "The probabilities, with `shift(values)` added to each input of real numbers, and to each embedding's output."
+        with ExitStack() as hooks:
+            for embedding in _embeddings(self.model):
+                hooks.enter_context(embedding.register_forward_hook(lambda _, ids, vectors: vectors + shift(vectors)))
+            moved = tuple(x + shift(x) if _is_real(x) else x for x in inputs)
+            return self.probs_of(self.model, moved)
 
     def _search(self, inputs: tuple[Any, ...]) -> tuple[Tensor, list[Tensor]]:
-        "The clean probabilities, and the perturbation for each call of the embedding."
+        "The clean probabilities, and the worst change for each call of `shift`."
         probes: list[Tensor] = []
-        lengths: list[Tensor] = []
+        probed: list[Tensor] = []
 
-        def probe(ids: Tensor, vectors: Tensor) -> Tensor:
-            real = (ids != self._pad_id)[..., None]
-            lengths.append((vectors.detach() * real).norm(dim=(1, 2), keepdim=True))
-            probes.append(_scaled(torch.randn_like(vectors) * real, _PROBE * lengths[-1]).requires_grad_())
+        def probe(values: Tensor) -> Tensor:
+            probed.append(values.detach())
+            probes.append(_scaled(torch.randn_like(values), probed[-1], _PROBE).requires_grad_())
             return probes[-1]
 
         # 16 bits would round the probe away, and cuDNN has no LSTM gradients in evaluation.
         with evaluating(self.model), torch.autocast("cuda", enabled=False), torch.backends.cudnn.flags(enabled=False):
             with torch.no_grad():
                 clean = self.probs_of(self.model, inputs)
-            with _shifted(token_embedding(self.model), probe):
-                moved = cross_entropy(self.probs_of(self.model, inputs), clean).sum()
-            slopes = torch.autograd.grad(moved, probes)
-        return clean, [_scaled(slope, self.epsilon * length) for slope, length in zip(slopes, lengths, strict=True)]
+            moved = cross_entropy(self._shifted(inputs, probe), clean).sum()
+            if not probes:
+                raise InputError("VAT found no embedding, and no input of real numbers, to move. Try PiModel.")
+            slopes = torch.autograd.grad(moved, probes, materialize_grads=True)
+        epsilon = self.epsilon or self._tuning.epsilon
+        return clean, [_scaled(slope, values, epsilon) for slope, values in zip(slopes, probed, strict=True)]
 
     def noisy_probs(self) -> Tensor:
         inputs = self.covered_inputs()
-        self._step, shifts = self._search(inputs)
-        with _shifted(token_embedding(self.model), lambda *_: shifts.pop(0)):
-            return self.probs_of(self.model, inputs)[None]
+        self._clean, shifts = self._search(inputs)
+        return self._shifted(inputs, lambda _: shifts.pop(0))[None]
 
     def targets(self, probs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self._step, torch.ones_like(rows, dtype=torch.bool)
+        return self._clean, torch.ones_like(rows, dtype=torch.bool)
 
     def distance(self, probs: Tensor, target: Tensor) -> Tensor:
         return cross_entropy(probs, target) - cross_entropy(target, target)

@@ -20,13 +20,15 @@ from fastai_lp.compare.runs import Experiment, Method, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.data.rows import DEFAULT_MODEL, Task
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, staged
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.methods.job import DEFAULT_LM, Job
-from fastai_lp.models.loading import load_backbone
+from fastai_lp.models.huggingface import NoLanguageModelHead
+from fastai_lp.models.loading import load_backbone, load_language_model
 from fastai_lp.recipes import Recipe, at_split_level, get_recipe
 from fastai_lp.report.comparison import comparison_page, unfinished_page
 
@@ -53,6 +55,22 @@ def _recipes(
     if not names or len(set(names)) < len(names):
         raise InputError(f"The methods are [{listing(names)}]; give one or more, each with a name of its own.")
     return recipes
+
+
+def _shared_model(model: PathLike | None, recipes: list[Method]) -> PathLike | None:
+    "The default model has no language-model head. If a method needs one, all get a model that has."
+    needing = [recipe.name for recipe in recipes if isinstance(recipe, Recipe) and recipe.lm]
+    if not needing or model not in (None, DEFAULT_MODEL):
+        return model
+    note(f"For the language-model stage of {listing(needing)}, every method gets {DEFAULT_LM}.")
+    return DEFAULT_LM
+
+
+def _require_head(recipe: Recipe, task: Task) -> None:
+    try:
+        load_language_model(task, recipe.pretrained)
+    except NoLanguageModelHead as error:
+        raise InputError(f"{recipe.name} can't be compared without its language-model stage. {error}") from error
 
 
 def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
@@ -136,7 +154,6 @@ def compare(
         raise InputError(f"draw is {draw!r}; give 'per-class' or 'random'.")
     if out is not None:
         check_folder(out, "runs")
-    model = DEFAULT_LM if model is None and any(isinstance(r, Recipe) and r.lm for r in recipes) else model
     corpus, valid, *_ = read_corpus(
         df,
         text_col=text_col,
@@ -156,7 +173,7 @@ def compare(
         test = _test_rows(corpus, table, unlabeled_value)
     shared = Job(
         Recipe(""),
-        model=model,
+        model=_shared_model(model, recipes),
         teachers=teachers,
         max_len=max_len,
         keep=keep,
@@ -177,6 +194,9 @@ def compare(
         minutes=minutes,
     )
     prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
+    for job, tasks in prepared.values():
+        if job.recipe.lm:
+            _require_head(job.recipe, tasks[0])
     if split_levels:
         for model_task in {tasks[0].model: tasks[0] for _, tasks in prepared.values()}.values():
             check_split(max(split_levels), len(load_backbone(model_task).layer_groups()) + 1)
@@ -198,13 +218,10 @@ def compare(
             _write(out, "report.html", unfinished_page(len(runs), len(plan)))
     metric = "f1" if "f1" in results and (pair_col is not None if balanced is None else balanced) else "accuracy"
     metric = "micro_f1" if multi_label else metric
-    summary = summarise(runs, metric)
-    note(advice(summary))
+    summary, results.attrs["metric"] = summarise(runs, metric), metric
+    note(said := advice(summary))
     if out is not None:
-        _write(
-            out,
-            "report.html",
-            comparison_page(summary, metric, advice(summary), _setting(experiment, len(seed_list), results)),
-        )
+        setting = _setting(experiment, len(seed_list), results)
+        _write(out, "report.html", comparison_page(results, summary, metric, said, setting))
         note(f"Wrote results.csv and report.html in {out}.")
     return results

@@ -9,8 +9,8 @@ __all__ = []
 import hashlib
 import json
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,15 @@ from fastai_lp.data.declared import Pooling
 from fastai_lp.data.rows import Task
 from fastai_lp.io.folders import read_versioned, staged
 from fastai_lp.methods.job import Job, resolved, tasks_of
+from fastai_lp.methods.panel import encoders_of
+from fastai_lp.methods.plan import seconds_per_row
 from fastai_lp.methods.run import run_job
 from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.stats.folds import cross_validation, text_groups
 from fastai_lp.stats.metrics import calibration_error, metrics
+from fastai_lp.views.cache import FeatureCache
 
 RUN_FORMAT = 1
 _TIE = 1e-9  # keeps a threshold of 1 finite
@@ -49,6 +52,15 @@ class Run:
     row: dict[str, Any]
     targets: np.ndarray
     predicted: np.ndarray
+
+
+class _CountingCache(FeatureCache):
+    served = 0  # texts, once for each encoder
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found = super().get(keys)
+        self.served += len(found)
+        return found
 
 
 def _stored(folder: Path) -> list[dict[str, Any]]:
@@ -73,6 +85,7 @@ class Experiment:
     job: Job
     check: bool = False
     minutes: float | None = None
+    _reading_times: dict[str, float] = field(default_factory=dict)  # of a row, by the encoder
 
     def splits(self, seed: int) -> Iterator[tuple[Corpus, Corpus, np.ndarray]]:
         "The rows to train on, the rows to score, and the places of those among all scored rows."
@@ -153,8 +166,17 @@ class Experiment:
             scores -= special.logit(threshold - _TIE)
         return scores, record, learn.dls.task
 
+    def _seconds_spared(self, job: Job, tasks: list[Task], served: int) -> float:
+        "What reading the texts that the cache `served` would have taken, so that no run gains by coming later."
+        for encoder in encoders_of(job, self.corpus, tasks) if served else ():
+            if encoder.task.model not in self._reading_times:
+                rows = encoder.task.encode(self.corpus)
+                self._reading_times[encoder.task.model] = seconds_per_row(rows, encoder.compute)
+        return served * float(np.mean([self._reading_times.get(task.model, 0) for task in tasks]))
+
     def _train(self, method: Method, job: Job, tasks: list[Task], n_labels: int) -> Run:
         classes, targets, started = self.corpus.classes, self.scored.labels, time.perf_counter()
+        job = replace(job, cache=(cache := _CountingCache(bool(job.cache))))
         # A class that was drawn no label can't be predicted.
         scores, records = np.full((len(targets), len(classes)), -1e4), []
         for train, scored, places in self.splits(job.seed):
@@ -162,14 +184,14 @@ class Experiment:
             known = np.array([classes.index(label) for label in shown.classes])
             scores[np.ix_(places, known)], record, task = self._fit(method, job, tasks, shown, scored.texts)
             records.append(record)
-        first = records[0]
+        first, seconds = records[0], time.perf_counter() - started
         before, after = first.lm_perplexity or (None, None)
         row = {
             "method": method.name,
             "labels": n_labels,
             "seed": job.seed,
             **metrics(targets, scores),
-            "seconds": round(time.perf_counter() - started, 1),
+            "seconds": round(seconds + self._seconds_spared(job, tasks, cache.served), 1),
             **{name: round(np.mean([getattr(record, name) for record in records])) for name in _COUNTS},
             "stages": "+".join(first.stages),
             "lm_perplexity_before": before,

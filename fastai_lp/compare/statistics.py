@@ -8,7 +8,7 @@ __all__ = []
 # %% ../../nbs/compare/statistics.ipynb #aab17340
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from fastai_lp.corpus.labels import positive_class
 from fastai_lp.stats.metrics import f1_scores, resampling_weights
 
 BASELINE = "supervised"
+_MOST_SEEDS = 100  # that are worth advising
+_NARROW, _MUCH_FASTER = 0.01, 0.8  # time decides only a lead of at most this, for a method that takes this share of it
 
 # %% ../../nbs/compare/statistics.ipynb #f1552418
 def _resampled(run: Run, metric: str, weights: np.ndarray) -> np.ndarray:
@@ -32,16 +34,29 @@ def _resampled(run: Run, metric: str, weights: np.ndarray) -> np.ndarray:
     return 2 * (weights @ (actual * found)) / np.maximum(weights @ (actual + found), 1)
 
 
-def paired_difference(runs: Sequence[Run], baseline: Sequence[Run], metric: str) -> tuple[float, float]:
-    "The mean difference of runs that match seed for seed, and half the width of its interval."
+class Difference(NamedTuple):
+    "Of runs that match seed for seed."
+
+    mean: float = math.nan
+    seeds: int = 0
+    over_seeds: float = math.nan  # the standard deviation of one seed's
+    over_rows: float = math.nan  # that of the mean, as other rows are scored
+
+    def margin(self, seeds: int) -> float:
+        "Half the width of the 95% interval, with so many seeds."
+        return math.hypot(stats.t.ppf(0.975, seeds - 1) * self.over_seeds / math.sqrt(seeds), 1.96 * self.over_rows)
+
+    def seeds_needed(self) -> int | None:
+        "The fewest with which the interval would leave out zero, if the mean and the spreads stayed as they are."
+        return next((seeds for seeds in range(2, _MOST_SEEDS + 1) if self.margin(seeds) < abs(self.mean)), None)
+
+
+def paired_difference(runs: Sequence[Run], baseline: Sequence[Run], metric: str) -> Difference:
     pairs = list(zip(runs, baseline, strict=True))
-    differences = np.array([a.row[metric] - b.row[metric] for a, b in pairs])
-    if len(pairs) < 2:
-        return float(differences.mean()), math.nan
+    differences = pd.Series([a.row[metric] - b.row[metric] for a, b in pairs])
     weights = resampling_weights(len(runs[0].targets))
     over_rows = np.mean([_resampled(a, metric, weights) - _resampled(b, metric, weights) for a, b in pairs], axis=0)
-    over_seeds = stats.t.ppf(0.975, len(pairs) - 1) * stats.sem(differences)
-    return float(differences.mean()), math.hypot(over_seeds, 1.96 * over_rows.std())
+    return Difference(differences.mean(), len(pairs), differences.std(), over_rows.std())
 
 
 def summarise(runs: Sequence[Run], metric: str) -> pd.DataFrame:
@@ -51,42 +66,53 @@ def summarise(runs: Sequence[Run], metric: str) -> pd.DataFrame:
         cells.setdefault((run.row["labels"], run.row["method"]), []).append(run)
     tables = {key: pd.DataFrame(run.row for run in cell) for key, cell in cells.items()}
 
-    def against(key: tuple[int, str], other: tuple[int, str]) -> tuple[float, float]:
-        is_pair = other in cells and other != key
-        return paired_difference(cells[key], cells[other], metric) if is_pair else (math.nan, math.nan)
+    def against(key: tuple[int, str], other: tuple[int, str]) -> Difference:
+        return paired_difference(cells[key], cells[other], metric) if other in cells and other != key else Difference()
 
     summary = []
     for (labels, method), rows in tables.items():
         best = max((key for key in tables if key[0] == labels), key=lambda key: tables[key][metric].mean())
+        gain, behind = against((labels, method), (labels, BASELINE)), against((labels, method), best)
         row = {"labels": labels, "method": method, "mean": rows[metric].mean(), "spread": rows[metric].std()}
-        row["difference"], row["margin"] = against((labels, method), (labels, BASELINE))
-        row["behind"], row["behind_margin"] = against((labels, method), best)
+        row |= {"seeds": len(rows), "difference": gain.mean, "margin": gain.margin(len(rows))}
+        row |= {"behind": behind.mean, "behind_margin": behind.margin(len(rows)), "needed": behind.seeds_needed()}
         row |= {"trained_on": round(rows.labeled_rows.mean()), "seconds": rows.seconds.mean(), "stages": rows.stages[0]}
         summary.append(row)
     return pd.DataFrame(summary)
 
 
-def _lead(row: Any) -> str:
-    margin = "" if math.isnan(row.behind_margin) else f" ± {100 * row.behind_margin:.1f}"
-    return f"{row.method} by {abs(100 * row.behind):.1f}{margin} points"
+def _leads(rows: Sequence[Any]) -> str:
+    margins = ("" if math.isnan(row.behind_margin) else f" ± {100 * row.behind_margin:.1f}" for row in rows)
+    leads = zip(rows, margins, strict=True)
+    return " and ".join(f"{row.method} by {abs(100 * row.behind):.1f}{margin} points" for row, margin in leads)
+
+
+def _what_would_settle(unproved: Sequence[Any]) -> str:
+    if unproved[0].seeds == 1:
+        return "One seed can't tell that from chance; run three or more."
+    sentences = [f"{unproved[0].seeds} seeds can't prove that."]
+    for row in unproved:
+        cure = "more rows to score" if pd.isna(row.needed) else f"about {row.needed:.0f} seeds"
+        sentences.append(f"Against {row.method}, it would take {cure}.")
+    return " ".join(sentences)
 
 
 def advice(summary: pd.DataFrame) -> str:
-    "Which method to use, at the largest label count: the fastest of those that the best does not clearly beat."
+    "Which method to use, at the largest label count: the one with the best mean, unless a faster one is level with it."
     top = summary[summary.labels == summary.labels.max()].sort_values("mean", ascending=False, kind="stable")
     best, *others = top.itertuples()
     where = f"With {best.trained_on:,} labels"
     if not others:
         return f"{where}, {best.method} scored {best.mean:.1%}. Add another method to compare it with."
-    level = [row for row in others if not -row.behind > row.behind_margin]
-    beaten = " and ".join(_lead(row) for row in others if -row.behind > row.behind_margin)
-    if not level:
-        return f"{where}, use {best.method}: it beat {beaten}."
-    fastest = min([best, *level], key=lambda row: row.seconds)
-    doubt = "one seed can't tell that from chance" if math.isnan(level[0].behind_margin) else "that is within chance"
-    return (
-        f"{where}, it is a tie: {best.method} led {' and '.join(map(_lead, level))}, but {doubt}."
-        + f" It beat {beaten}." * bool(beaten)
-        + f" Of those that tie, {fastest.method} was the fastest, at {fastest.seconds:,.0f} s a run:"
-        + " use it, or run more seeds."
-    )
+    beaten = [row for row in others if -row.behind > row.behind_margin]
+    unproved = [row for row in others if not -row.behind > row.behind_margin]
+    if not unproved:
+        return f"{where}, use {best.method}: it beat {_leads(beaten)}."
+    sentences = [f"{where}, {best.method} leads {_leads(unproved)}.", _what_would_settle(unproved)]
+    if beaten:
+        sentences.append(f"It beat {_leads(beaten)}.")
+    fastest = min([best, *(row for row in unproved if -row.behind <= _NARROW)], key=lambda row: row.seconds)
+    if fastest.seconds < _MUCH_FASTER * best.seconds:
+        times = f"{fastest.seconds:,.0f} s a run against {best.seconds:,.0f}"
+        return " ".join([*sentences, f"Use {fastest.method}: it is within a point, and took {times}."])
+    return " ".join([*sentences, f"On these scores, use {best.method}."])

@@ -70,10 +70,6 @@ class OneLabel:
         "In each row's answer. `given` is a mask of the classes in it."
         return probs.max(1)
 
-    def distributions(self, logits: Any) -> Any:
-        "A tensor of rows × classes."
-        return logits.float().softmax(-1)
-
     def smoothed(self, probs: Any, smoothing: float) -> Any:
         "`probs`, with the share `smoothing` of each row spread over all classes."
         return probs * (1 - smoothing) + smoothing / probs.shape[-1]
@@ -151,10 +147,6 @@ class SeveralLabels:
     def confidence(self, probs: np.ndarray, given: np.ndarray) -> np.ndarray:
         "That of the row's least certain yes or no."
         return np.where(given, probs, 1 - probs).min(1)
-
-    def distributions(self, logits: Any) -> Any:
-        "A tensor of rows × classes × (no, yes)."
-        return (logits.float()[..., None] * logits.new_tensor([-1, 1])).sigmoid()
 
     def smoothed(self, probs: Any, smoothing: float) -> Any:
         "`probs` as they are. Most answers are no, and a little of each would outweigh the few that are yes."

@@ -11,21 +11,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from fastai.data.core import DataLoaders
-from fastai.torch_core import default_device, num_distrib
+from fastai.torch_core import default_device
 
+from fastai_lp.callback.sampling import FEWEST_STEPS, MixedSampler
 from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.corpus.labels import hold_out
 from fastai_lp.corpus.targets import strata
-from fastai_lp.data.batches import MixedDL, MixedSampler, TextDL
+from fastai_lp.data.batches import MixedDL, TextDL
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.tasks import make_task, report_on
 from fastai_lp.io.columns import Names, input_table
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.records import read_class_folders, read_folder
 from fastai_lp.io.tables import Table
-from fastai_lp.messages import InputError, first_line, require_fraction, require_positive
+from fastai_lp.messages import InputError, first_line, require_fraction
 
 # %% ../../nbs/data/loaders.ipynb #7f68cbc1
 def usable_device(device: Any = None) -> torch.device:
@@ -40,31 +43,23 @@ def usable_device(device: Any = None) -> torch.device:
 
 
 def mixed_loader(
-    rows: TextRows,
-    bs: int | None,
-    labeled_frac: float | None,
-    epoch_steps: int | None,
-    balanced: bool,
-    seed: int,
-    dl_type: type[MixedDL] = MixedDL,
+    rows: TextRows, bs: int | None, labeled_frac: float | None, epoch_steps: int | None, balanced: bool, seed: int
 ) -> MixedDL:
     "The training loader of `rows`, with defaults for the sizes that are `None`."
-    require_positive(bs=bs, epoch_steps=epoch_steps)
-    if labeled_frac is not None and not 0 < labeled_frac <= 1:
-        raise InputError(f"labeled_frac is {labeled_frac}; give a number above 0 and at most 1.")
-    if seed < 0:
-        raise InputError(f"seed is {seed}; give 0 or more.")
     if balanced and rows.task.multi_label:
         raise InputError("Batches can't be balanced with several labels a row. Leave out one or the other.")
     assert rows.targets is not None
-    usual_bs, fewest_steps = (16, 32) if rows.is_long else (32, 50)
-    n_processes = max(1, num_distrib())
-    sampler = MixedSampler(strata(rows.targets), bs or usual_bs, labeled_frac, balanced, seed, n_processes)
-    return dl_type(rows, sampler, epoch_steps or max(fewest_steps, sampler.covering_steps()), n_processes)
+    usual_bs, fewest_steps = (16, 32) if rows.is_long else (32, FEWEST_STEPS)
+    bs = usual_bs if bs is None else bs
+    return MixedDL(
+        rows, MixedSampler(strata(rows.targets), bs, labeled_frac, balanced, seed, epoch_steps, fewest_steps)
+    )
 
 # %% ../../nbs/data/loaders.ipynb #f93c2609
 class SemiSupervisedDataLoaders(DataLoaders):
     "Training batches that mix labeled and unlabeled rows, and validation batches if you ask for them."
+
+    n_added = 0  # the last rows, which came from `add_unlabeled`
 
     @classmethod
     def from_df(
@@ -148,3 +143,17 @@ class SemiSupervisedDataLoaders(DataLoaders):
         if with_labels:
             rows = task.encode(scored_rows(test_items, task)[0])
         return self.valid.new(rows, **kwargs)
+
+    def with_unlabeled(self, items: Any, **given: Any) -> Self:
+        "For `add_unlabeled`: loaders with `items` too, and with the `given` arguments of `mixed_loader` changed."
+        rows, sampler = self.train_ds.subset(slice(len(self.train_ds) - self.n_added)), self.sampler
+        added = self.test_dl(items).dataset.corpus if len(items) else rows.new_empty().corpus
+        joined = TextRows(
+            rows.task, pd.concat([rows.texts, added.texts]), np.concatenate([rows.targets, added.targets])
+        )
+        bs = sampler.n_labeled + sampler.n_unlabeled
+        sizes = {"bs": bs, "labeled_frac": sampler.n_labeled / bs if sampler.n_unlabeled else None}
+        sizes |= {"epoch_steps": sampler.epoch_steps, "balanced": len(sampler.strata) > 1, "seed": sampler.seed}
+        dls = type(self)(mixed_loader(joined, **sizes | given), self.valid, path=self.path, device=self.device)
+        dls.n_added = len(added)
+        return dls

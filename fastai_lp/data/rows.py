@@ -144,8 +144,8 @@ class TextRows:
         "The rows under the user's column names, as fastai's `Interpretation` wants them."
         return self.corpus.items.drop(columns=self.task.label_col) if self.targets is None else self.corpus.items
 
-    def subset(self, which: np.ndarray) -> "TextRows":
-        "The rows that a mask or an array of positions picks."
+    def subset(self, which: np.ndarray | slice) -> "TextRows":
+        "The rows that a mask, a slice or an array of positions picks."
         targets = None if self.targets is None else self.targets[which]
         return TextRows(self.task, self.texts.iloc[which], targets, self.is_hinted[which])
 

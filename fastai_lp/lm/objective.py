@@ -20,8 +20,8 @@ from fastai.torch_core import default_device, num_distrib, rank_distrib, to_deta
 from torch import Tensor
 
 from fastai_lp.callback.monitor import progress
+from fastai_lp.callback.sampling import Cycle
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
-from fastai_lp.data.batches import Cycle
 from fastai_lp.io.folders import PathLike, staged, write_json
 from fastai_lp.learner import layered_learner
 from fastai_lp.messages import is_main_process, note

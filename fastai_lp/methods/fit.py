@@ -20,10 +20,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 from sklearn.metrics import precision_recall_curve
 
-from fastai_lp.callback.checkpoint import Checkpoint, RefuseNaN, explaining_damage, start_from
-from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import Distillation
-from fastai_lp.callback.monitor import progress
+from fastai_lp.callback.monitor import FitLog, progress
 from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
 from fastai_lp.corpus.labels import positive_class
@@ -34,14 +31,17 @@ from fastai_lp.io.folders import save_tensors, staged
 from fastai_lp.learner import loss_for, semi_supervised_learner
 from fastai_lp.lm.finetune import fine_tune_lm
 from fastai_lp.messages import is_main_process, note, warn
+from fastai_lp.methods.checkpoint import Checkpoint, RefuseNaN, explaining_damage, start_from
 from fastai_lp.methods.job import Job
 from fastai_lp.methods.plan import fit_length
 from fastai_lp.models.backbone import LanguageModel
+from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.models.huggingface import NoLanguageModelHead
 from fastai_lp.models.loading import load_language_model
 from fastai_lp.models.reading import logits
 from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.record import RunRecord
+from fastai_lp.views.distillation import Distillation
 from fastai_lp.views.panel import SHARPENING, Teacher
 
 # %% ../../nbs/methods/fit.ipynb #2cc6e099
@@ -156,7 +156,7 @@ def _loaders(job: Job, recipe: Recipe, rows: TextRows, valid: TextRows) -> SemiS
 def _callbacks(learn: Learner, recipe: Recipe, teacher: Teacher | None) -> list[Any]:
     callbacks = copy.deepcopy(list(recipe.callbacks))
     for cb in callbacks:
-        if isinstance(cb, LayerParti):
+        if isinstance(cb, LayerParti) and not cb.unset:
             check_split(cb.n_frozen, len(learn.model.layer_groups()))
     if teacher is not None:
         callbacks = [cb.taught_by(teacher) if type(cb) is Distillation else cb for cb in callbacks]
@@ -197,8 +197,8 @@ def fit(
     }
     if file:
         done = job.journal.recall(f"origin of {part}", done.copy).copy()
-    learn.fit_log.read_by_lm = done["unlabeled_read_by_lm"]
-    learn.fit_log.wants_unlabeled = recipe.unlabeled and (teacher is None or len(teacher.pool) > 0)
+    wants_unlabeled = recipe.unlabeled and (teacher is None or len(teacher.pool) > 0)
+    learn.remove_cb(FitLog).add_cb(FitLog(wants_unlabeled, done["unlabeled_read_by_lm"]))
     done |= {"recipe": (recipe if job.recipe.panel else job.recipe).settings(), "seed": dls.sampler.seed}
     if teacher is not None and not recipe.fine_tune:
         learn.model.to(job.device).eval().start_head(*teacher.frozen_head())
@@ -211,7 +211,7 @@ def fit(
         learn.model.start_head(*lesson.head)
     if earlier:
         start_from(learn.model, earlier)
-    epochs, dls.train.epoch_steps = fit_length(recipe, len(dls.train), effort, job.max_steps, bool(job.recipe.epochs))
+    epochs, dls.sampler.epoch_steps = fit_length(recipe, len(dls.train), effort, job.max_steps, bool(job.recipe.epochs))
     callbacks = _callbacks(learn, recipe, teacher) + ([Checkpoint(file, resumes)] if file else [])
     with progress(learn, recipe.name):
         fit_on_schedule(learn, epochs, group_rates(learn, recipe), recipe.schedule, callbacks)

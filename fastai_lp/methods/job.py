@@ -14,7 +14,6 @@ from typing import Any
 from fastai.torch_core import num_distrib
 
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.distributed import join_processes
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.loaders import usable_device
@@ -24,6 +23,8 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, listing, note, require_positive, warn
 from fastai_lp.methods.journal import Journal
 from fastai_lp.recipes import Recipe, describe_callback, get_recipe
+from fastai_lp.views.cache import FeatureCache
+from fastai_lp.views.distillation import Distillation
 from fastai_lp.views.names import unclear_names
 
 # %% ../../nbs/methods/job.ipynb #32a34523
@@ -46,7 +47,7 @@ class Job:
     max_steps: int | None = None
     balanced: bool | None = None
     minutes: float | None = None
-    cache: bool = True
+    cache: bool | FeatureCache = True
     device: Any = None
     mixed_precision: bool = True
     may_grow: bool = False  # whether spare time may buy larger teachers

@@ -17,8 +17,6 @@ import torch
 from fastai.learner import Learner
 
 from fastai_lp.callback.consistency import Consistency
-from fastai_lp.callback.contrastive import Contrastive
-from fastai_lp.callback.distillation import Distillation
 from fastai_lp.callback.distributed import once
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.temporal import TemporalEnsembling
@@ -53,11 +51,13 @@ from fastai_lp.methods.plan import (
     seconds_per_row,
     usual_plan,
 )
+from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.models.reading import read
 from fastai_lp.recipes import Recipe, describe_callback
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.folds import Fold, fair_folds
 from fastai_lp.views.cache import FeatureCache
+from fastai_lp.views.distillation import Distillation
 from fastai_lp.views.encoder import Encoder, Layer, reading_cost
 from fastai_lp.views.panel import Teacher, panel_of, read_panel, soft_targets
 from fastai_lp.vote.estimator import Guesses, Vote
@@ -81,7 +81,8 @@ _HINTED_SET_ASIDE = 40  # the most of those that may have a hint, as such texts 
 
 
 def encoders_of(job: Job, corpus: Corpus, tasks: list[Task] | None = None) -> list[Encoder]:
-    cache, tasks = FeatureCache(job.cache), tasks or tasks_of(job, corpus)
+    cache = job.cache if isinstance(job.cache, FeatureCache) else FeatureCache(job.cache)
+    tasks = tasks or tasks_of(job, corpus)
     return [Encoder(task.encode(corpus).task, cache, job.device, job.mixed_precision) for task in tasks]
 
 

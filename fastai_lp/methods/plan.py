@@ -17,15 +17,15 @@ import pandas as pd
 from fastai.callback.training import GradientClip
 
 from fastai_lp.callback.base import FitCallback
-from fastai_lp.callback.contrastive import Contrastive
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.callback.spans import RandomSpans
 from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import TextRows
+from fastai_lp.data.spans import RandomSpans
 from fastai_lp.messages import warn
+from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.recipes import Recipe, get_recipe, swapped
 
 # %% ../../nbs/methods/plan.ipynb #8864c4b0

@@ -7,13 +7,11 @@ __all__ = ['layer_splitter']
 
 # %% ../../nbs/models/backbone.ipynb #3f72fa46
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from fastai.text.models.awdlstm import EmbeddingDropout
 from torch import Tensor, nn
 
 from fastai_lp.data.subwords import Tokenizer
@@ -116,36 +114,5 @@ def layer_splitter(model: nn.Module) -> list[list[nn.Parameter]]:
         own = dict.fromkeys(p for module in modules for p in module.parameters() if p not in seen)
         groups.append(list(own))
         seen.update(own)
-    groups[-1] += [p for p in model.parameters() if p not in seen]
+    groups[-1] += [p for p in model.parameters() if p not in seen and p.requires_grad]  # not FGE's snapshots
     return groups
-
-# %% ../../nbs/models/backbone.ipynb #86e573f5
-def dropout_sites(modules: Iterable[nn.Module]) -> Iterator[tuple[nn.Module, str]]:
-    "Each dropout rate in `modules`, as its owner and attribute name."
-    for root in modules:
-        for module in root.modules():
-            is_dropout = "Dropout" in type(module).__name__
-            for name, value in vars(module).items():
-                named_so = "dropout" in name or (is_dropout and (name == "p" or name.endswith("_p")))
-                if named_so and type(value) in (float, int) and not isinstance(module, nn.RNNBase):
-                    yield module, name
-
-
-def token_embedding(model: nn.Module) -> nn.Module:
-    "The module that turns token ids into vectors."
-    for module in model.modules():
-        if find := getattr(module, "get_input_embeddings", None):
-            return find()
-    kinds = EmbeddingDropout, nn.Embedding  # the first reads the weights of the second, and never calls it
-    return next(module for kind in kinds for module in model.modules() if isinstance(module, kind))
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    "Turn the noise in `model` off for a while."
-    was_training = model.training
-    model.eval()
-    try:
-        yield
-    finally:
-        model.train(was_training)

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastai_lp.callback.inspection import pooled_logits
 from fastai_lp.compat import take_familiarity, upgrade_pickled_model
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, Group
@@ -114,7 +115,7 @@ class TextClassifier(nn.Module):
         logits = self.head(pooled)
         if self.snapshots:
             votes = torch.stack([logits, *(snapshot(ids, mask, segments) for snapshot in self.snapshots)])
-            logits = votes.mean(0) if self.several_labels else votes.log_softmax(-1).logsumexp(0)
+            logits = pooled_logits(votes, self.several_labels)
         return logits + self.class_bias, pooled
 
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:

@@ -17,11 +17,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastai_lp.callback.inspection import evaluating
 from fastai_lp.corpus.table import text_table
 from fastai_lp.corpus.targets import USUAL_THRESHOLD
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import InputError
-from fastai_lp.models.backbone import Backbone, evaluating
+from fastai_lp.models.backbone import Backbone
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
 from fastai_lp.models.packed import packed_layout
