@@ -26,6 +26,15 @@ jobs:
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _docs
+  plain-install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: scripts/test-install
   other-systems: # these have not been run yet
     strategy:
       fail-fast: false
