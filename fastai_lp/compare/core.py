@@ -66,11 +66,18 @@ def _shared_model(model: PathLike | None, recipes: list[Method]) -> PathLike | N
     return DEFAULT_LM
 
 
-def _require_head(recipe: Recipe, task: Task) -> None:
-    try:
-        load_language_model(task, recipe.pretrained)
-    except NoLanguageModelHead as error:
-        raise InputError(f"{recipe.name} can't be compared without its language-model stage. {error}") from error
+def _check_models(prepared: Sequence[tuple[Job, list[Task]]], split_levels: Sequence[int]) -> None:
+    "Refuse, before anything trains, a model that lacks the head or the layers that a method needs."
+    for job, [task, *_] in prepared:
+        try:
+            if job.recipe.lm:
+                load_language_model(task, job.recipe.pretrained)
+        except NoLanguageModelHead as error:
+            cause = f"{job.recipe.name} can't be compared without its language-model stage."
+            raise InputError(f"{cause} {error}") from error
+    if split_levels:
+        for task in {task.model: task for _, [task, *_] in prepared}.values():
+            check_split(max(split_levels), len(load_backbone(task).layer_groups()) + 1)
 
 
 def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
@@ -194,12 +201,7 @@ def compare(
         minutes=minutes,
     )
     prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
-    for job, tasks in prepared.values():
-        if job.recipe.lm:
-            _require_head(job.recipe, tasks[0])
-    if split_levels:
-        for model_task in {tasks[0].model: tasks[0] for _, tasks in prepared.values()}.values():
-            check_split(max(split_levels), len(load_backbone(model_task).layer_groups()) + 1)
+    _check_models(list(prepared.values()), split_levels)
 
     if out is not None and (earlier := earlier_runs(Path(out) / "runs")):
         _write(out, "earlier_results.csv", pd.DataFrame(earlier).to_csv(index=False))
