@@ -24,6 +24,19 @@ def unknown() -> Markdown:
     return columns(read("using", "unknown"), {"the unknown texts": "{case}", **formats})
 
 
+def intervals() -> Markdown:
+    formats = {"classes": "{classes:.0f}", "test rows": "{rows:.0f}"}
+    for name, figure in (("accuracy", "accuracy"), ("macro-F1", "macro_f1")):
+        formats[f"{name}: held, width"] = f"{{{figure}_held:.1%}}, {{{figure}_width:.1%}}"
+    return columns(_rows("figures", "intervals"), {"data": "{dataset}", **formats})
+
+
+def declining() -> Markdown:
+    formats = {"the teacher declines": "{teacher:.1%}", "the static model": "{static:.1%}"}
+    formats["…of those that the teacher does"] = "{of_teachers:.0%}"
+    return columns(_rows("figures", "declining"), {"model": "{dataset}", "texts": "{texts}", **formats})
+
+
 def explanations() -> Markdown:
     formats = {"rows": "{rows:.0f}", "without the named words": "{named:.3f}", "without random ones": "{random:.3f}"}
     rows = read("using", "explanations")

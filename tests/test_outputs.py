@@ -18,8 +18,18 @@ from hypothesis import strategies as st
 from openpyxl.chart import BarChart
 from test_ask import server  # noqa: F401  (a fixture)
 
-from fastai_lp.all import Classifier, InputError, export_onnx, export_transformers, label, read_table, train
-from fastai_lp.cli import main
+from fastai_lp.all import (
+    Classifier,
+    InputError,
+    compare,
+    export_onnx,
+    export_transformers,
+    get_recipe,
+    label,
+    read_table,
+    train,
+)
+from fastai_lp.cli import main, manual
 from fastai_lp.io.outputs import OutputTable
 from fastai_lp.io.writing import write_chunks
 from fastai_lp.views.cache import FeatureCache
@@ -168,8 +178,6 @@ def commands(writers, exports, tiny):
 
 
 def all_commands():
-    from fastai_lp.cli import manual
-
     return [line.split("`")[1] for line in manual().splitlines() if line.startswith("## ")]
 
 
@@ -200,6 +208,16 @@ def test_the_files_that_come_beside_an_output_replace_none(writers, short_run):
         short_run(None, "quick", out="m")
     assert Path("o.csv.answers.jsonl").read_bytes() == Path("m-review.csv").read_bytes() == LABELS
     assert sorted(map(str, Path().glob("*review.csv"))) == ["m-review.csv", "m.1-review.csv"]
+
+
+def test_a_comparison_takes_classes_escapes_names_and_keeps_edited_results(tiny):
+    make_table(60, 24).replace("water", "None").to_csv("t.csv", index=False)
+    options = {"seeds": 1, "folds": 2, "model": tiny(), "classes": "None", "out": "c"}
+    compare("t.csv", get_recipe("quick").replace(name="=quick"), **options)
+    assert Path("c/results.csv").read_text().splitlines()[1].startswith("'=quick,")
+    Path("c/results.csv").write_bytes(LABELS)
+    compare("t.csv", "quick", **options)
+    assert Path("c/results.1.csv").read_bytes() == LABELS and read_table("c/results.csv").method[0] == "quick"
 
 
 def test_a_report_that_someone_has_edited_is_kept(exports):

@@ -13,18 +13,22 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
+from fastcore.meta import delegates
 
 from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.runs import Experiment, Method, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
-from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.corpus.intake import read_corpus, scored_rows
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import DEFAULT_MODEL, Task
-from fastai_lp.io.columns import Names
-from fastai_lp.io.folders import PathLike, staged
+from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_folder
+from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
+from fastai_lp.io.writing import write_chunks
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
 from fastai_lp.methods.job import DEFAULT_LM, Job
 from fastai_lp.models.huggingface import NoLanguageModelHead
@@ -91,8 +95,9 @@ def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
     return sorted(set(map(int, counts)))
 
 
-def _test_rows(corpus: Corpus, table: pd.DataFrame, no_label: NoLabel) -> Corpus:
-    rows, unknown, _ = scored_rows(table, corpus, no_label, role="test")
+def _test_rows(corpus: Corpus, df: Table, options: TableOptions) -> Corpus:
+    table = read_table(df, columns=corpus.columns[:2], sheet=options.sheet, encoding=options.encoding)
+    rows, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, role="test", new_names=read_map(options.map))
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
     return rows
@@ -111,12 +116,15 @@ def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str
     )
 
 
-def _write(folder: PathLike, name: str, content: str) -> None:
-    if is_main_process():
-        with staged(folder) as scratch:
-            (scratch / name).write_text(content, encoding="utf-8", newline="")
+def _write(out: PathLike | None, tables: dict[str, pd.DataFrame], page: str) -> None:
+    if out is not None and is_main_process():
+        with replacing(out, "comparison.json", {"format_version": 1}) as scratch:
+            (scratch / "report.html").write_text(page, encoding="utf-8")
+            for name, rows in tables.items():
+                write_chunks([rows], scratch / name)
 
 # %% ../../nbs/compare/core.ipynb #7801a5b8
+@delegates(TableOptions)
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
     methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto
@@ -127,15 +135,6 @@ def compare(
     folds: int = 3,  # For cross-validation
     draw: str = "per-class",  # Show as many labels of each class as of the next; or "random"
     split_levels: Sequence[int] = (),  # Run each semi-supervised LayerParti method once for each `n_frozen`
-    text_col: Names | None = None,
-    label_col: Names | None = None,
-    multi_label: str | None = None,
-    pair_col: str | None = None,
-    valid_df: Table | None = None,  # Labeled rows that set the threshold after balanced batches
-    unlabeled_df: Table | None = None,
-    unlabeled_value: NoLabel = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
     model: PathLike | None = None,  # For all methods. By default as in `train`; DistilBERT if one needs its head
     teachers: Sequence[PathLike] = (),  # For the methods that have a panel
     preset: str | None = None,  # This and the next nine are as in `train`
@@ -150,6 +149,7 @@ def compare(
     mixed_precision: bool = True,
     check: bool = False,  # Give each run the check that `train` makes, and so its calibration
     out: PathLike | None = None,  # A folder for results.csv, report.html and the finished runs
+    **kwargs: Any,  # The table's options, as in `train`. `valid_df` sets the threshold after balanced batches
 ) -> pd.DataFrame:  # A row for each run
     "Train each method on the same rows and seeds, and score them all on the same rows."
     if methods == _USUAL and preset is not None:
@@ -161,23 +161,9 @@ def compare(
         raise InputError(f"draw is {draw!r}; give 'per-class' or 'random'.")
     if out is not None:
         check_folder(out, "runs")
-    corpus, valid, *_ = read_corpus(
-        df,
-        text_col=text_col,
-        label_col=label_col,
-        pair_col=pair_col,
-        valid_df=valid_df,
-        unlabeled_df=unlabeled_df,
-        unlabeled_value=unlabeled_value,
-        sheet=sheet,
-        encoding=encoding,
-        multi_label=multi_label,
-    )
+    corpus, valid, *_ = read_corpus(df, **kwargs)
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
-    test = None
-    if test_df is not None:
-        table = read_table(test_df, columns=corpus.columns[:2], sheet=sheet, encoding=encoding)
-        test = _test_rows(corpus, table, unlabeled_value)
+    test = None if test_df is None else _test_rows(corpus, test_df, TableOptions(**kwargs))
     shared = Job(
         Recipe(""),
         model=_shared_model(model, recipes),
@@ -195,7 +181,7 @@ def compare(
         test=test,
         valid=valid if len(valid) else None,
         folds=folds,
-        per_class=draw == "per-class" and not multi_label,
+        per_class=draw == "per-class" and not corpus.kind.separator,
         job=shared,
         check=check,
         minutes=minutes,
@@ -203,8 +189,9 @@ def compare(
     prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
     _check_models(list(prepared.values()), split_levels)
 
+    tables = {}
     if out is not None and (earlier := earlier_runs(Path(out) / "runs")):
-        _write(out, "earlier_results.csv", pd.DataFrame(earlier).to_csv(index=False))
+        tables["earlier_results.csv"] = pd.DataFrame(earlier)
         note("An earlier release's runs are kept in earlier_results.csv, and reused where the recipe is unchanged.")
     runs: list[Run] = []
     plan = list(itertools.product(counts, seed_list, recipes))
@@ -214,16 +201,17 @@ def compare(
         runs.append(
             experiment.run(recipe, replace(job, seed=seed), tasks, count, None if out is None else Path(out) / "runs")
         )
-        results = pd.DataFrame(run.row for run in runs)
-        if out is not None:
-            _write(out, "results.csv", results.to_csv(index=False))
-            _write(out, "report.html", unfinished_page(len(runs), len(plan)))
-    metric = "f1" if "f1" in results and (pair_col is not None if balanced is None else balanced) else "accuracy"
-    metric = "micro_f1" if multi_label else metric
+        tables["results.csv"] = results = pd.DataFrame(run.row for run in runs)
+        _write(out, tables, unfinished_page(len(runs), len(plan)))
+
+    metric = (
+        "f1" if "f1" in results and (corpus.columns.pair is not None if balanced is None else balanced) else "accuracy"
+    )
+    metric = "micro_f1" if corpus.kind.separator else metric
     summary, results.attrs["metric"] = summarise(runs, metric), metric
     note(said := advice(summary))
     if out is not None:
         setting = _setting(experiment, len(seed_list), results)
-        _write(out, "report.html", comparison_page(results, summary, metric, said, setting))
+        _write(out, tables, comparison_page(results, summary, metric, said, setting))
         note(f"Wrote results.csv and report.html in {out}.")
     return results

@@ -111,7 +111,8 @@ class Experiment:
 
     @cached_property
     def _digests(self) -> list[str | None]:
-        return [None if rows is None else rows.digest() for rows in (self.corpus, self.test, self.valid)]
+        digests = [None if rows is None else rows.digest() for rows in (self.corpus, self.test, self.valid)]
+        return [*digests, *self.corpus.descriptions.values()]
 
     def _fingerprint(self, job: Job, tasks: list[Task]) -> list[Any]:
         task = tasks[0]

@@ -18,6 +18,7 @@ from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device
 
 from fastai_lp.callback.sampling import FEWEST_STEPS, MixedSampler
+from fastai_lp.corpus.classes import Classes
 from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
 from fastai_lp.corpus.labels import hold_out
 from fastai_lp.corpus.targets import strata
@@ -75,6 +76,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
         valid_pct: float | None = None,  # Or the share of each class's labels to hold out
         unlabeled_df: Table | None = None,  # More unlabeled rows; any labels in it are ignored
         unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
+        classes: Classes = None,  # Labels that are classes although they look like no label, such as -1
         model: PathLike | None = None,  # A Hugging Face name, a folder or "awd-lstm"; by default all-MiniLM-L6-v2
         bs: int | None = None,  # Rows in a batch; by default 32, or 16 if texts average over 64 tokens
         labeled_frac: float | None = None,  # Their labeled share; by default the table's, kept within 0.25 to 0.75
@@ -91,7 +93,15 @@ class SemiSupervisedDataLoaders(DataLoaders):
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
         corpus, held_out, *_ = read_corpus(
-            df, text_col, label_col, pair_col, valid_df, unlabeled_df, unlabeled_value, multi_label=multi_label
+            df,
+            text_col,
+            label_col,
+            pair_col,
+            valid_df,
+            unlabeled_df,
+            unlabeled_value,
+            multi_label=multi_label,
+            classes=classes,
         )
         task = make_task(corpus, model, max_len, keep)
         rows, valid = task.encode(corpus), task.encode(held_out)

@@ -67,7 +67,7 @@ def _untouched(folder: Path, marker: str, before_digests: Owned) -> set[str]:
 def _set_aside(file: Path) -> None:
     names = (file.with_name(f"{file.stem}.{number}{file.suffix}") for number in itertools.count(1))
     kept = file.rename(next(name for name in names if not name.exists()))
-    note(f"{file} has your own changes, so it is kept as {kept.name}.")
+    note(f"{file} may have your own changes, so it is kept as {kept.name}.")
 
 
 def _finish(folder: Path, marker: str, before_digests: Owned) -> None:

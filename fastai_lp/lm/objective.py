@@ -22,7 +22,8 @@ from torch import Tensor
 from fastai_lp.callback.monitor import progress
 from fastai_lp.callback.sampling import Cycle
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
-from fastai_lp.io.folders import PathLike, staged, write_json
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.replacing import replacing
 from fastai_lp.learner import layered_learner
 from fastai_lp.messages import is_main_process, note
 from fastai_lp.models.backbone import LanguageModel
@@ -112,8 +113,7 @@ def fit_language_model(
 def save_language_model(model: LanguageModel, folder: PathLike) -> None:
     "Write `model` so that `folder` works as `model=`."
     if is_main_process():
-        with staged(folder) as scratch:
+        record = {"format_version": LM_FORMAT, "stages": model.stages, "perplexity": model.perplexity}
+        with replacing(folder, LM_FILE, record) as scratch:
             model.tokenizer.save(scratch)
             model.save_weights(scratch)
-            record = {"format_version": LM_FORMAT, "stages": model.stages, "perplexity": model.perplexity}
-            write_json(scratch / LM_FILE, record)

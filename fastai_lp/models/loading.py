@@ -17,7 +17,7 @@ from fastai_lp.models.backbone import Backbone, LanguageModel
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
 from fastai_lp.models.pooling import BeforeClosing, Pooler
 
-LM_FILE, LM_FORMAT = "language_model.json", 1
+LM_FILE, LM_FORMAT = "language_model.json", 2
 
 # %% ../../nbs/models/loading.ipynb #64e743e5
 def stages_behind(task: Task, pretrained: bool) -> list[str]:
