@@ -17,16 +17,11 @@ from fastai_lp.compare.core import compare
 from fastai_lp.recipes import get_recipe
 from fastai_lp.stats.metrics import f1_scores
 
-DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
+DISTILGPT2 = "distilbert/distilgpt2"
 SEEDS = [20, 21, 22, 23, 24]  # the defaults were chosen on seeds from 100, and on held-out rows
 N_SEEDS = {"trec6": 5, "ag_news": 5, "imdb": 3}
 SUPERVISED, TE, PI, ULMFIT = map(get_recipe, ("supervised", "te", "pi", "ulmfit"))
 CONTROL = PI.replace(PiModel(0, pseudo_labels=True), name="pi, w = 0")
-EQUAL_TIME = {  # steps: of supervised; of te; of the language model; of the classifier after it, for ulmfit and te
-    "trec6": (300, 186, 40, 132, 120),
-    "imdb": (270, 144, 9, 114, 108),
-}
-EPOCHS = 6
 
 
 def run(data: Path, dataset: str, methods: list[Any], labels: Any = None, **options: Any) -> pd.DataFrame:
@@ -79,17 +74,6 @@ def vat(data: Path) -> pd.DataFrame:
     return run(data, "trec6", ["vat"], seeds=SEEDS[1:])
 
 
-def ulmfit(data: Path, dataset: str) -> pd.DataFrame:
-    alone, te, lm, after_lm, te_after_lm = EQUAL_TIME[dataset]
-    methods = [
-        SUPERVISED.replace(epochs=EPOCHS, epoch_steps=alone // EPOCHS),
-        TE.replace(epochs=EPOCHS, epoch_steps=te // EPOCHS),
-        ULMFIT.replace(epochs=EPOCHS, epoch_steps=after_lm // EPOCHS, lm_steps=lm),
-        TE.replace(epochs=EPOCHS, epoch_steps=te_after_lm // EPOCHS, lm_steps=lm, lm="all", name="language model, te"),
-    ]
-    return run(data, dataset, methods, model=DISTILBERT, max_len=128, keep="ends")
-
-
 def all_labels(data: Path) -> pd.DataFrame:
     return run(data, "trec6", [TE], "all", model=E5, epochs=3)
 
@@ -131,7 +115,6 @@ def main() -> None:
         **{f"methods-{name}": partial(on_every_seed, dataset=name, methods=[SUPERVISED, TE, PI]) for name in N_SEEDS},
         **{f"control-{name}": partial(on_every_seed, dataset=name, methods=[CONTROL]) for name in N_SEEDS},
         **{f"others-{name}": partial(others, dataset=name) for name in ("trec6", "ag_news")},
-        **{f"ulmfit-{name}": partial(ulmfit, dataset=name) for name in EQUAL_TIME},
         **{function.__name__: function for function in (float32, vat, all_labels, imdb_500, wikiqa, lstm)},
     }
     data, names = arguments(__doc__, experiments)

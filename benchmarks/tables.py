@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from IPython.display import Markdown
+
+from fastai_lp.report.comparison import plot_comparison
 
 RESULTS = Path(__file__).parent / "results"
 NAMES = {
@@ -32,10 +35,9 @@ PAPER = {  # Table 2 of Li and Sethy, by the experiment and the method that stan
 PARTS = {  # the part of the papers' table that each kind of experiment goes in, in the order of its rows
     "paper": 0,
     **dict.fromkeys(["methods", "control", "float32", "others", "vat"], 1),
-    "ulmfit": 2,
-    "all_labels": 3,
-    "imdb_500": 4,
-    "wikiqa": 5,
+    "all_labels": 2,
+    "imdb_500": 3,
+    "wikiqa": 4,
 }
 
 
@@ -106,7 +108,6 @@ def papers() -> Markdown:
                 "gain": _gain(runs, baseline) * (method != "supervised"),
                 "the paper": PAPER.get((first.experiment, first.dataset, method), ""),
                 "unlabeled rows": f"{first.unlabeled_used + first.unlabeled_read_by_lm:,.0f}",
-                "seconds": f"{first.seconds:.0f}" * first.experiment.startswith("ulmfit"),
             }
             lines.append(line)
     return markdown(pd.DataFrame(lines))
@@ -125,6 +126,52 @@ def mean_gains() -> Markdown:
         f"On all-MiniLM-L6-v2, the mean gain over the three sets is {gain('te', 'supervised')} points for `te`, "
         f"and {gain('pi', 'supervised')} for `pi` ({gain('pi', 'pi, w = 0')} over its control)."
     )
+
+
+def _with_gains(rows: pd.DataFrame, baseline: str) -> pd.DataFrame:
+    """A row for each method, with its scores and its gain over `baseline` on the same seeds."""
+    rows = rows.assign(score=100 * rows.accuracy, margin=float("nan"))
+    control = rows[rows.method == baseline].set_index("seed").score
+    gains = {method: _gain(runs, control) for method, runs in rows.groupby("method") if method != baseline}
+    summary = _over_seeds(rows.sort_values("seed", kind="stable"))
+    return summary.assign(gain=summary.method.map(gains).fillna(""))
+
+
+def digits() -> Markdown:
+    formats = {"callback": "{method}", "accuracy, %": "**{mean:.1f}**", "gain": "{gain}", "each draw": "{each}"}
+    return columns(_with_gains(read("digits"), "no term"), formats)
+
+
+def digits_speed() -> Markdown:
+    times = read("digits_speed").pivot_table("step_ms", "method", "version").reset_index()
+    ours = times["our callbacks"]
+    rows = times.assign(over_fit=ours / times["plain fit"] - 1, over_loop=ours / times["plain loop"] - 1)
+    formats = {"callback": "`{method}`"} | {f"{name}, ms": f"{{{name}:.1f}}" for name in ("plain loop", "plain fit")}
+    formats |= {
+        "ours, ms": "{our callbacks:.1f}",
+        "over the fit": "{over_fit:+.0%}",
+        "over the loop": "{over_loop:+.0%}",
+    }
+    return columns(rows, formats)
+
+
+def equal_time() -> Markdown:
+    blocks = []
+    for _, runs in read("equal_time").groupby("dataset", sort=False):
+        seconds = runs.groupby("method").training_seconds.mean()
+        summary = _with_gains(runs, "supervised")
+        used = summary.unlabeled_used + summary.unlabeled_read_by_lm
+        blocks.append(summary.assign(seconds=summary.method.map(seconds), used=used))
+    formats = {"data": "{dataset}", "method": "`{method}`", "accuracy, %": "**{mean:.1f}**", "gain": "{gain}"}
+    formats |= {"each seed": "{each}", "steps": "{steps}", "unlabeled rows": "{used:,}", "seconds": "{seconds:.0f}"}
+    return columns(pd.concat(blocks), formats)
+
+
+def equal_time_plot() -> None:
+    datasets = read("equal_time").query("method != 'supervised, short'").groupby("dataset", sort=False)
+    _, axes = plt.subplots(1, datasets.ngroups, figsize=(7.5, 2.8), sharey=True, layout="constrained")
+    for ax, (dataset, runs) in zip(axes, datasets, strict=True):
+        plot_comparison(runs, ax=ax).set_title(NAMES[str(dataset)])
 
 
 def stages(experiment: str) -> Markdown:
