@@ -150,7 +150,7 @@ def test_metrics_and_other_callbacks_never_see_an_unlabeled_row(learner, method)
         assert len(pred) == len(target) > 0 and target.min() >= 0
         return accuracy(pred, target)
 
-    learn = learner(metrics=strict, valid_df=make_table(30, 9), bs=2, labeled_frac=0.01)
+    learn = learner(metrics=strict, valid_df=make_table(30, 9, seed=1), bs=2, labeled_frac=0.01)
     learn.recorder.train_metrics = True
     sizes = watch("after_loss", lambda learn: (len(learn.xb[0]), len(learn.pred), len(learn.y)))
     learn.fit(1, cbs=[LayerParti(), method(), at_once(), sizes])
