@@ -50,7 +50,7 @@ def test_the_paper_preset(tiny, tmp_path):
     assert run["batch"] == {"labeled": 4, "unlabeled": 12} and run["recipe"]["accumulate"] == 4
     assert set(run["recipe"]["callbacks"]) == {
         "LayerParti(n_frozen=1, noise=0.5, dropout=0.1, unfreeze_at=0.8, unfreeze_over=0)",
-        "PiModel(weight=10)",
+        "PiModel(weight=10, temperature=1.0, pseudo_labels=False)",
         "ConsistencyRamp(start=0, up=0.25, down=0.15)",
         "TriangularSchedule(warmup=0.1, ratio=inf)",
         "GradientClip(max_norm=0.4, norm_type=2.0)",
