@@ -69,13 +69,12 @@ def did_it_help(run: RunRecord) -> str:
     if not (found := run.check and run.check.unlabeled):
         used = run.unlabeled_used or run.unlabeled_read_by_lm
         return "Whether the unlabeled rows helped was not checked." if used else "This run used no unlabeled rows."
-    shipped = " The saved model is therefore the one trained without them." if run.check and run.check.switched else ""
     by_vote = run.check and run.check.source != "validation" and run.view_weights and run.steps
-    shipped += " These figures are of the vote that taught the model." if by_vote else ""
+    whose = " These figures are of the vote that taught the model." if by_vote else ""
     right = "of the rows have every label right" if run.check and run.check.micro_f1 is not None else "right"
     return (
         f"{_ANSWERS[found['answer']]}: {found['with']:.0%} {right} with them and {found['without']:.0%} without, a "
-        f"difference of {100 * (found['with'] - found['without']):+.1f} ± {100 * found['margin']:.1f} points.{shipped}"
+        f"difference of {100 * (found['with'] - found['without']):+.1f} ± {100 * found['margin']:.1f} points.{whose}"
     )
 
 
@@ -91,7 +90,6 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
         "The figure holds for texts with the labeled rows' mix of classes.": folds and not check.weighted,
         "The table's mix of classes is estimated from the model's own answers.": check.weighted and run.unlabeled_rows,
         "A text that repeats was scored once.": folds,
-        "The better of two models was picked on these same rows, so its figure is a little high.": check.switched,
         f"Its F1 is {check.f1 or 0:.3f}, which is a little high: the threshold was chosen on the same rows.": (
             "validation" in (run.threshold_from or "")
         ),
