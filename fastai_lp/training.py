@@ -11,10 +11,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from fastai.learner import Learner
-from fastcore.meta import delegates
 
 from fastai_lp.corpus.intake import Intake, read_corpus
-from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import Task
@@ -72,7 +71,7 @@ def _save(finished: Finished, record: RunRecord, intake: Intake, out: PathLike) 
         write_review(record, ranked, finished.disputed, intake.corpus, intake.valid, out)
 
 
-@delegates(TableOptions)
+@takes_table_options()
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
     method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from fastcore.meta import delegates
 from tqdm import tqdm
 
 from fastai_lp.asking.answers import AnswerLog
 from fastai_lp.asking.local import EntailmentModel, local_model
 from fastai_lp.asking.question import Question
 from fastai_lp.corpus.intake import read_corpus, texts_of
-from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
@@ -71,7 +70,7 @@ def _ask_all(model: Any, texts: list[str], log: AnswerLog) -> InputError | None:
     return InputError(f"The server gave no answer for {counted(failed, 'row')}.") if failed else None
 
 # %% ../../nbs/asking/core.ipynb #129868da
-@delegates(TableOptions, but=["pair_col", "valid_df", "unlabeled_df"])
+@takes_table_options(but=["pair_col", "valid_df", "unlabeled_df"])
 def ask(
     df: Table,  # The texts, of which some may have labels
     out: PathLike,  # The table to write, with the hints as a last column

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-from fastcore.meta import delegates
 
 from fastai_lp.callback.partition import check_split
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.runs import Experiment, Method, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import read_corpus, scored_rows
-from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import DEFAULT_MODEL, Task
@@ -124,7 +123,7 @@ def _write(out: PathLike | None, tables: dict[str, pd.DataFrame], page: str) -> 
                 write_chunks([rows], scratch / name)
 
 # %% ../../nbs/compare/core.ipynb #7801a5b8
-@delegates(TableOptions)
+@takes_table_options()
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
     methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto

@@ -6,8 +6,10 @@
 __all__ = []
 
 # %% ../../nbs/corpus/options.ipynb #0dcfcb04
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 # %% ../../nbs/corpus/options.ipynb #48caaaac
 def _option(value: str, meaning: str) -> Any:
@@ -33,3 +35,18 @@ class TableOptions:
 
 
 TABLE_OPTIONS = {option.name: option.metadata for option in fields(TableOptions)}
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes_table_options(but: Sequence[str] = ()) -> Callable[[Function], Function]:
+    "Show the options in place of a function's `**kwargs`. fastcore's `delegates` needs an `__init__` that has source."
+
+    def shown(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        names = [name for name in TABLE_OPTIONS if name not in (*but, *signature.parameters)]
+        more = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
+        return function
+
+    return shown
