@@ -10,10 +10,9 @@ from fastai.callback.core import Callback
 from fastcore.basics import defaults
 
 from fastai_lp.corpus.intake import read_corpus
-from fastai_lp.methods.job import DEFAULT_LM, Job, resolved, tasks_of
-from fastai_lp.methods.plain import PlainMethod
+from fastai_lp.methods.method import DEFAULT_LM, Job, Method, prepare
 from fastai_lp.models.reading import read as read_rows
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.recipes import get_recipe
 
 SEEDS = [510, 511, 512]
 TEST_ROWS = 500
@@ -39,7 +38,7 @@ class Stopwatch(Callback):
         Stopwatch.seconds += time.process_time()
 
 
-def recipe_for(dataset: str, method: str) -> Recipe:
+def recipe_for(dataset: str, method: str) -> Method:
     variants = {"language model, te": get_recipe("te").replace(lm="all"), SHORT_CONTROL: get_recipe("supervised")}
     recipe = variants.get(method) or get_recipe(method)
     return recipe.replace(epochs=1, epoch_steps=STEPS[dataset][method], lm_steps=LM_STEPS[dataset], bs=BATCH[dataset])
@@ -48,10 +47,11 @@ def recipe_for(dataset: str, method: str) -> Recipe:
 def measure(data: Path, dataset: str, method: str, seed: int) -> Row:
     """The fit that `train` and `compare` make, without the calibration after it, which changes no answer."""
     corpus = read_corpus(hidden(data, dataset, seed)).corpus
-    job = resolved(Job(recipe_for(dataset, method), DEFAULT_LM, seed=seed), corpus)
+    chosen, job = prepare(recipe_for(dataset, method), Job(DEFAULT_LM, seed=seed), corpus)
     gc.collect()  # the last run's learner
     Stopwatch.seconds = 0.0
-    learn, record = PlainMethod(job, tasks_of(job, corpus)[0], corpus).fit(corpus.subset(slice(0)), "model")
+    fitted = chosen.fit(job, corpus, valid=corpus.subset(slice(0)))
+    learn, record = fitted.learn, fitted.record
     test = learn.dls.task.rows(read(data, dataset, "test")[:TEST_ROWS])
     before, after = record.lm_perplexity or (None, None)
     return {

@@ -27,10 +27,9 @@ from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED
 from fastai_lp.labeling.book import Entry, State
 from fastai_lp.labeling.guide import TYPICAL_FIRST, bulk_order, next_rows
 from fastai_lp.labeling.session import guessed_at_once, is_random_turn
-from fastai_lp.methods.job import Job, resolved
-from fastai_lp.methods.panel import encoders_of, rows_to_read
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
-from fastai_lp.recipes import get_recipe
+from fastai_lp.methods.pool import rows_to_read
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
 from fastai_lp.views.names import unclear_names
@@ -117,9 +116,9 @@ class Labeler:
 def simulated(data: Path, dataset: str) -> Iterator[Row]:
     """A score is that of `quick` on the labels so far."""
     corpus, test = read_corpus(read(data, dataset, "train")[["text", "label"]]).corpus, scored_rows(data, dataset)
-    job, unlabeled = resolved(Job(get_recipe("quick")), corpus), corpus.hiding(np.arange(len(corpus)))
-    encoders, whole = encoders_of(job, corpus), RANDOM_LABELS[dataset]
-    rows = rows_to_read(unlabeled, usual_plan(job.recipe, encoders[0].task.encode(unlabeled)), unlabeled.is_distinct)
+    unlabeled = corpus.hiding(np.arange(len(corpus)))
+    encoders, whole = frozen_encoders(corpus), RANDOM_LABELS[dataset]
+    rows = rows_to_read(unlabeled, usual_plan(encoders[0].task.encode(unlabeled)), unlabeled.is_distinct)
     features = read_panel(panel_of(encoders, corpus), unlabeled, rows)
     named = [] if unclear_names(corpus) else corpus.classes
 

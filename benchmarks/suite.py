@@ -20,12 +20,11 @@ from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.labels import encode_labels
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.messages import notes_to
-from fastai_lp.methods.job import Job, resolved, tasks_of
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.recipes import get_recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.stats.metrics import calibration_error
 from fastai_lp.training import train
-from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
 
 OURS = ["auto", "quick", "auto, labels only", "supervised"]
@@ -68,10 +67,10 @@ def auto_seconds(task: Task, corpus: Corpus, encoders: list[Encoder]) -> float:
 
 
 def rival(task: Task, corpus: Corpus, test: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
-    job = resolved(Job(get_recipe("auto")), corpus)
-    model = str(job.teachers[-1 if task.method.endswith("MiniLM") else 0])  # for Chinese, the multilingual one
+    encoders = frozen_encoders(corpus)
+    model = encoders[-1 if task.method.endswith("MiniLM") else 0].task.model  # for Chinese, the multilingual one
     if task.method.startswith("SetFit"):
-        seconds = auto_seconds(task, corpus, [Encoder(each, FeatureCache()) for each in tasks_of(job, corpus)])
+        seconds = auto_seconds(task, corpus, encoders)
         probs, steps = rivals.setfit(corpus, test, model, task.seed, seconds)
         return probs, {"seconds": round(seconds), "steps": steps}
     if task.method == "TF-IDF":

@@ -1,9 +1,9 @@
 from typing import Any
 
-from fastai_lp.compat import keep_import_paths
+from fastai_lp.compat import find_moved_classes
 
 __version__ = "0.4.0"
-keep_import_paths()
+find_moved_classes()
 
 
 def __getattr__(name: str) -> Any:

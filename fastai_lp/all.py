@@ -40,7 +40,8 @@ from fastai_lp.messages import InputError, TrainingWarning
 from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.export.onnx import export_onnx
 from fastai_lp.runtime.onnx import OnnxClassifier
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.recipes import get_recipe
+from fastai_lp.methods.recipe import Recipe
 from fastai_lp.report.comparison import plot_comparison
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.sample import demo, sample_tickets

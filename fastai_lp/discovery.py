@@ -20,9 +20,7 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import InputError, counted, excerpt, note, notes_to, require_positive
-from fastai_lp.methods.job import Job, resolved
-from fastai_lp.methods.panel import encoders_of
-from fastai_lp.recipes import get_recipe
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.runtime.answers import Answers, beside
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.vote.features import centred
@@ -40,10 +38,10 @@ def _unfamiliar(classifier: Classifier, texts: pd.DataFrame) -> pd.DataFrame:
     return strange
 
 
-def _grouped(texts: pd.DataFrame, count: int | None, job: Job) -> tuple[np.ndarray, list[str]]:
+def _grouped(texts: pd.DataFrame, count: int | None, **options: Any) -> tuple[np.ndarray, list[str]]:
     "The group of each of `texts`, which are distinct and in a fair order; and some lines on each group."
     corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], Columns())
-    encoder, sample = encoders_of(resolved(job, corpus), corpus)[-1], texts["text"][:_MOST_GROUPED].tolist()
+    encoder, sample = frozen_encoders(corpus, **options)[-1], texts["text"][:_MOST_GROUPED].tolist()
     groups = find_groups(vectors := encoder.layers(texts[:_MOST_GROUPED])[-1].whole, count)
     means, found = centres(centred(vectors), groups), [groups]
     for first in range(_MOST_GROUPED, len(texts), _MOST_GROUPED):
@@ -85,8 +83,9 @@ def discover(
         if distinct.empty:
             raise InputError("No row has a text. Name the column with --text-col.")
         distinct = _unfamiliar(classifier, distinct) if classifier else distinct
-        job = Job(get_recipe("quick"), cache=cache, device=device)
-        numbers, abouts = _grouped(distinct[["text"]], groups, job) if len(distinct) else (np.zeros(0, int), [])
+        numbers, abouts = np.zeros(0, int), list[str]()
+        if len(distinct):
+            numbers, abouts = _grouped(distinct[["text"]], groups, cache=cache, device=device)
     column = keys.map(dict(zip(keys[distinct.index], numbers + 1, strict=True))).astype("Int64")
     for number, about in enumerate(abouts, 1):
         note(f"Group {number}, {counted((column == number).sum(), 'row')}: {about}")

@@ -22,7 +22,8 @@ from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.io.columns import one_name, text_columns
 from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import ONLY_WARNINGS, InputError, listing, notes_to
-from fastai_lp.recipes import Recipe
+from fastai_lp.methods.method import Method
+from fastai_lp.methods.recipe import Recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
 
@@ -64,7 +65,7 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: str | Recipe = "auto",  # This and the next seven are as in `train`
+        method: str | Recipe | Method = "auto",  # This and the next seven are as in `train`
         *,
         model: PathLike | None = None,
         teachers: Sequence[PathLike] = (),

@@ -27,9 +27,7 @@ from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import Form
 from fastai_lp.messages import InputError, note, notes_to, require_positive
-from fastai_lp.methods.job import Job, resolved
-from fastai_lp.methods.panel import encoders_of
-from fastai_lp.recipes import get_recipe
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.vote.features import centred
 from fastai_lp.vote.picking import margins, pick
@@ -51,7 +49,7 @@ def _pick(classifier: Classifier, rows: TextRows, n: int, seed: int) -> np.ndarr
 def _pick_first(texts: pd.DataFrame, columns: Columns, n: int, seed: int) -> np.ndarray:
     "The positions of `n` varied rows. They are read as `train` reads them, so it finds them in the cache."
     corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
-    encoder = encoders_of(resolved(Job(get_recipe("quick")), corpus), corpus)[-1]
+    encoder = frozen_encoders(corpus)[-1]
     sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS["without"] / encoder.task.encode(corpus).mean_length))]
     return sample[pick(centred(encoder.layers(texts.iloc[sample])[-1].whole), n, seed)]
 

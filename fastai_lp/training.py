@@ -16,19 +16,20 @@ from fastai_lp.corpus.intake import Intake, read_corpus
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
-from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import USUAL_LENGTH
 from fastai_lp.export.folder import CLASSIFIER_FILE, describe, saving
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns, check_folder, check_model_folder
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
-from fastai_lp.messages import InputError, is_main_process, note
-from fastai_lp.methods.job import Job, resolved, tasks_of
+from fastai_lp.messages import InputError, is_main_process, note, warn
 from fastai_lp.methods.journal import Journal
-from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table, ranked_labels
-from fastai_lp.methods.run import Finished, run_job
-from fastai_lp.recipes import Recipe, get_recipe
+from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table
+from fastai_lp.methods.method import Job, Method, prepare
+from fastai_lp.methods.panel import Panel
+from fastai_lp.methods.recipe import Recipe
+from fastai_lp.methods.run import Outcome, run_job
+from fastai_lp.recipes import get_recipe
 from fastai_lp.report.run import did_it_help, hint_table, how_good, write_review, write_run_report
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import RunRecord
@@ -36,18 +37,34 @@ from fastai_lp.runtime.record import RunRecord
 LmTexts = Literal["all", "labeled", "off"]
 
 # %% ../nbs/training.ipynb #c150ea66
-def _given(asked: Job, job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus) -> dict[str, Any]:
+def _chosen(method: Method, teachers: Any, lm: LmTexts | None, epochs: int | None, minutes: float | None) -> Method:
+    "`method`, with those arguments of `train` that are its own."
+    if lm is not None:
+        method = method.replace(lm=None if lm == "off" else lm)
+    if epochs is not None:
+        method = method.replace(epochs=epochs)
+    if isinstance(method, Panel):
+        return method.replace(teachers=teachers or method.teachers)
+    name = method.recipe.name
+    if minutes is not None:
+        raise InputError(f"Only auto and quick take a time budget. Shorten {name} with --epochs or --max-steps.")
+    if teachers:
+        warn(f"The teachers are not used: {name} reads no panel here.")
+    return method
+
+
+def _given(chosen: Method, asked: Job, job: Job, corpus: Corpus, valid: Corpus) -> dict[str, Any]:
     "What must be the same for a checkpoint to be resumed, under the names that the user is told."
-    student, *teachers = ([task.model, task.model_files()] for task in tasks)
+    student, *teachers = ([task.model, task.model_files()] for task in job.tasks)
     return {
         "the table": corpus.digest(),
         "the classes": [corpus.classes, [*corpus.descriptions.values()], corpus.kind.separator],
         "the validation rows": valid.digest(),
         "the model": student,
         "the teachers": [job.model is None, *teachers],
-        "the method or its settings": asked.recipe.settings(),
+        "the method or its settings": chosen.settings(),
         "max_len": asked.max_len or USUAL_LENGTH,
-        "keep": job.keep,
+        "keep": job.tasks[0].keep,
         **{name: getattr(asked, name) for name in ("max_steps", "minutes", "balanced", "seed", "mixed_precision")},
     }
 
@@ -61,20 +78,20 @@ def _announce(record: RunRecord) -> None:
         note(how_good(record))
 
 
-def _save(finished: Finished, record: RunRecord, intake: Intake, out: PathLike) -> None:
+def _save(outcome: Outcome, intake: Intake, out: PathLike) -> None:
     "The model and its report in `out`, whose task has been checked; and the texts to review beside it."
-    ranked = ranked_labels(intake.corpus, finished.doubts) if finished.doubts else []
-    with saving(finished.learn, out, overwrite=True) as scratch:
-        write_run_report(describe(finished.learn), record, intake.corpus.kind, ranked, scratch)
+    learn, record, _, _, ranked, disputed = outcome
+    with saving(learn, out, overwrite=True) as scratch:
+        write_run_report(describe(learn), record, intake.corpus.kind, ranked, scratch)
     note(f"Saved the model and report.html in {out}.")
-    if ranked or finished.disputed:
-        write_review(record, ranked, finished.disputed, intake.corpus, intake.valid, out)
+    if ranked or disputed:
+        write_review(record, ranked, disputed, intake.corpus, intake.valid, out)
 
 
 @takes_table_options()
 def train(
     df: Table | Sequence[Table],  # One table or several, as `read_table` takes them; a blank label is no label
-    method: str | Recipe | None = None,  # A name from `get_recipe` or a `Recipe`; "auto", or with a preset "te"
+    method: str | Recipe | Method | None = None,  # As `get_recipe` takes it; "auto", or with a preset "te"
     *,
     model: PathLike | None = None,  # The model to train; by default as below
     teachers: Sequence[PathLike] = (),  # Frozen encoders that vote besides `model`
@@ -98,7 +115,7 @@ def train(
     escape_formulas: bool = True,  # As in `predict_file`
     **kwargs: Any,  # The table's options, such as `text_col`
 ) -> Learner:
-    "Train a classifier on `df` by a whole recipe."
+    "Train a classifier on `df`."
     if out is not None:
         check_folder(out, CLASSIFIER_FILE)
     elif resume:
@@ -107,15 +124,9 @@ def train(
     output = OutputTable(labels_out, "train --labels-out", overwrite, escape_formulas)
     given = [*(df if isinstance(df, list | tuple) else [df]), table_options.valid_df, table_options.unlabeled_df]
     output.check([*given, table_options.classes])
-    recipe = get_recipe(method or ("te" if preset else "auto"), preset)
-    if lm is not None:
-        recipe = recipe.replace(lm=None if lm == "off" else lm)
-    if epochs is not None:
-        recipe = recipe.replace(epochs=epochs)
+    chosen = _chosen(get_recipe(method or ("te" if preset else "auto"), preset), teachers, lm, epochs, minutes)
     asked = Job(
-        recipe,
         model=model,
-        teachers=teachers,
         max_len=max_len,
         keep=keep,
         seed=seed,
@@ -133,20 +144,20 @@ def train(
         check_model_folder(
             out, CLASSIFIER_FILE, [*corpus.classes, *read_map(table_options.map)], corpus.columns.label, overwrite
         )
-    job = resolved(asked, corpus)
-    tasks = tasks_of(job, corpus)
+
+    method, job = prepare(chosen, asked, corpus)
+    job = replace(job, check=(chosen.checks_by_default or out is not None) if check is None else check)
     with sole_writer(out):
         if out is not None:
-            job = replace(job, journal=Journal(out, _given(asked, job, tasks, corpus, valid), resume))
-        check = (recipe.panel or out is not None) if check is None else check
-        learn, record, doubts, hinted, _ = finished = run_job(job, tasks, corpus, valid, check)
-        record = replace(record, findings=findings + record.findings)
+            job = replace(job, journal=Journal(out, _given(chosen, asked, job, corpus, valid), resume))
+        outcome = run_job(method, job, corpus, valid)
+        learn, record = outcome.learn, replace(outcome.record, findings=findings + outcome.record.findings)
         learn.model.provenance = record.to_json()
         _announce(record)
         if out is not None and is_main_process():
-            _save(finished, record, intake, out)
+            _save(outcome._replace(record=record), intake, out)
             job.journal.clear()
     if labels_out is not None and is_main_process():
-        output.write([labeled_table(Classifier(learn), intake, doubts, hinted)])
+        output.write([labeled_table(Classifier(learn), intake, outcome.posterior, outcome.hints)])
         note(f"Wrote a label for every row to {labels_out}.")
     return learn

@@ -39,6 +39,7 @@ website:
               - monitoring.ipynb
               - estimator.ipynb
               - recipes.ipynb
+              - methods/recipe.ipynb
               - runtime/record.ipynb
               - export/folder.ipynb
           - section: Tables and labels
@@ -180,10 +181,14 @@ website:
               - views/cache.ipynb
           - section: Methods
             contents:
-              - methods/job.ipynb
-              - methods/plan.ipynb
+              - methods/method.ipynb
               - methods/plain.ipynb
               - methods/panel.ipynb
+              - methods/pool.ipynb
+              - methods/plan.ipynb
+              - methods/student.ipynb
+              - methods/check.ipynb
+              - methods/holdout.ipynb
               - methods/fit.ipynb
               - methods/journal.ipynb
               - methods/checkpoint.ipynb

@@ -18,6 +18,7 @@ from fastai_lp.all import (
     Distillation,
     InputError,
     LayerParti,
+    MeanTeacher,
     TrainingWarning,
     get_recipe,
     predict,
@@ -26,10 +27,10 @@ from fastai_lp.all import (
 )
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import MULTILINGUAL_MODEL, make_task
-from fastai_lp.methods import panel
-from fastai_lp.methods.job import ENGLISH_PANEL, Job, resolved
-from fastai_lp.methods.panel import PanelMethod
+from fastai_lp.methods import pool
+from fastai_lp.methods.panel import Panel
 from fastai_lp.methods.plan import plan_within, usual_plan
+from fastai_lp.methods.pool import ENGLISH_PANEL
 from fastai_lp.models.huggingface import TransformerBackbone
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder, reading_cost
@@ -47,10 +48,11 @@ def recipe_of(learn):
 
 @pytest.mark.parametrize("family", [*FAMILIES, "t5", "modernbert"])
 def test_the_vote_labels_the_pool_well_even_with_a_random_model(tiny, monkeypatch, family):
-    methods = spy_on(monkeypatch, PanelMethod, "prepare")
-    learn, method = train(make_table(300, 18), model=tiny(family), max_steps=6, check=False), methods[0][-1]
-    assert (method.guesses.logits.argmax(1) == method.rows % 3)[18:].mean() > 0.9
-    assert learn.model.provenance["unlabeled_used"] + len(method.unseen) == make_table(300).text.nunique() - 18
+    readings = spy_on(monkeypatch, Panel, "read")
+    learn = train(make_table(300, 18), model=tiny(family), max_steps=6, check=False)
+    [(*_, unseen, voted)] = readings
+    assert (voted.guesses.logits.argmax(1) == voted.places % 3)[18:].mean() > 0.9
+    assert learn.model.provenance["unlabeled_used"] + len(unseen) == make_table(300).text.nunique() - 18
 
 
 @pytest.mark.parametrize("model", ENGLISH_PANEL)
@@ -70,11 +72,11 @@ def test_each_view_of_a_real_encoder_tells_the_classes_by_itself(model):
 def test_more_time_buys_larger_teachers_unless_some_were_named(tiny, monkeypatch, readable, teachers):
     models = {"small": tiny(), "medium": tiny("roberta"), "large": tiny("distilbert")}
     larger = [
-        panel.LargerPanel((models[size],), times * reading_cost(3, 32)) for size, times in (("large", 9), ("medium", 2))
+        pool.LargerPanel((models[size],), times * reading_cost(3, 32)) for size, times in (("large", 9), ("medium", 2))
     ]
-    monkeypatch.setattr("fastai_lp.methods.job.ENGLISH_PANEL", (models["small"],))
-    monkeypatch.setattr(panel, "LARGER_PANELS", tuple(larger))
-    monkeypatch.setattr(panel, "readable_within", lambda *_: readable)
+    monkeypatch.setattr(pool, "ENGLISH_PANEL", (models["small"],))
+    monkeypatch.setattr(pool, "LARGER_PANELS", tuple(larger))
+    monkeypatch.setattr(pool, "readable_within", lambda *_: readable)
     chosen, named = (
         train(make_table(), minutes=1, max_steps=6, check=False, model=m).model.provenance for m in (None, tiny())
     )
@@ -161,6 +163,17 @@ def test_the_phases_follow_the_users_ramp_or_contrastive_share(short_run):
         short_run(None, get_recipe("quick").replace(SWA()))
 
 
+def test_another_term_takes_the_place_of_distillation_and_learns_from_the_pool(short_run, capsys):
+    run = short_run(None, AUTO.replace(MeanTeacher()), max_steps=60, check=False).model.provenance
+    assert "MeanTeacher" in str(run["recipe"]) and "Distillation" not in str(run["recipe"]) and run["view_weights"]
+    assert "The classifier used 0" not in capsys.readouterr().out
+
+
+def test_a_distillation_of_the_users_is_left_out_where_there_is_no_vote(short_run):
+    ran = str(recipe_of(short_run(make_pairs(), AUTO.replace(Distillation(2)), pair_col="answer", check=False)))
+    assert "TemporalEnsembling" in ran and "Distillation" not in ran
+
+
 def test_a_tiny_budget_says_beforehand_what_it_leaves_out(short_run, capsys):
     run = short_run(make_table(3000), minutes=0.01).model.provenance
     said = capsys.readouterr().out
@@ -175,12 +188,12 @@ def test_more_time_never_plans_less_and_fine_tuning_waits_for_the_pool(tiny, wor
     df = pd.DataFrame({"text": "sea " * words, "label": ["a", "b"] * (labeled // 2) + [None] * 9000})
     corpus = read_corpus(df).corpus
     rows = make_task(corpus, tiny()).encode(corpus)
-    usual = usual_plan(AUTO, rows)
+    usual = usual_plan(rows, AUTO.fine_tune)
     assert bool(usual.first_steps) == (labeled == 60)
 
     @given(st.integers(0, 60_000), st.integers(0, 60_000))
     def check(first, second):
-        less, more = (plan_within(readable, AUTO, rows) for readable in sorted([first, second]))
+        less, more = (plan_within(readable, usual, rows, AUTO.fine_tune) for readable in sorted([first, second]))
         assert less.pool <= more.pool and less.first_steps <= more.first_steps
         assert not less.taught_steps or (less.pool >= usual.pool and more.taught_steps)
 
@@ -196,7 +209,7 @@ def test_more_time_never_plans_less_and_fine_tuning_waits_for_the_pool(tiny, wor
     ],
 )
 def test_other_languages_get_the_multilingual_panel_with_a_note(capsys, text, teachers):
-    assert resolved(Job(AUTO), read_corpus(make_table().assign(text=text)).corpus).teachers == teachers
+    assert list(pool.default_teachers(read_corpus(make_table().assign(text=text)).corpus)) == teachers
     assert ("not in English" in capsys.readouterr().out) == (teachers == [MULTILINGUAL_MODEL])
 
 

@@ -31,7 +31,7 @@ def texts_read(short_run, monkeypatch):
 
 def test_more_labels_another_order_or_seed_read_nothing_twice(texts_read, monkeypatch):
     monkeypatch.setattr("fastai_lp.methods.plan._MOST_POOL", 100)
-    monkeypatch.setattr("fastai_lp.methods.plain._SAMPLE_ROWS", (40, 40))
+    monkeypatch.setattr("fastai_lp.methods.holdout._SAMPLE_ROWS", (40, 40))
     df = make_table(400, 400).drop_duplicates("text")
     first = texts_read(df.assign(label=df.label[:12]))
     assert len(first) == len(set(first)) and 140 < len(first) <= 100 + 40 + 12 + 3  # pool, unseen, labels, names

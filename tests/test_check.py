@@ -11,6 +11,7 @@ from scipy import stats
 
 from fastai_lp.all import Contrastive, get_recipe, load_classifier, predict
 from fastai_lp.corpus.labels import UNLABELED
+from fastai_lp.methods import check as checking
 from fastai_lp.methods import panel, plain
 from fastai_lp.stats.calibration import fit_temperature
 from fastai_lp.stats.metrics import calibration_error, interval, verdict
@@ -43,10 +44,11 @@ def test_without_a_panel_each_label_is_scored_by_a_model_that_did_not_see_it(sho
 
 def test_with_a_panel_the_vote_is_fitted_anew_without_each_label_and_the_model_trains_once(short_run, monkeypatch):
     votes, fits = spy_on(monkeypatch, Vote, "fit"), spy_on(monkeypatch, panel, "fit")
+    refits = spy_on(monkeypatch, checking, "fit")
     check = short_run(with_a_lone_class(150), get_recipe("auto").replace(without=[Contrastive])).model.provenance[
         "check"
     ]
-    assert (check["rows"], check["unscored_classes"], len(fits)) == (15, ["wood"], 1)
+    assert (check["rows"], check["unscored_classes"], len(fits + refits)) == (15, ["wood"], 1)
     hidden = [np.flatnonzero(targets[:15] == UNLABELED) for _, _, targets, *_ in votes if len(targets) > 16]
     assert sorted(np.concatenate([rows for rows in hidden if len(rows) < 6])) == list(range(15))
     assert len({tuple(guesses.weights.values()) for *_, guesses in votes}) == len(votes)
@@ -54,7 +56,7 @@ def test_with_a_panel_the_vote_is_fitted_anew_without_each_label_and_the_model_t
 
 @pytest.mark.parametrize("method", ["quick", "auto"])
 def test_the_arm_without_unlabeled_rows_learns_nothing_from_them(short_run, monkeypatch, method):
-    checks = spy_on(monkeypatch, panel.PanelMethod, "held_out")
+    checks = spy_on(monkeypatch, checking, "held_out")
     for seed in (1, 2):
         short_run(pd.concat([noise(30, 30, seed=0), noise(150, 0, seed)]), method, max_steps=12)
     (with_one, without_one), (with_other, without_other) = (held.arms for *_, held in checks)
@@ -86,10 +88,10 @@ def test_labels_that_mean_nothing_get_a_score_and_a_confidence_near_chance(short
 def test_a_student_that_the_vote_does_not_describe_is_trained_again_in_the_folds(
     short_run, monkeypatch, rows, refitted
 ):
-    fits, df = spy_on(monkeypatch, panel, "fit"), noise(rows, 30, seed=0)
+    fits, df = spy_on(monkeypatch, checking, "fit"), noise(rows, 30, seed=0)
     check = short_run(df, get_recipe("auto").replace(lr=3e-3), max_steps=24).model.provenance["check"]
     assert check["refitted"] == refitted and check["accuracy"] < 0.6
-    unseen = [set(df.text[:30]) - set(known.texts.text[known.is_labeled]) for _, _, known, *_ in fits[1:]]
+    unseen = [set(df.text[:30]) - set(known.texts.text[known.is_labeled]) for _, _, known, *_ in fits]
     assert sorted(text for fold in unseen for text in fold) == sorted(df.text[:30])
 
 

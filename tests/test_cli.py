@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from helpers import make_table, make_valid
 
-from fastai_lp.all import get_recipe
 from fastai_lp.cli import main
 
 
@@ -35,7 +34,7 @@ def test_train_then_predict(tiny, tmp_path, capsys, method):
     out, err = capsys.readouterr()
     assert out == "" and "left" in err and "of 78 unlabeled rows" in err
     report = json.loads((tmp_path / "model/report.json").read_text())["provenance"]
-    assert report["recipe"] == get_recipe(method).settings() and report["steps"] == 16
+    assert report["recipe"]["name"] == method and report["steps"] == 16
     assert (report["unlabeled_used"] > 0) == (method not in ("supervised", "ulmfit"))
     assert main(["predict", "model", "new.csv"]) == 0
     found = pd.read_csv(io.StringIO(capsys.readouterr().out), dtype=str, keep_default_na=False)

@@ -23,8 +23,8 @@ def trained(monkeypatch):
     """The recipe, table and learner of each fit that compare makes."""
     fits, run_job = [], runs.run_job
 
-    def spy(job, tasks, corpus, *args):
-        fits.append((job.recipe, corpus.items, (trained := run_job(job, tasks, corpus, *args)).learn))
+    def spy(method, job, corpus, valid):
+        fits.append((method.recipe, corpus.items, (trained := run_job(method, job, corpus, valid)).learn))
         return trained
 
     monkeypatch.setattr(runs, "run_job", spy)

@@ -141,7 +141,7 @@ def test_the_page_asks_first_where_hint_and_vote_disagree(tiny):
 def test_hinted_rows_are_all_read_and_taught(tiny):
     df = make_table(9000, 30).assign(text=lambda df: df.text + " the of some" * 5, llm="fruit")
     corpora = [read_corpus(df, hint_col=hint).corpus for hint in (None, "llm")]
-    plain, hinted = (usual_plan(get_recipe("auto"), make_task(each, tiny()).encode(each)) for each in corpora)
+    plain, hinted = (usual_plan(make_task(each, tiny()).encode(each), get_recipe("auto").fine_tune) for each in corpora)
     assert plain.pool < 8970 == hinted.pool and plain.taught_steps < hinted.taught_steps
 
 

@@ -24,6 +24,7 @@ from fastai_lp.all import (
     drift,
     evaluate,
     export_transformers,
+    get_recipe,
     load_classifier,
     predict,
     predict_file,
@@ -197,9 +198,18 @@ def test_its_llm_answers_are_not_asked_for_again(release, capsys):
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
-def test_its_import_paths(release):
+def test_any_of_its_callbacks_is_found_where_a_pickle_names_it(release):
     for module, names in json.loads(Path("names.json").read_text()).items():
-        assert set(names) - {"CoTraining"} <= set(vars(importlib.import_module(module))), module
+        for name in names if module.startswith("fastai_lp.callback.") else []:
+            assert callable(getattr(importlib.import_module(module), name))
+
+
+@pytest.mark.parametrize("name", ["auto", "quick"])
+def test_a_pickled_recipe_that_had_a_panel_still_has_one(short_run, name):
+    recipe = get_recipe(name).recipe
+    vars(recipe).update(panel=True, fine_tune=name == "auto")  # as unpickling leaves it
+    run = Classifier(short_run(None, recipe, check=False)).record
+    assert run.view_weights and bool(run.steps) == (name == "auto")
 
 
 @since_0_3

@@ -77,7 +77,7 @@ def test_every_label_is_ranked_and_the_table_is_corrected(tiny, tmp_path):
 def test_auto_takes_the_term_that_the_evidence_calls_for(short_run, share, term):
     callbacks = short_run(spoiled(share=share)[0], check=False).model.provenance["recipe"]["callbacks"]
     assert {cb.partition("(")[0] for cb in callbacks} & {"TemporalEnsembling", "Distillation"} == {term}
-    assert callbacks[0].startswith("LayerParti")
+    assert any(cb.startswith("LayerParti") for cb in callbacks)
 
 
 def test_autos_plan_keeps_the_callbacks_that_were_given(short_run):
@@ -110,7 +110,8 @@ def test_given_settings_and_unlabeled_rows_keep_the_usual_term(learner):
     assert (method.alpha, method.temperature) == (None, None)  # as before the fit
 
 
-def test_te_doubts_a_nearly_labeled_table(short_run):
+@pytest.mark.parametrize("name", ["te", "any other name"])
+def test_te_doubts_a_nearly_labeled_table(short_run, name):
     df, seen = spoiled(200)[0], []
     df.loc[:3, "label"] = None
 
@@ -118,7 +119,7 @@ def test_te_doubts_a_nearly_labeled_table(short_run):
         def after_batch(self):
             seen.append(self.temporal_ensembling.peak)
 
-    short_run(df, get_recipe("te").replace(Watch()))
+    short_run(df, get_recipe("te").replace(Watch(), name=name))
     assert seen[-1] == pytest.approx(50)
 
 

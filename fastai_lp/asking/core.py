@@ -23,10 +23,9 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, counted, is_heard, note, notes_to, require_positive
-from fastai_lp.methods.job import Job, resolved, tasks_of
-from fastai_lp.methods.panel import PanelMethod
-from fastai_lp.methods.plain import distinct_unlabeled
-from fastai_lp.recipes import get_recipe
+from fastai_lp.methods.holdout import distinct_unlabeled
+from fastai_lp.methods.method import Job, prepare
+from fastai_lp.methods.panel import Panel
 from fastai_lp.runtime.answers import beside
 from fastai_lp.vote.picking import margins
 
@@ -34,14 +33,14 @@ from fastai_lp.vote.picking import margins
 def _by_use(corpus: Corpus, unlabeled: np.ndarray) -> np.ndarray:
     "The places `unlabeled`, the least certain first. Those that the vote doesn't read, or can't judge, stay in order."
     try:
-        job = resolved(Job(get_recipe("quick")), corpus)
+        _, job = prepare(Panel(), Job(), corpus)
     except InputError:  # there are no labels or clear names to vote by
         return unlabeled
     note("Choosing the most useful rows, on this machine.")
     with notes_to(None):
-        method = PanelMethod.prepare(job, tasks_of(job, corpus), corpus, sets_aside=False)
+        voted = Panel().read(job, corpus)
     margin = np.full(len(corpus), np.inf)
-    margin[method.rows] = margins(method.guesses.probs, method.guesses.threshold)
+    margin[voted.places] = margins(voted.guesses.probs, voted.guesses.threshold)
     return unlabeled[margin[unlabeled].argsort(kind="stable")]
 
 

@@ -42,18 +42,15 @@ class FitCallback(Callback):
     run_valid = False
     _only_train_loop = True  # keeps it out of Learner.summary
     _undo: ExitStack | None = None
-    unset: tuple[str, ...] = ()  # the settings that were not given, which a plan may fit to the table
     remembers: tuple[str, ...] = ()  # the attributes that a checkpoint keeps: tensors, modules or JSON values
 
     def __call__(self, event_name: str) -> None:
         if hasattr(type(self), event_name) or event_name in vars(self):  # fastai would search the learner and the model
             super().__call__(event_name)
 
-    def planned(self, **settings: Any) -> Self:
-        "A copy, with those of `settings` that were not given to this one."
+    def copy_with(self, **settings: Any) -> Self:
         twin = copy.deepcopy(self)
-        twin.__dict__.update({name: settings[name] for name in self.unset if name in settings})
-        twin.unset = tuple(name for name in self.unset if name not in settings)
+        twin.__dict__.update(settings)
         return twin
 
     def remembered(self) -> tuple[str, ...]:

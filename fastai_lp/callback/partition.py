@@ -6,6 +6,7 @@
 __all__ = ['LayerParti', 'GradualUnfreezing']
 
 # %% ../../nbs/callback/partition.ipynb #d8ea4072
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -65,9 +66,7 @@ class LayerParti(Freezer):
         unfreeze_over: float = 0.1,  # The share of the fit that this takes; 0 for one group a step
     ) -> None:
         require_fraction(noise=noise, dropout=dropout, unfreeze_at=unfreeze_at, unfreeze_over=unfreeze_over)
-        self.unset, n_frozen = (("n_frozen",), 1) if n_frozen is None else ((), n_frozen)
-        if n_frozen < 0:
-            raise InputError(f"n_frozen is {n_frozen}; give 0 (the embeddings alone) or more.")
+        check_split(n_frozen or 0)
         self.n_frozen, self.noise, self.dropout = n_frozen, noise, dropout
         self.unfreeze_at, self.unfreeze_over = unfreeze_at, unfreeze_over
 
@@ -85,7 +84,7 @@ class LayerParti(Freezer):
             )
         if len(sizes) == 1:
             return 0
-        if self.unset:
+        if self.n_frozen is None:
             return 2 if sizes[1] <= sum(sizes[2:]) else 1
         check_split(self.n_frozen, len(sizes))
         return self.n_frozen + 1
@@ -126,8 +125,10 @@ class LayerParti(Freezer):
             self._split(self.claim - 1)
 
 # %% ../../nbs/callback/partition.ipynb #10709411
-def check_split(n_frozen: int, n_groups: int) -> None:
-    "Refuse a split above the last layer of a model with `n_groups` groups."
+def check_split(n_frozen: int, n_groups: float = math.inf) -> None:
+    "Refuse a split outside the layers of a model with `n_groups` groups."
+    if n_frozen < 0:
+        raise InputError(f"n_frozen is {n_frozen}; give 0 (the embeddings alone) or more.")
     if n_frozen > n_groups - 2:
         raise InputError(
             f"n_frozen is {n_frozen}, but the model has {n_groups - 2} layers between its first parameter group "

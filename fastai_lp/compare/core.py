@@ -8,78 +8,74 @@ __all__ = ['compare']
 # %% ../../nbs/compare/core.ipynb #e8690a3b
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
-from fastai_lp.callback.partition import check_split
+from fastai_lp.callback.consistency import Consistency
+from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.compare.baseline import Baseline
-from fastai_lp.compare.runs import Experiment, Method, Run, earlier_runs
+from fastai_lp.compare.runs import Entrant, Experiment, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import read_corpus, scored_rows
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
-from fastai_lp.data.rows import DEFAULT_MODEL, Task
+from fastai_lp.data.rows import DEFAULT_MODEL
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import write_chunks
 from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
-from fastai_lp.methods.job import DEFAULT_LM, Job
+from fastai_lp.methods.method import DEFAULT_LM, Job, Method
+from fastai_lp.methods.panel import Panel
+from fastai_lp.methods.recipe import Recipe
 from fastai_lp.models.huggingface import NoLanguageModelHead
 from fastai_lp.models.loading import load_backbone, load_language_model
-from fastai_lp.recipes import Recipe, at_split_level, get_recipe
+from fastai_lp.recipes import get_recipe
 from fastai_lp.report.comparison import comparison_page, unfinished_page
 
 # %% ../../nbs/compare/core.ipynb #4aaec5a9
 _USUAL = ("supervised", "pi", "te", "auto")
 
 
-def _variants(recipe: Recipe, epochs: int | None, split_levels: Sequence[int]) -> list[Recipe]:
-    recipe = recipe if epochs is None else recipe.replace(epochs=epochs)
-    swept = [] if recipe.name == "supervised" else [at_split_level(recipe, n) for n in split_levels]
-    return [variant for variant in swept if variant] or [recipe]
+def _variants(method: Method, epochs: int | None, teachers: Any, split_levels: Sequence[int]) -> list[Method]:
+    "`method` with the comparison's settings; if it is semi-supervised and has a partition, once for each level."
+    if epochs is not None:
+        method = method.replace(epochs=epochs)
+    if teachers and isinstance(method, Panel):
+        method = method.replace(teachers=teachers)
+    name, partition = method.recipe.name, method.recipe.callback(LayerParti)
+    if not (split_levels and partition and method.recipe.callback(Consistency)):
+        return [method]
+    return [method.replace(partition.copy_with(n_frozen=n), name=f"{name}, {n} frozen") for n in split_levels]
 
 
-def _recipes(
-    methods: Sequence[str | Method], preset: str | None, epochs: int | None, split_levels: Sequence[int]
-) -> list[Method]:
-    recipes: list[Method] = []
-    for method in methods:
-        if isinstance(method, Baseline):
-            recipes.append(method)
-        else:
-            recipes += _variants(get_recipe(method, preset), epochs, split_levels)
-    names = [recipe.name for recipe in recipes]
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"The methods are [{listing(names)}]; give one or more, each with a name of its own.")
-    return recipes
-
-
-def _shared_model(model: PathLike | None, recipes: list[Method]) -> PathLike | None:
+def _shared_model(model: PathLike | None, methods: list[Method | Baseline]) -> PathLike | None:
     "The default model has no language-model head. If a method needs one, all get a model that has."
-    needing = [recipe.name for recipe in recipes if isinstance(recipe, Recipe) and recipe.lm]
+    needing = [method.recipe.name for method in methods if isinstance(method, Method) and method.recipe.lm]
     if not needing or model not in (None, DEFAULT_MODEL):
         return model
     note(f"For the language-model stage of {listing(needing)}, every method gets {DEFAULT_LM}.")
     return DEFAULT_LM
 
 
-def _check_models(prepared: Sequence[tuple[Job, list[Task]]], split_levels: Sequence[int]) -> None:
-    "Refuse, before anything trains, a model that lacks the head or the layers that a method needs."
-    for job, [task, *_] in prepared:
+def _check_entrants(entrants: Sequence[Entrant], split_levels: Sequence[int]) -> None:
+    "Refuse, before anything trains, a name that is given twice, and a model that lacks a head or layers."
+    names = [entrant.name for entrant in entrants]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"The methods are [{listing(names)}]; give one or more, each with a name of its own.")
+    for name, _, method, job in entrants:
         try:
-            if job.recipe.lm:
-                load_language_model(task, job.recipe.pretrained)
+            if isinstance(method, Method) and method.recipe.lm:
+                load_language_model(job.tasks[0], method.recipe.pretrained)
         except NoLanguageModelHead as error:
-            cause = f"{job.recipe.name} can't be compared without its language-model stage."
-            raise InputError(f"{cause} {error}") from error
+            raise InputError(f"{name} can't be compared without its language-model stage. {error}") from error
     if split_levels:
-        for task in {task.model: task for _, [task, *_] in prepared}.values():
+        check_split(min(split_levels))
+        for task in {job.tasks[0].model: job.tasks[0] for *_, job in entrants}.values():
             check_split(max(split_levels), len(load_backbone(task).layer_groups()) + 1)
 
 
@@ -126,7 +122,7 @@ def _write(out: PathLike | None, tables: dict[str, pd.DataFrame], page: str) -> 
 @takes_table_options()
 def compare(
     df: Table | Sequence[Table],  # As in `train`; a missing or blank label marks an unlabeled row
-    methods: Sequence[str | Method] = _USUAL,  # Names, recipes or baselines; by default supervised, pi, te and auto
+    methods: Sequence[str | Recipe | Method | Baseline] = _USUAL,  # By default supervised, pi, te and auto
     labels: Sequence[int | str] = ("all",),  # How many labels to show; the other rows count as unlabeled
     *,
     seeds: int | Sequence[int] = 3,  # How many seeds, from 0; or the seeds themselves
@@ -153,9 +149,15 @@ def compare(
     "Train each method on the same rows and seeds, and score them all on the same rows."
     if methods == _USUAL and preset is not None:
         methods = _USUAL[:-1]  # a preset has no auto
-    recipes = _recipes([methods] if isinstance(methods, str | Method) else methods, preset, epochs, split_levels)
+    asked: list[Method | Baseline] = []
+    for each in [methods] if isinstance(methods, str | Recipe | Method | Baseline) else methods:
+        asked += (
+            [each]
+            if isinstance(each, Baseline)
+            else _variants(get_recipe(each, preset), epochs, teachers, split_levels)
+        )
     seed_list = list(range(seeds)) if isinstance(seeds, int) else sorted(set(seeds))
-    require_positive(seeds=len(seed_list), max_steps=max_steps, minutes=minutes)
+    require_positive(seeds=len(seed_list))
     if draw not in ("per-class", "random"):
         raise InputError(f"draw is {draw!r}; give 'per-class' or 'random'.")
     if out is not None:
@@ -164,9 +166,7 @@ def compare(
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
     test = None if test_df is None else _test_rows(corpus, test_df, TableOptions(**kwargs))
     shared = Job(
-        Recipe(""),
-        model=_shared_model(model, recipes),
-        teachers=teachers,
+        model=_shared_model(model, asked),
         max_len=max_len,
         keep=keep,
         max_steps=max_steps,
@@ -174,38 +174,26 @@ def compare(
         cache=cache,
         device=device,
         mixed_precision=mixed_precision,
-    )
-    experiment = Experiment(
-        corpus,
-        test=test,
-        valid=valid if len(valid) else None,
-        folds=folds,
-        per_class=draw == "per-class" and not corpus.kind.separator,
-        job=shared,
-        check=check,
         minutes=minutes,
+        check=check,
     )
-    prepared = {recipe.name: experiment.prepare(recipe) for recipe in recipes}
-    _check_models(list(prepared.values()), split_levels)
-
+    per_class = draw == "per-class" and not corpus.kind.separator
+    experiment = Experiment(corpus, test, valid if len(valid) else None, folds, per_class, shared)
+    entrants = [experiment.enter(each) for each in asked]
+    _check_entrants(entrants, split_levels)
     tables = {}
     if out is not None and (earlier := earlier_runs(Path(out) / "runs")):
         tables["earlier_results.csv"] = pd.DataFrame(earlier)
         note("An earlier release's runs are kept in earlier_results.csv, and reused where the recipe is unchanged.")
     runs: list[Run] = []
-    plan = list(itertools.product(counts, seed_list, recipes))
-    for count, seed, recipe in plan:
-        note(f"Run {len(runs) + 1} of {len(plan)}: {recipe.name}, {count:,} labels, seed {seed}.")
-        job, tasks = prepared[recipe.name]
-        runs.append(
-            experiment.run(recipe, replace(job, seed=seed), tasks, count, None if out is None else Path(out) / "runs")
-        )
+    plan = list(itertools.product(counts, seed_list, entrants))
+    for count, seed, entrant in plan:
+        note(f"Run {len(runs) + 1} of {len(plan)}: {entrant.name}, {count:,} labels, seed {seed}.")
+        runs.append(experiment.run(entrant, count, seed, None if out is None else Path(out) / "runs"))
         tables["results.csv"] = results = pd.DataFrame(run.row for run in runs)
         _write(out, tables, unfinished_page(len(runs), len(plan)))
 
-    metric = (
-        "f1" if "f1" in results and (corpus.columns.pair is not None if balanced is None else balanced) else "accuracy"
-    )
+    metric = "f1" if "f1" in results and entrants[0].job.balanced else "accuracy"
     metric = "micro_f1" if corpus.kind.separator else metric
     summary, results.attrs["metric"] = summarise(runs, metric), metric
     note(said := advice(summary))

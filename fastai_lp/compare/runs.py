@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,13 @@ from fastai_lp.corpus.targets import strata
 from fastai_lp.data.declared import Pooling
 from fastai_lp.data.rows import Task
 from fastai_lp.io.folders import read_versioned, staged
-from fastai_lp.methods.job import Job, resolved, tasks_of
-from fastai_lp.methods.panel import encoders_of
+from fastai_lp.methods.method import Job, Method, prepare
+from fastai_lp.methods.panel import Panel
+from fastai_lp.methods.plain import Plain
 from fastai_lp.methods.plan import seconds_per_row
+from fastai_lp.methods.pool import encoders_of
+from fastai_lp.methods.recipe import Recipe
 from fastai_lp.methods.run import run_job
-from fastai_lp.recipes import Recipe
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.stats.folds import cross_validation, text_groups
@@ -41,7 +43,6 @@ from fastai_lp.views.cache import FeatureCache
 
 RUN_FORMAT = 1
 _TIE = 1e-9  # keeps a threshold of 1 finite
-Method = Recipe | Baseline
 _COUNTS = ("steps", "labeled_rows", "unlabeled_used", "unlabeled_read_by_lm")
 
 # %% ../../nbs/compare/runs.ipynb #59733bce
@@ -52,6 +53,15 @@ class Run:
     row: dict[str, Any]
     targets: np.ndarray
     predicted: np.ndarray
+
+
+class Entrant(NamedTuple):
+    "A method or a baseline, ready to run."
+
+    name: str
+    settings: dict[str, Any]  # as it was asked for
+    method: Method | Baseline
+    job: Job
 
 
 class _CountingCache(FeatureCache):
@@ -75,7 +85,7 @@ def earlier_runs(folder: Path) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Experiment:
-    "What all runs of a comparison share. `job` has the settings, and a recipe that each method replaces."
+    "What all runs of a comparison share."
 
     corpus: Corpus
     test: Corpus | None
@@ -83,8 +93,6 @@ class Experiment:
     folds: int
     per_class: bool
     job: Job
-    check: bool = False
-    minutes: float | None = None
     _reading_times: dict[str, float] = field(default_factory=dict)  # of a row, by the encoder
 
     def splits(self, seed: int) -> Iterator[tuple[Corpus, Corpus, np.ndarray]]:
@@ -101,81 +109,76 @@ class Experiment:
     def scored(self) -> Corpus:
         return self.corpus.subset(self.corpus.is_labeled) if self.test is None else self.test
 
-    def prepare(self, method: Method) -> tuple[Job, list[Task]]:
-        "The resolved job of `method`, and its tasks."
-        job = replace(self.job, teachers=())
-        if isinstance(method, Recipe):
-            job = replace(replace(self.job, minutes=self.minutes) if method.panel else job, recipe=method)
-        job = resolved(job, self.corpus)
-        return job, tasks_of(job, self.corpus)
+    def enter(self, asked: Method | Baseline) -> Entrant:
+        if isinstance(asked, Baseline):  # its runs are known by the same settings as a plain method's
+            return Entrant(asked.name, asked.settings(), asked, prepare(Plain(Recipe("")), self.job, self.corpus)[1])
+        return Entrant(asked.recipe.name, asked.settings(), *prepare(asked, self.job, self.corpus))
 
     @cached_property
     def _digests(self) -> list[str | None]:
         digests = [None if rows is None else rows.digest() for rows in (self.corpus, self.test, self.valid)]
         return [*digests, *self.corpus.descriptions.values()]
 
-    def _fingerprint(self, job: Job, tasks: list[Task]) -> list[Any]:
-        task = tasks[0]
+    def _fingerprint(self, method: Method | Baseline, job: Job) -> list[Any]:
+        task, *others = job.tasks
+        teachers = [job.model is None, *([each.model, each.model_files()] for each in others)]
         usual = [task.max_len, self.folds, self.per_class, self.job.balanced, self.job.max_steps]
         later = compat.run_settings(
             keep=task.keep,
-            check=self.check,
-            minutes=self.minutes,
+            check=job.check,
+            minutes=job.minutes,
             prefix=task.prefix,
             pooling=None if task.pooling == Pooling(("mean",)) else task.pooling and repr(task.pooling),
-            teachers=[job.model is None, *([each.model, each.model_files()] for each in tasks[1:])] * job.recipe.panel,
+            teachers=teachers if isinstance(method, Panel) else [],
             mixed_precision=job.mixed_precision,
             multi_label=task.multi_label,
         )
         return [self._digests, task.model, task.model_files(), *usual, *later]
 
-    def run(self, method: Method, job: Job, tasks: list[Task], n_labels: int, folder: Path | None) -> Run:
-        "Make a run of what `prepare` gave, unless `folder` has it."
+    def run(self, entrant: Entrant, n_labels: int, seed: int, folder: Path | None) -> Run:
+        "Make a run, unless `folder` has it."
+        name, settings, method, job = entrant
         if folder is None:
-            return self._train(method, job, tasks, n_labels)
+            return self._train(name, method, replace(job, seed=seed), n_labels)
 
         def file_of(settings: dict[str, Any]) -> Path:
-            key = json.dumps([self._fingerprint(job, tasks), settings, n_labels, job.seed])
+            key = json.dumps([self._fingerprint(method, job), settings, n_labels, seed])
             return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
 
-        settings = method.settings()
         spellings = (run["recipe"] for run in _stored(folder) if compat.upgraded_recipe(run["recipe"]) == settings)
         file = next(filter(Path.exists, map(file_of, spellings)), file_of(settings))
         if not file.exists():
-            run = self._train(method, job, tasks, n_labels)
+            run = self.run(entrant, n_labels, seed, folder=None)
             arrays = {"targets": run.targets.tolist(), "predicted": run.predicted.tolist()}
             with staged(folder) as scratch:
                 content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": settings, **arrays}
                 (scratch / file.name).write_text(json.dumps(content), encoding="utf-8")
         saved = read_versioned(file, RUN_FORMAT, "a comparison")
-        return Run(saved["row"] | {"method": method.name}, np.array(saved["targets"]), np.array(saved["predicted"]))
+        return Run(saved["row"] | {"method": name}, np.array(saved["targets"]), np.array(saved["predicted"]))
 
     def _fit(
-        self, method: Method, job: Job, tasks: list[Task], corpus: Corpus, texts: pd.DataFrame
+        self, method: Method | Baseline, job: Job, corpus: Corpus, texts: pd.DataFrame
     ) -> tuple[np.ndarray, RunRecord, Task]:
         "Train on `corpus`. Returns the logits for `texts`, the run's record and the student's task."
         if isinstance(method, Baseline):
-            return method.logits(corpus, texts, job.seed), RunRecord(labeled_rows=len(corpus.labels)), tasks[0]
-        valid = corpus.subset(slice(0))
-        if self.valid is not None:
-            valid = scored_rows(self.valid.items, corpus)[0]
-        corpus = replace(corpus, suggested=np.zeros(len(corpus), dtype=bool))
-        learn, record, *_ = run_job(job, tasks, corpus, valid, self.check)
+            return method.logits(corpus, texts, job.seed), RunRecord(labeled_rows=len(corpus.labels)), job.tasks[0]
+        valid = corpus.subset(slice(0)) if self.valid is None else scored_rows(self.valid.items, corpus)[0]
+        learn, record, *_ = run_job(method, job, replace(corpus, suggested=np.zeros(len(corpus), bool)), valid)
         classifier = Classifier(learn)
         scores = classifier.logits(texts)
         if (threshold := classifier.threshold) is not None:  # each fold has its own, so all are moved to one half
             scores -= special.logit(threshold - _TIE)
         return scores, record, learn.dls.task
 
-    def _seconds_spared(self, job: Job, tasks: list[Task], served: int) -> float:
+    def _seconds_spared(self, job: Job, served: int) -> float:
         "What reading the texts that the cache `served` would have taken, so that no run gains by coming later."
-        for encoder in encoders_of(job, self.corpus, tasks) if served else ():
+        for encoder in encoders_of(job, self.corpus) if served else ():
             if encoder.task.model not in self._reading_times:
                 rows = encoder.task.encode(self.corpus)
                 self._reading_times[encoder.task.model] = seconds_per_row(rows, encoder.compute)
-        return served * float(np.mean([self._reading_times.get(task.model, 0) for task in tasks]))
+        return served * float(np.mean([self._reading_times.get(task.model, 0) for task in job.tasks]))
 
-    def _train(self, method: Method, job: Job, tasks: list[Task], n_labels: int) -> Run:
+    def _train(self, name: str, method: Method | Baseline, job: Job, n_labels: int) -> Run:
         classes, targets, started = self.corpus.classes, self.scored.labels, time.perf_counter()
         job = replace(job, cache=(cache := _CountingCache(bool(job.cache))))
         # A class that was drawn no label can't be predicted.
@@ -183,17 +186,17 @@ class Experiment:
         for train, scored, places in self.splits(job.seed):
             shown = train.showing(draw_labeled(strata(train.targets), n_labels, job.seed, self.per_class))
             known = np.array([classes.index(label) for label in shown.classes])
-            scores[np.ix_(places, known)], record, task = self._fit(method, job, tasks, shown, scored.texts)
+            scores[np.ix_(places, known)], record, task = self._fit(method, job, shown, scored.texts)
             records.append(record)
         first, seconds = records[0], time.perf_counter() - started
         before, after = first.lm_perplexity or (None, None)
         row = {
-            "method": method.name,
+            "method": name,
             "labels": n_labels,
             "seed": job.seed,
             **metrics(targets, scores),
-            "seconds": round(seconds + self._seconds_spared(job, tasks, cache.served), 1),
-            **{name: round(np.mean([getattr(record, name) for record in records])) for name in _COUNTS},
+            "seconds": round(seconds + self._seconds_spared(job, cache.served), 1),
+            **{count: round(np.mean([getattr(record, count) for record in records])) for count in _COUNTS},
             "stages": "+".join(first.stages),
             "lm_perplexity_before": before,
             "lm_perplexity_after": after,
@@ -201,7 +204,7 @@ class Experiment:
             "max_len": task.max_len,
             "calibration_error": calibration_error(targets, scores),
         }
-        if self.check:
+        if job.check:
             check = first.check or Check("cross-validation")
             low, high = check.interval or (None, None)
             row |= {"estimate": check.accuracy, "verdict": (check.unlabeled or {}).get("answer")}

@@ -24,10 +24,8 @@ from fastai_lp.labeling.book import Entry, State
 from fastai_lp.labeling.groups import Groups
 from fastai_lp.labeling.session import Advice
 from fastai_lp.messages import notes_to
-from fastai_lp.methods.job import Job, resolved
-from fastai_lp.methods.panel import encoders_of
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
-from fastai_lp.recipes import get_recipe
 from fastai_lp.report.run import how_good
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.runtime.scoring import with_scores
@@ -117,13 +115,13 @@ class Guide:
 
     @cached_property
     def encoders(self) -> list[Encoder]:
-        return encoders_of(resolved(Job(get_recipe("quick"), **self.options), self.blank), self.blank)
+        return frozen_encoders(self.blank, **self.options)
 
     def _pool(self, n_classes: int) -> np.ndarray:
         rows = self.encoders[0].task.encode(replace(self.blank, classes=list(range(n_classes))))
         order = in_fair_order(self.blank.texts)
         is_hinted = np.any([cells.notna().to_numpy()[order] for cells in self.hints.values()] or [order < 0], axis=0)
-        return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(get_recipe("quick"), rows).pool]
+        return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(rows).pool]
 
     def _corpus(self, state: State) -> Corpus:
         names, of_row = list(state.classes), list if self.kind.separator else itemgetter(0)
@@ -149,10 +147,9 @@ class Guide:
         return np.union1d(np.concatenate(self.portions[:shown]), np.flatnonzero(corpus.is_labeled))
 
     def _features(self, corpus: Corpus, rows: np.ndarray) -> Features:
-        views = panel_of(self.encoders, corpus)
-        key = [view.fingerprint for view in views], rows.tolist(), corpus.classes, corpus.descriptions
+        key = rows.tolist(), corpus.classes, corpus.descriptions
         if self._panel is None or self._panel[0] != key:
-            self._panel = key, read_panel(views, corpus, rows)
+            self._panel = key, read_panel(panel_of(self.encoders, corpus), corpus, rows)
         return self._panel[1]
 
     def __call__(self, state: State) -> Advice:

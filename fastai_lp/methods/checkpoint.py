@@ -55,9 +55,9 @@ class Checkpoint(FitCallback):
         "All that is kept besides the optimiser's state: a key, an owner and an attribute."
         yield "model", self.learn, "model"
         for cb in self.cbs:
-            names = (
-                cb.remembered() if isinstance(cb, FitCallback) else ("count",) * isinstance(cb, GradientAccumulation)
-            )
+            names = cb.remembered() if isinstance(cb, FitCallback) else ()
+            if isinstance(cb, GradientAccumulation):
+                names = ("count",)
             yield from ((f"{cb.name}.{name}", cb, name) for name in names)
 
     def begin(self, undo: ExitStack) -> None:

@@ -6,7 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/methods/labels.ipynb #0af4de60
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,32 +15,24 @@ from fastai_lp.corpus.intake import Intake, is_ours, texts_of
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
 from fastai_lp.corpus.targets import Kind, has_label
 from fastai_lp.io.columns import stacked
+from fastai_lp.methods.method import HintWeighing, Posterior
 from fastai_lp.runtime.answers import DECIMALS, beside
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.runtime.scoring import described_rows
 from fastai_lp.stats.metrics import f1_scores
-from fastai_lp.vote.hints import Trust
 
 # %% ../../nbs/methods/labels.ipynb #2a551c32
 _HINTED_TEMPERATURE = 1.3  # hint and vote share some mistakes, so their product is too sure
 
 
-class Doubts(NamedTuple):
-    "What some labeled rows probably are."
-
-    places: np.ndarray  # in the corpus
-    probs: np.ndarray  # rows × classes
-    wrong_share: float = 0.0
-
-
-def ranked_labels(corpus: Corpus, doubts: Doubts) -> list[dict[str, Any]]:
-    "Every label in `doubts`, the most doubtful first, as `disputed_rows` gives rows."
-    kind, rows = corpus.kind, corpus.subset(doubts.places)
+def ranked_labels(corpus: Corpus, posterior: Posterior) -> list[dict[str, Any]]:
+    "Every label in `posterior`, the most doubtful first, as `disputed_rows` gives rows."
+    kind, rows = corpus.kind, corpus.subset(posterior.places)
     labels = kind.indicators(rows.targets, len(corpus.classes))
-    gaps = np.abs(labels - doubts.probs)
-    likeliest = kind.decide(doubts.probs if kind.separator else doubts.probs - labels)
-    found = described_rows(rows, doubts.probs, likeliest, gaps.argmax(1) if kind.separator else likeliest)
+    gaps = np.abs(labels - posterior.probs)
+    likeliest = kind.decide(posterior.probs if kind.separator else posterior.probs - labels)
+    found = described_rows(rows, posterior.probs, likeliest, gaps.argmax(1) if kind.separator else likeliest)
     found = [row | {"doubt": round(float(doubt), DECIMALS)} for row, doubt in zip(found, gaps.max(1), strict=True)]
     return sorted(found, key=lambda row: -row["doubt"])
 
@@ -54,15 +46,6 @@ def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndar
     return {"hint": name, "rows": len(targets), "answered": int(has_label(answers).sum()), "score": float(score)}
 
 # %% ../../nbs/methods/labels.ipynb #7a2fa811
-class Hinted(NamedTuple):
-    "What a vote made of the hints."
-
-    places: np.ndarray  # of the rows that it read
-    logits: np.ndarray  # theirs, without their own hints
-    trust: Trust
-    threshold: float | None
-
-
 def _place_among(keys: pd.Series, places: np.ndarray) -> np.ndarray:
     "For each row, its position in `places`, or else that of the first copy of its text there, or else -1."
     positions = pd.Series(np.arange(len(places)), keys.iloc[places])
@@ -71,7 +54,9 @@ def _place_among(keys: pd.Series, places: np.ndarray) -> np.ndarray:
     return found
 
 
-def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, hinted: Hinted | None) -> pd.DataFrame:
+def _best_labels(
+    classifier: Classifier, corpus: Corpus, posterior: Posterior | None, hinted: HintWeighing | None
+) -> pd.DataFrame:
     kind, keys, labeled = corpus.kind, text_key(corpus.texts), np.flatnonzero(corpus.is_labeled)
     logits, given = np.zeros((len(corpus), len(corpus.classes)), np.float32), _place_among(keys, labeled)
     voted = _place_among(keys, hinted.places if hinted else labeled[:0])
@@ -84,9 +69,9 @@ def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, 
         logits /= 1 if kind.separator else _HINTED_TEMPERATURE
     probs = kind.probs(logits)
     probs[given >= 0] = kind.indicators(corpus.labels, len(corpus.classes))[given[given >= 0]]
-    if doubts and doubts.wrong_share:
-        doubted = _place_among(keys, doubts.places)
-        probs[doubted >= 0] = doubts.probs[doubted[doubted >= 0]]
+    if posterior and posterior.wrong_share:
+        doubted = _place_among(keys, posterior.places)
+        probs[doubted >= 0] = posterior.probs[doubted[doubted >= 0]]
     best = kind.decide(probs, hinted.threshold if hinted else classifier.threshold)
     confidence = kind.confidence(probs, kind.indicators(best, len(corpus.classes)))
     found = {"prediction": pd.array(kind.cells(best, corpus.classes), object), "confidence": confidence.astype(float)}
@@ -96,10 +81,12 @@ def _best_labels(classifier: Classifier, corpus: Corpus, doubts: Doubts | None, 
 NEW_COLUMNS = ("prediction", "confidence")
 
 
-def labeled_table(classifier: Classifier, intake: Intake, doubts: Doubts | None, hinted: Hinted | None) -> pd.DataFrame:
+def labeled_table(
+    classifier: Classifier, intake: Intake, posterior: Posterior | None, hinted: HintWeighing | None
+) -> pd.DataFrame:
     "The user's tables, one under another, with `prediction` and `confidence`. A file of our labels adds no row twice."
     corpus, tables = intake.corpus, intake.tables
-    whole, found = stacked(tables), _best_labels(classifier, corpus, doubts, hinted)
+    whole, found = stacked(tables), _best_labels(classifier, corpus, posterior, hinted)
     keys = text_key(pd.concat([texts_of(table, corpus.columns.text, corpus.columns.pair) for table in tables]))
     ours, kept = np.concatenate([is_ours(table) for table in tables]), found.index.to_numpy()
     places = _place_among(keys, kept)  # a row that `suggest` copied was read as that copy

@@ -14,19 +14,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from fastai.callback.training import GradientClip
 
-from fastai_lp.callback.base import FitCallback
 from fastai_lp.callback.partition import LayerParti
-from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.spans import RandomSpans
 from fastai_lp.messages import warn
+from fastai_lp.methods.recipe import HEAD_RATE, Recipe
 from fastai_lp.models.contrastive import Contrastive
-from fastai_lp.recipes import Recipe, get_recipe, swapped
 
 # %% ../../nbs/methods/plan.ipynb #8864c4b0
 FEW_LABELS = 200  # with more, the first phase passes over each too seldom for `Contrastive`
@@ -51,34 +46,41 @@ class Plan:
     first_steps: int = 0  # on the labels alone
     taught_steps: int = 0
 
+    def does_as_much_as(self, usual: "Plan") -> bool:
+        "Whether it reads as much, and has each of its phases."
+        reads_as_much = self.pool >= usual.pool and self.labeled == usual.labeled
+        has_phases = self.first_steps == usual.first_steps and bool(self.taught_steps) == bool(usual.taught_steps)
+        return reads_as_much and has_phases
 
-def _batch(recipe: Recipe, rows: TextRows) -> tuple[int, int]:
+
+def _batch(recipe: Recipe | None, rows: TextRows) -> tuple[int, int]:
     "The rows in a batch, and how many of them are labeled."
-    n_labeled, bs = int(rows.is_labeled.sum()), recipe.bs or _BATCH[rows.is_long]
-    share = n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
-    return bs, max(1, round(bs * (recipe.labeled_frac or (1 if share == 1 else np.clip(share, *_LABELED_FRACS)))))
+    n_labeled, recipe = int(rows.is_labeled.sum()), recipe or Recipe("")
+    bs, share = recipe.bs or _BATCH[rows.is_long], n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
+    usual_frac = 1 if share == 1 else np.clip(share, *_LABELED_FRACS)
+    return bs, max(1, round(bs * (recipe.labeled_frac or usual_frac)))
 
 
-def _contrastive_pays(rows: TextRows) -> bool:
+def contrastive_pays(rows: TextRows) -> bool:
     return not (rows.task.multi_label or rows.is_long) and int(rows.is_labeled.sum()) <= FEW_LABELS
 
 
-def usual_plan(recipe: Recipe, rows: TextRows) -> Plan:
+def usual_plan(rows: TextRows, fine_tune: Recipe | None = None, unlabeled: bool = True) -> Plan:
     n_labeled, by_tokens = int(rows.is_labeled.sum()), _POOL_TOKENS[rows.is_long] / rows.mean_length
     pool = int(min(np.clip(_POOL_PER_CLASS * rows.c, by_tokens, 2 * by_tokens), _MOST_POOL, len(rows)))
     n_hinted = int((rows.is_hinted & ~rows.is_labeled).sum())
     pool = max(pool, min(n_hinted, _MOST_POOL))  # they have been paid for
-    plan = Plan(pool * recipe.unlabeled, _MOST_LABELED)
-    if not recipe.fine_tune:
+    plan = Plan(pool if unlabeled else 0, _MOST_LABELED)
+    if fine_tune is None:
         return plan
-    bs, labeled_in_batch = _batch(recipe, rows)
+    bs, labeled_in_batch = _batch(fine_tune, rows)
     one_pass = n_labeled / labeled_in_batch
     taught = min(_TAUGHT_TOKENS[rows.is_long] / rows.mean_length, _MOST_TAUGHT * len(rows)) / bs
     taught *= _SEVERAL_LABELS_EFFORT if rows.task.multi_label else 1
-    taught = max(taught, _LEAST_TAUGHT, _LABEL_PASSES * one_pass * (n_labeled >= MANY_LABELS))
+    taught = max(taught, _LEAST_TAUGHT, _LABEL_PASSES * one_pass if n_labeled >= MANY_LABELS else 0)
     taught = max(taught, min(n_hinted, _MOST_POOL) / max(1, bs - labeled_in_batch))
-    pays = _contrastive_pays(rows) and any(isinstance(cb, Contrastive) for cb in recipe.callbacks)
-    first = np.clip(_CONTRASTIVE_PASSES * one_pass, *_CONTRASTIVE_STEPS) * pays
+    has_first_phase = contrastive_pays(rows) and fine_tune.callback(Contrastive)
+    first = np.clip(_CONTRASTIVE_PASSES * one_pass, *_CONTRASTIVE_STEPS) if has_first_phase else 0
     return replace(plan, first_steps=math.ceil(first), taught_steps=math.ceil(taught))
 
 # %% ../../nbs/methods/plan.ipynb #2daaa78f
@@ -104,53 +106,62 @@ def readable_within(minutes: float, row_seconds: float) -> float:
     return max(0, 60 * minutes - _OTHER_SECONDS) / row_seconds
 
 
-def plan_within(readable: float, recipe: Recipe, rows: TextRows) -> Plan:
-    "The plan for the time in which `readable` rows are read."
-    usual, (bs, labeled_in_batch) = usual_plan(recipe, rows), _batch(recipe, rows)
+def plan_within(readable: float, usual: Plan, rows: TextRows, fine_tune: Recipe | None) -> Plan:
+    "The `usual` plan, fitted to the time in which `readable` rows are read."
+    bs, labeled_in_batch = _batch(fine_tune, rows)
     labeled, pool = min(int(rows.is_labeled.sum()), usual.labeled), min(usual.pool, int((~rows.is_labeled).sum()))
     step = _TRAINING_COST * _STUDENT_SHARE * bs
     first = usual.first_steps * step * labeled_in_batch / bs
-    first += bool(first) * (labeled + pool) * _STUDENT_SHARE  # the student then reads them again
+    if first:
+        first += (labeled + pool) * _STUDENT_SHARE  # the student then reads them again
     spare = readable - labeled - pool
     if spare < 0:
-        return Plan(max(0, int(readable - labeled)) * recipe.unlabeled, max(_LEAST_PER_CLASS * rows.c, int(readable)))
+        return Plan(int(np.clip(readable - labeled, 0, pool)), max(_LEAST_PER_CLASS * rows.c, int(readable)))
     if (effort := min((readable - labeled) / max(1, pool + first + usual.taught_steps * step), _MOST_EFFORT)) >= 1:
         more_pool = max(usual.pool, int(min(usual.pool * effort, _MOST_POOL, len(rows))))
         return replace(usual, pool=more_pool, taught_steps=int(usual.taught_steps * effort))
     if spare >= first + _LEAST_TAUGHT * step:
         return replace(usual, taught_steps=int((spare - first) / step))
-    return replace(usual, first_steps=0, taught_steps=int(spare / step) * (spare >= _LEAST_TAUGHT * step))
+    return replace(usual, first_steps=0, taught_steps=int(spare / step) if spare >= _LEAST_TAUGHT * step else 0)
 
 # %% ../../nbs/methods/plan.ipynb #fa30409f
 _EPOCHS = 6  # a checkpoint is written after each
 _FROZEN_SHARE = 0.4  # of a panel's student's layers are F
 _LATEST_RAMP = 0.95  # of the fit
-_DOUBTING_NOISE = 0.2  # in F, against wrong labels
+_TAUGHT_LONG = 0.12  # of both rates, on long texts, a few of which make a noisy batch
+_TAUGHT_SEVERAL = 3  # times the layers' rate, with several labels a row: they then have single words to learn
 
 
-def against_wrong_labels(recipe: Recipe) -> Recipe:
-    "A panel's `recipe` with temporal ensembling as its term. The student then starts at the vote, so that is early."
-    term = [LayerParti(noise=_DOUBTING_NOISE, unfreeze_at=None), TemporalEnsembling(), GradientClip(1.0)]
-    return swapped(recipe, get_recipe("auto"), term)
+def _with_phases(recipe: Recipe, first_share: float, has_few_labels: bool) -> Recipe:
+    "The ramp starts when the first phase ends, and `Contrastive` lasts until then."
+    contrastive = recipe.callback(Contrastive)
+    until = contrastive.until if contrastive else None
+    start = min(first_share if until is None else until, _LATEST_RAMP)
+    ramp = recipe.callback(ConsistencyRamp) or ConsistencyRamp(start, up=0, down=0)  # the student starts at the vote
+    if until is not None:
+        return recipe.replace(ramp)
+    if contrastive and first_share and has_few_labels:
+        return recipe.replace(contrastive.copy_with(until=ramp.start), ramp)
+    return recipe.replace(ramp, without=[Contrastive])
 
 
-def planned(recipe: Recipe, rows: TextRows, plan: Plan, depth: int) -> Recipe:
-    "A panel's `recipe`, sized by `plan`, for a student of `depth` layers."
-    steps, (bs, labeled_in_batch) = plan.first_steps + max(plan.taught_steps, 1), _batch(recipe, rows)
-    start, is_contrastive = plan.first_steps / steps, plan.first_steps > 0 and rows.is_labeled.sum() <= FEW_LABELS
-    for cb in recipe.callbacks:
-        if isinstance(cb, Contrastive) and not cb.unset:
-            start, is_contrastive = cb.until, True
-    usual_ramp = ConsistencyRamp(min(start, _LATEST_RAMP), up=0, down=0)  # the student starts at the vote
-    ramp = next((cb for cb in recipe.callbacks if isinstance(cb, ConsistencyRamp)), usual_ramp)
-
-    settings = {"until": ramp.start, "n_frozen": round(_FROZEN_SHARE * depth)}
-    callbacks = [cb.planned(**settings) if isinstance(cb, FitCallback) else cb for cb in recipe.callbacks]
-    complete = recipe.replace(callbacks=callbacks).replace(ramp, without=[] if is_contrastive else [Contrastive])
+def student_recipe(recipe: Recipe, rows: TextRows, plan: Plan, depth: int, max_steps: int | None) -> Recipe:
+    "`recipe` with all that it leaves open filled in, for a student of `depth` layers that learns `rows` by `plan`."
+    steps, (bs, labeled_in_batch) = plan.first_steps + plan.taught_steps, _batch(recipe, rows)
+    recipe = _with_phases(recipe, plan.first_steps / steps, rows.is_labeled.sum() <= FEW_LABELS)
+    if (partition := recipe.callback(LayerParti)) and partition.n_frozen is None:
+        recipe = recipe.replace(partition.copy_with(n_frozen=round(_FROZEN_SHARE * depth)))
     if rows.is_labeled.all():
         bs = labeled_in_batch
-    epochs, epoch_steps = recipe.epochs or _EPOCHS, recipe.epoch_steps or math.ceil(steps / _EPOCHS)
-    return complete.replace(epochs=epochs, epoch_steps=epoch_steps, bs=bs, labeled_frac=labeled_in_batch / bs)
+    epoch_steps, slower = recipe.epoch_steps or math.ceil(steps / _EPOCHS), _TAUGHT_LONG if rows.is_long else 1.0
+    return recipe.replace(
+        epochs=recipe.epochs or min(_EPOCHS, math.ceil((max_steps or _EPOCHS * epoch_steps) / epoch_steps)),
+        epoch_steps=epoch_steps,
+        bs=bs,
+        labeled_frac=labeled_in_batch / bs,
+        lr_factor=recipe.lr_factor * slower * (_TAUGHT_SEVERAL if rows.task.multi_label else 1),
+        head_lr=recipe.head_lr or (None if recipe.discriminative else slower * HEAD_RATE),
+    )
 
 # %% ../../nbs/methods/plan.ipynb #9f406fa6
 _MANY_CLASSES = 500
@@ -166,40 +177,3 @@ def warn_of_many_classes(corpus: Corpus) -> None:
             f"reading the texts, expect about {math.ceil(scores * _SECONDS_PER_SCORE / 60):,} minutes or more, "
             f"and {math.ceil(scores * _BYTES_PER_SCORE / 1e9)} GB of memory. --method supervised needs far less."
         )
-
-# %% ../../nbs/methods/plan.ipynb #bbebc06a
-_USUAL_STEPS, _EPOCH_RANGE = 800, (3, 6)
-_FEWEST_STEPS = 100  # of a fit that is shortened for a fold
-_NEARLY_ALL = 0.9  # of the rows
-_SPANS_BATCH = 4, 24  # labeled rows, which are whole, and unlabeled ones, for long texts
-
-
-def for_labeled_table(recipe: Recipe, rows: TextRows) -> Recipe:
-    "The tuned `te` or `pi`, with its term turned against wrong labels if next to no row is unlabeled."
-    is_tuned = recipe.name in ("te", "pi") and any(isinstance(cb, RandomSpans) for cb in recipe.callbacks)
-    is_plain = not rows.task.multi_label and rows.task.pair_col is None and recipe.labeled_frac in (None, 1)
-    if not (is_tuned and is_plain and rows.is_labeled.mean() >= _NEARLY_ALL):
-        return recipe
-    control, term = get_recipe("supervised"), PiModel() if recipe.name == "pi" else TemporalEnsembling()
-    return swapped(recipe, get_recipe(recipe.name), [*control.callbacks, term]).replace(labeled_frac=1.0)
-
-
-def completed(recipe: Recipe, rows: TextRows) -> Recipe:
-    "A recipe that has no panel, with the few choices that depend on the table."
-    if recipe.contrastive and _contrastive_pays(rows) and rows.task.pair_col is None:
-        recipe = recipe.replace(Contrastive(1))
-    has_spans = any(isinstance(cb, RandomSpans) for cb in recipe.callbacks) and rows.task.pair_col is None
-    is_open = recipe.bs is None and recipe.labeled_frac is None and rows.is_labeled.mean() <= _LABELED_FRACS[0]
-    if has_spans and is_open and rows.is_long:
-        recipe = recipe.replace(bs=sum(_SPANS_BATCH), labeled_frac=_SPANS_BATCH[0] / sum(_SPANS_BATCH))
-    return recipe
-
-
-def fit_length(recipe: Recipe, steps: int, effort: float, max_steps: int | None, fixed: bool) -> tuple[int, int]:
-    "The number of epochs, and of steps in each, for a loader of `steps` batches. `fixed` epochs survive `max_steps`."
-    epochs = recipe.epochs or int(np.clip(round(_USUAL_STEPS / steps), *_EPOCH_RANGE))
-    steps = max(math.ceil(steps * effort), min(steps, math.ceil(_FEWEST_STEPS / epochs)))
-    if max_steps is None:
-        return epochs, steps
-    epochs = min(epochs, max_steps if fixed else math.ceil(max_steps / steps))
-    return epochs, min(steps, max_steps // epochs)

@@ -7,7 +7,7 @@ __all__ = []
 
 # %% ../../nbs/methods/run.ipynb #e0f34dab
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,15 +19,11 @@ from fastai.torch_core import get_random_states, set_random_states
 
 from fastai_lp.corpus.table import Corpus, fingerprints, in_fair_order
 from fastai_lp.corpus.targets import is_right
-from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import report_on
 from fastai_lp.messages import InputError, listing, note
-from fastai_lp.methods.fit import Trained
-from fastai_lp.methods.job import Job
-from fastai_lp.methods.labels import Doubts, Hinted, ranked_labels
-from fastai_lp.methods.panel import PanelMethod
-from fastai_lp.methods.plain import HeldOut, Method, PlainMethod, Scores, familiarity_of, sample_size, typical_rows
-from fastai_lp.methods.plan import warn_of_many_classes
+from fastai_lp.methods.holdout import FEWEST_UNSEEN, distinct_unlabeled, familiarity_of, joined, sample_size
+from fastai_lp.methods.labels import ranked_labels
+from fastai_lp.methods.method import Fitted, HeldOut, HintWeighing, Job, Method, Posterior, Scores
 from fastai_lp.models.reading import adopt_decision, read
 from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
 from fastai_lp.runtime.decision import Decision, Reading
@@ -39,30 +35,19 @@ from fastai_lp.stats.metrics import verdict
 from fastai_lp.stats.noise import beliefs
 
 # %% ../../nbs/methods/run.ipynb #19bfa058
-class Finished(NamedTuple):
-    learn: Learner
-    record: RunRecord
-    doubts: Doubts | None
-    hinted: Hinted | None
-    disputed: Sequence[dict[str, Any]] = ()  # all the validation rows that look wrong
+def _unseen(fitted: Fitted, corpus: Corpus) -> Reading | None:
+    "What the model makes of the texts that were set aside, or else of a sample of the unlabeled ones."
+    places = distinct_unlabeled(corpus)[: sample_size(fitted.rows)] if fitted.unseen is None else fitted.unseen
+    return fitted.read(places) if len(places) >= FEWEST_UNSEEN else None
 
 
-class _Scored(NamedTuple):
-    "The evidence of a run."
-
-    rows: Corpus
-    held: HeldOut
-
-
-def _on_validation(method: Method, trained: Trained, valid: Corpus, check: bool) -> _Scored:
-    def scores(each: Trained) -> Scores:
-        return Scores(np.arange(len(valid)), read(each.learn.model, each.learn.dls.valid_ds).logits)
-
-    own = scores(trained)
-    if not check or (alone := method.labels_only()) is None:
-        return _Scored(valid, HeldOut(own, "model"))
-    labels_only = alone.fit(valid, "labels-only")
-    return _Scored(valid, HeldOut(own, "model", arms=(own, scores(labels_only))))
+def _on_validation(fitted: Fitted) -> tuple[HeldOut, np.ndarray]:
+    "The model's scores for the validation rows, beside those of its control; and its vectors for them."
+    reading = read(fitted.learn.model, fitted.learn.dls.valid_ds)
+    own, arms = Scores(np.arange(len(reading.logits)), reading.logits), None
+    if fitted.control:
+        arms = own, own._replace(logits=read(fitted.control.model, fitted.control.dls.valid_ds).logits)
+    return HeldOut(own, "the model", arms=arms), reading.embedding
 
 
 def _class_shares(corpus: Corpus, unseen: Reading | None) -> np.ndarray | None:
@@ -91,54 +76,60 @@ def _verdict(rows: Corpus, arms: tuple[Scores, Scores] | None, shares: np.ndarra
 
 
 def _calibrated(
-    method: Method, trained: Trained, scored: _Scored, weights: np.ndarray, unseen: Reading | None
+    fitted: Fitted, rows: Corpus, held: HeldOut, weights: np.ndarray, unseen: Reading | None, vectors: np.ndarray | None
 ) -> Calibration:
-    learn, corpus, (rows, held) = trained.learn, method.corpus, scored
-    known = learn.dls.task.encode(replace(corpus, targets=method.taught_targets))
-    typical = typical_rows(known)
-    familiarity = familiarity_of(method.read(learn, typical).embedding, known, typical)
-    scored_by, cosines = "models like it" if held.like_model else "the vote", held.scores.cosines
-    vectors = None
-    if rows is not corpus:
-        scored_by, vectors = "the model", read(learn.model, learn.dls.valid_ds).embedding
-        cosines = np.array(familiarity.cosines(vectors))
+    "From the held-out `rows`, for which the model has `vectors` if it scored them itself."
+    familiarity = familiarity_of(fitted.rows, lambda places: fitted.read(places).embedding)
     evidence = Evidence(
-        corpus.kind,
-        rows.targets[held.scores.places],
+        rows.kind,
+        rows.targets,
         held.scores.logits,
         weights,
-        scored_by,  # type: ignore[arg-type]
+        held.scored_by,
         unseen=unseen,
         familiarity=familiarity,
-        held_cosines=cosines,
+        held_cosines=held.scores.cosines if vectors is None else np.array(familiarity.cosines(vectors)),
         held_vectors=vectors,
-        **method.expectation(),
+        usual_temperature=fitted.temperature,
+        expected_accuracy=fitted.expected_accuracy,
     )
     return calibrate(evidence)
 
 
-def _doubts(corpus: Corpus, scores: Scores, is_held_out: bool) -> Doubts | None:
-    "From the calibrated `scores` of labeled rows. Only held-out ones can tell the share that is wrong."
-    if not len(scores.places):
+def _posterior(corpus: Corpus, places: np.ndarray, logits: np.ndarray) -> Posterior | None:
+    "From the calibrated `logits` of the labeled rows at `places`."
+    if not len(places):
         return None
     if corpus.kind.separator:
-        return Doubts(scores.places, corpus.kind.probs(scores.logits))
-    probs, wrong_share = beliefs(
-        scores.logits, corpus.kind.indicators(corpus.targets[scores.places], len(corpus.classes))
-    )
-    return Doubts(scores.places, probs, wrong_share * is_held_out)
+        return Posterior(places, corpus.kind.probs(logits))
+    return Posterior(places, *beliefs(logits, corpus.kind.indicators(corpus.targets[places], len(corpus.classes))))
+
+
+def _own_posterior(fitted: Fitted, corpus: Corpus, temperature: float) -> Posterior | None:
+    "A label that the model disputes although it has trained on it is well worth a look, but tells no share."
+    labeled = np.flatnonzero(corpus.is_labeled & corpus.is_distinct)
+    posterior = _posterior(corpus, labeled, fitted.read(labeled).logits / temperature) if len(labeled) else None
+    return posterior and posterior._replace(wrong_share=0.0)
 
 
 _LISTED_DOUBT = {False: 0.5, True: 0.8}  # by whether a row has several labels, of which one is soon in doubt
+_VALIDATION_FIGURES = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
 
 
-def _with_doubtful(check: Check, ranked: list[dict[str, Any]]) -> Check:
-    "`check`, with the top of the `ranked` training labels."
+def _with_check(record: RunRecord, check: Check, ranked: list[dict[str, Any]], seconds: float) -> RunRecord:
+    "`record` with `check`, and in that the top of the `ranked` training labels."
     doubtful = [row for row in ranked if row["doubt"] > _LISTED_DOUBT[check.micro_f1 is not None]]
-    rows, more = doubtful[:MOST_DOUBTFUL], len(doubtful[MOST_DOUBTFUL:])
-    if check.source == "validation":
-        return replace(check, training_doubtful=rows, more_training_doubtful=more)
-    return replace(check, doubtful=rows, more_doubtful=more)
+    rows, more, check = (
+        doubtful[:MOST_DOUBTFUL],
+        len(doubtful[MOST_DOUBTFUL:]),
+        replace(check, seconds=round(seconds, 1)),
+    )
+    if check.source != "validation":
+        return replace(record, check=replace(check, doubtful=rows, more_doubtful=more))
+    figures = {name: value for name in _VALIDATION_FIGURES if (value := getattr(check, name)) is not None}
+    return replace(
+        record, check=replace(check, training_doubtful=rows, more_training_doubtful=more), validation=figures
+    )
 
 
 @contextmanager
@@ -166,81 +157,74 @@ def explaining_memory() -> Iterator[None]:
         ) from error
 
 
-def _unseen(method: Method, trained: Trained) -> Reading | None:
-    return method.read(trained.learn, method.unseen) if len(method.unseen) else None
+def _reference(fitted: Fitted, corpus: Corpus, unseen: Reading | None, decision: Decision) -> dict[str, Any]:
+    "For `drift`. Unseen rows are best; failing those, labeled ones still show what the table is about."
+    order = in_fair_order(corpus.texts)
+    reading = unseen or fitted.read(order[corpus.is_distinct[order]][: sample_size(fitted.learn.dls.train_ds)])
+    profile = Profile.of(decision.apply(reading), corpus.kind, decision.threshold)
+    return profile.to_json() | {"unseen": unseen is not None}
 
 
-def _reference(method: Method, trained: Trained, unseen: Reading | None, decision: Decision) -> dict[str, Any]:
-    "Unseen rows are best. Failing those, labeled ones still show what the table is about."
-    corpus, order = method.corpus, in_fair_order(method.corpus.texts)
-    reading = unseen or method.read(
-        trained.learn, order[corpus.is_distinct[order]][: sample_size(trained.learn.dls.train_ds)]
-    )
-    return Profile.of(decision.apply(reading), corpus.kind, decision.threshold).to_json() | {
-        "unseen": unseen is not None
-    }
+class Outcome(NamedTuple):
+    "Of a run."
+
+    learn: Learner
+    record: RunRecord
+    posterior: Posterior | None
+    hints: HintWeighing | None
+    ranked: list[dict[str, Any]]  # the training labels, the most doubtful first
+    disputed: list[dict[str, Any]]  # the validation rows that look wrong
 
 
 @explaining_memory()
 @_keeping_random_state()
-def run_job(job: Job, tasks: list[Task], corpus: Corpus, valid: Corpus, check: bool) -> Finished:
-    "Train, calibrate and check the classifier of a resolved `job`."
-    started, n_classes = time.perf_counter(), len(corpus.classes)
+def run_job(method: Method, job: Job, corpus: Corpus, valid: Corpus) -> Outcome:
+    "Train, calibrate and check a classifier, by the `method` and `job` that `prepare` gave."
+    started, n_classes, n_labeled = time.perf_counter(), len(corpus.classes), len(corpus.labels)
     note(f"The {n_classes} classes are {listing(corpus.classes)}.")
-    if job.recipe.panel:
-        warn_of_many_classes(corpus)
-    findings = report_on(tasks[0].encode(corpus))
-    check = check and bool(len(corpus.labels) or len(valid))
-    method: Method = (PanelMethod if job.recipe.panel else PlainMethod).prepare(job, tasks, corpus)
-    trained = method.fit(valid, "model")
-    unseen, fitted = _unseen(method, trained), time.perf_counter()
+    findings = report_on(job.tasks[0].encode(corpus))
+    is_scored = bool(len(valid) or (job.check and n_labeled))
+    fitted = method.fit(replace(job, check=job.check and is_scored), corpus, valid)
+    unseen = _unseen(fitted, corpus)
+    seconds = time.perf_counter() - started - fitted.check_seconds
 
     if len(valid):
-        scored, shares = _on_validation(method, trained, valid, check), None
+        (held, vectors), table, shares = _on_validation(fitted), valid, None
     else:
-        held = method.held_out(trained) if check else method.at_hand(trained)
-        scored, shares = (
-            _Scored(corpus, held or HeldOut(Scores.joined([], n_classes), "model")),
-            _class_shares(corpus, unseen),
-        )
-    helped = _verdict(scored.rows, scored.held.arms, shares)
-
-    rows = scored.rows.subset(scored.held.scores.places)
+        held, vectors = fitted.held_out or HeldOut(joined([], n_classes)), None
+        table, shares = corpus, _class_shares(corpus, unseen)
+    rows = table.subset(held.scores.places)
     weights = mix_weights(rows.targets, shares)
-    decision, logits = _calibrated(method, trained, scored, weights, unseen)
-    adopt_decision(trained.learn, decision if check or len(valid) else replace(decision, coverage=()))
+    decision, logits = _calibrated(fitted, rows, held, weights, unseen, vectors)
+    adopt_decision(fitted.learn, decision if is_scored else replace(decision, coverage=()))
 
-    of_labels = method.doubts(trained) if check and len(valid) else scored.held.of_all_labels
-    own = None if len(valid) else Scores(scored.held.scores.places, logits)
-    doubts = method.believed()
-    if doubts is None and (scores := of_labels or own):
-        doubts = _doubts(corpus, scores, is_held_out=scores is own)
-
+    posterior = fitted.posterior
+    if posterior is None and not len(valid):
+        posterior = _posterior(corpus, held.scores.places, logits)
+    elif posterior is None and job.check:
+        posterior = _own_posterior(fitted, corpus, decision.temperature)
+    ranked = ranked_labels(corpus, posterior) if posterior else []
     record = replace(
-        trained.record,
-        wrong_share=doubts.wrong_share if doubts else 0.0,
+        fitted.record,
+        wrong_share=posterior.wrong_share if posterior else 0.0,
         hints=list(corpus.hints),
-        reference=_reference(method, trained, unseen, decision),
-        labeled_rows=len(corpus.labels),
-        unlabeled_rows=(len(corpus) - len(corpus.labels)) * trained.record.recipe.get("unlabeled", True),
-        seconds=round(fitted - started, 1),
+        reference=_reference(fitted, corpus, unseen, decision),
+        labeled_rows=n_labeled,
+        unlabeled_rows=len(corpus) - n_labeled if method.recipe.unlabeled else 0,
+        seconds=round(seconds, 1),
         findings=findings,
         fingerprints=" ".join(sorted(set(fingerprints(corpus.texts[corpus.is_labeled])))),
     )
-    if not (check or len(valid)):
-        return Finished(trained.learn, record, doubts, method.hinted())
-    result = Check(
-        "validation" if len(valid) else "cross-validation",
-        suggested_rows=int(corpus.suggested[corpus.is_labeled].sum()),
-        unlabeled=helped,
-        refitted=scored.held.refitted,
-        hints=method.hint_scores() if check else [],
-    )
-    result = with_scores(result, rows, logits, decision.threshold, weights) if len(rows) else result
-    result = _with_doubtful(result, ranked_labels(corpus, doubts)) if doubts else result
-    figures = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
-    validation = {name: value for name in figures if (value := getattr(result, name)) is not None}
-    result = replace(result, seconds=round(time.perf_counter() - fitted, 1))
-    record = replace(record, check=result, validation=validation if len(valid) else None)
+
+    if is_scored:
+        check = Check(
+            "validation" if len(valid) else "cross-validation",
+            suggested_rows=int(corpus.suggested[corpus.is_labeled].sum()),
+            unlabeled=_verdict(table, held.arms, shares),
+            refitted=held.refitted,
+            hints=list(fitted.hint_scores),
+        )
+        check = with_scores(check, rows, logits, decision.threshold, weights) if len(rows) else check
+        record = _with_check(record, check, ranked, seconds=time.perf_counter() - started - seconds)
     disputed = disputed_rows(rows, logits, decision.threshold, only_sure=True) if len(valid) else []
-    return Finished(trained.learn, record, doubts, method.hinted(), disputed)
+    return Outcome(fitted.learn, record, posterior, fitted.hints, ranked, disputed)

@@ -32,10 +32,13 @@ class Contrastive(FitCallback):
         self,
         until: float | None = None,  # Its share of the fit: 0.5, or as `auto` plans
     ) -> None:
-        self.unset, until = (("until",), 0.5) if until is None else ((), until)
-        if not 0 <= until <= 1:
+        if until is not None and not 0 <= until <= 1:
             raise InputError(f"until is {until!r}; give a number from 0 to 1.")
         self.until = until
+
+    @property
+    def share(self) -> float:
+        return 0.5 if self.until is None else self.until
 
     def begin(self, undo: ExitStack) -> None:
         if not isinstance(self.model, TextClassifier):
@@ -57,14 +60,14 @@ class Contrastive(FitCallback):
         return torch.cat([self._pooled.detach() + 0 * self._pooled, others])
 
     def before_batch(self) -> None:
-        if self.fraction_done < self.until:
+        if self.fraction_done < self.share:
             self._hook.enter_context(self.model.head.register_forward_pre_hook(self._divert))
 
     def after_pred(self) -> None:
         self._hook.close()
 
     def after_loss(self) -> None:
-        if self.fraction_done >= self.until:
+        if self.fraction_done >= self.share:
             return
         vectors = F.normalize(self._pooled.float())
         del self._pooled

@@ -34,11 +34,6 @@ class Distillation(Consistency):
         require_fraction(smoothing=smoothing)
         self.temperature, self.smoothing = temperature, smoothing
 
-    def taught_by(self, teacher: Teacher) -> "Distillation":
-        twin = self.planned()
-        twin.teacher = teacher
-        return twin
-
     def begin(self, undo: ExitStack) -> None:
         if self.teacher is None:
             raise InputError("Distillation gets its teacher from train. In a loop of your own, use TemporalEnsembling.")
@@ -52,9 +47,7 @@ class Distillation(Consistency):
         if self.teacher is not None and self._w and not len(self.guessed):
             rows, is_trained = self.dls.train_ds, self.fraction_done > 0
             with torch.autocast("cuda", enabled=False):
-                lesson = self.teacher.lesson(
-                    self.model, rows, temperature=self.temperature, smoothing=self.smoothing, is_trained=is_trained
-                )
+                lesson = self.teacher.lesson(self.model, rows, self.temperature, self.smoothing, is_trained)
             self.model.start_head(*lesson.head)
             self.guessed = self.guessed.new_tensor(lesson.rows)
             self.guesses = self.guesses.new_tensor(lesson.probs)

@@ -8,7 +8,6 @@ __all__ = []
 # %% ../../nbs/views/names.ipynb #bfb6e606
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -78,12 +77,8 @@ def _stems(text: str) -> list[str]:
     return [word[:_STEM] for word in re.findall(r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]", text.casefold())]
 
 
-@dataclass(frozen=True)
 class NameWords:
     "A view of whether each text has any word of each class's name, and what share of them; both less their means."
-
-    fingerprint = "name words"
-    cost = 0.0
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         names = class_texts(corpus)["text"]

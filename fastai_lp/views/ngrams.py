@@ -42,8 +42,6 @@ class Words:
 
     dimensions: int = 100
     learns_from: int = 2  # times the rows that it describes
-    fingerprint = property(repr)
-    cost = 0.0
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         others = np.random.default_rng(0).permutation(np.setdiff1d(np.flatnonzero(corpus.is_distinct), rows))
@@ -57,8 +55,6 @@ class Characters:
     "A view of the strongest directions of runs of one to three characters, in their own case."
 
     dimensions: int = 100
-    fingerprint = property(repr)
-    cost = 0.0
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         table, runs = corpus.texts.iloc[rows], {"analyzer": "char_wb", "ngram_range": (1, 3), "lowercase": False}

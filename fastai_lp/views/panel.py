@@ -27,24 +27,12 @@ from fastai_lp.vote.selftraining import with_shares
 
 # %% ../../nbs/views/panel.ipynb #e2228b43
 class View(Protocol):
-    @property
-    def fingerprint(self) -> str:
-        "All that its features depend on, besides the corpus."
-
-    @property
-    def cost(self) -> float:
-        "Its multiplications for each token, if those are what takes its time; else 0."
-
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         "Vectors or class scores for the `rows` of `corpus`. It may learn from other rows, but from no label."
 
 
-@dataclass(frozen=True)
 class GivenHints:
     "A view of what the table's hint columns say."
-
-    fingerprint = "hints"
-    cost = 0.0
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         return Features(hints=corpus.subset(rows).hints)
@@ -95,7 +83,7 @@ class Teacher:
         return Head.fit(vectors, probs, C=head_c(n_rows - len(self.pool), n_rows, n_classes, self.guesses.skill))
 
     def lesson(
-        self, model: TextClassifier, rows: TextRows, *, temperature: float, smoothing: float, is_trained: bool
+        self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool
     ) -> Lesson:
         vectors, logits = self.vectors, self.guesses.logits
         if is_trained or model.head_name != "linear":
