@@ -2,6 +2,8 @@
 
 import gc
 import os
+import shutil
+from functools import partial
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from more, and the tests run side by side
@@ -10,6 +12,7 @@ import hypothesis
 import pytest
 import torch
 import transformers as hf
+from filelock import FileLock
 from helpers import BROWSER, WORDS, make_table
 from playwright.sync_api import sync_playwright
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -57,6 +60,10 @@ CONFIGS = {
 }
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs a long time, so scripts/test runs it only with --all")
+
+
 def save_transformer(family, folder):
     backend = Tokenizer(models.WordLevel(VOCAB, unk_token="<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -85,23 +92,43 @@ def cache_folder(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
+def build_once(tmp_path_factory):
+    """A function that returns the folder `name`, which `build(folder)` fills once for all of a run's processes."""
+    root = tmp_path_factory.getbasetemp()
+    root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "shared"
+    root.mkdir(exist_ok=True)
+
+    def once(name, build):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return once
+
+
+@pytest.fixture(scope="session")
+def tiny(build_once):
     """The folder of a three-layer model of the given family, with random weights."""
-    root = tmp_path_factory.mktemp("models")
 
-    def folder(family="bert"):
-        if not (root / family).exists():
-            torch.manual_seed(0)
-            if family == "lstm":
-                save_lstm(root / family)
-            elif family == "headless":
-                hf.AutoModel.from_pretrained(folder()).save_pretrained(root / family)
-                hf.AutoTokenizer.from_pretrained(folder()).save_pretrained(root / family)
-            else:
-                save_transformer(family, root / family)
-        return str(root / family)
+    def save(family, folder):
+        torch.manual_seed(0)
+        if family == "lstm":
+            save_lstm(folder)
+        elif family == "headless":
+            hf.AutoModel.from_pretrained(folder_of()).save_pretrained(folder)
+            hf.AutoTokenizer.from_pretrained(folder_of()).save_pretrained(folder)
+        else:
+            save_transformer(family, folder)
 
-    return folder
+    def folder_of(family="bert"):
+        return str(build_once(family, partial(save, family)))
+
+    return folder_of
 
 
 @pytest.fixture
@@ -134,12 +161,14 @@ def learner(loaders):
 
 
 @pytest.fixture(scope="session")
-def tickets(tmp_path_factory):
+def tickets(build_once):
     """The folder of a real model, trained on the sample and on half of its test rows."""
-    folder = tmp_path_factory.mktemp("tickets")
-    tables = [sample_tickets(), sample_tickets("test")[:40]]
-    train(tables, "quick", model="intfloat/e5-small-v2", cache=False, mixed_precision=False, out=folder)
-    return folder
+
+    def build(folder):
+        tables = [sample_tickets(), sample_tickets("test")[:40]]
+        train(tables, "quick", model="intfloat/e5-small-v2", cache=False, mixed_precision=False, out=folder)
+
+    return build_once("tickets", build)
 
 
 @pytest.fixture
@@ -151,11 +180,14 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def exports(tiny, tmp_path_factory):
+def exports(tiny, build_once):
     """A folder with a tiny `model` of the three topics, and its `onnx`, `int8` and `static` forms."""
-    folder = tmp_path_factory.mktemp("exports")
-    learn = train(make_table(400, 90), "quick", model=tiny(), cache=False, mixed_precision=False, out=folder / "model")
-    export_onnx(learn, folder / "onnx")
-    export_onnx(Classifier(learn), folder / "int8", int8=True)
-    distill(learn, make_table(600, seed=2), folder / "static")
-    return folder
+
+    def build(folder):
+        df = make_table(400, 90)
+        learn = train(df, "quick", model=tiny(), cache=False, mixed_precision=False, out=folder / "model")
+        export_onnx(learn, folder / "onnx")
+        export_onnx(Classifier(learn), folder / "int8", int8=True)
+        distill(learn, make_table(600, seed=2), folder / "static")
+
+    return build_once("exports", build)

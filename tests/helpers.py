@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from fastai_lp.callback.inspection import dropout_sites
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 FIXTURES, CASES = Path(__file__).parent / "fixtures", Path(__file__).parent / "cases"
+PROJECT = Path(__file__).resolve().parent.parent
+MANUAL = Path(
+    os.environ.get("FASTAI_LP_MANUAL", PROJECT)
+).resolve()  # a release's checkout, to run its pages on this code
 TOPICS = {
     "fruit": ["apple", "pear", "plum", "grape"],
     "metal": ["iron", "zinc", "copper", "tin"],
@@ -18,6 +23,12 @@ TOPICS = {
 FILLER = ["the", "a", "of", "some", "and", "very"]
 WORDS = [*FILLER, *(word for words in TOPICS.values() for word in words)]
 FAMILIES = ["bert", "distilbert", "roberta", "mpnet", "gpt2", "lstm"]
+
+
+def notebooks():
+    """The paths of the manual's pages, within nbs/."""
+    files = (file.relative_to(MANUAL / "nbs") for file in MANUAL.glob("nbs/**/*.ipynb"))
+    return sorted(file.as_posix() for file in files if ".ipynb_checkpoints" not in file.parts)
 
 
 def make_table(n=90, labeled=12, seed=0):

@@ -1,27 +1,31 @@
-"""Every notebook runs, with the examples in it. This is what nbdev-test does, but with the libraries imported once."""
+"""Every notebook runs, with the examples in it. This is what nbdev-test does, but with the libraries imported once.
+
+FASTAI_LP_MANUAL names another checkout, whose front page and tutorials then run on this one's code.
+"""
 
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import MANUAL, PROJECT, notebooks
 from nbdev import test as nbdev
 
-NBS = Path(__file__).parent.parent / "nbs"
+SLOW = []
+
+
+def pages():
+    for name in notebooks():
+        if MANUAL == PROJECT or name.startswith(("index.", "tutorials/")):  # the others hold or read its own code
+            yield pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
 
 
 @pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+def shared_cache(build_once):
+    return build_once("notebooks-cache", lambda folder: None)
 
 
-@pytest.mark.parametrize(
-    "name",
-    sorted(
-        file.relative_to(NBS).as_posix() for file in NBS.glob("**/*.ipynb") if ".ipynb_checkpoints" not in file.parts
-    ),
-)
+@pytest.mark.parametrize("name", list(pages()))
 def test_notebook(name, shared_cache, monkeypatch):
     monkeypatch.setenv("FASTAI_LP_CACHE", str(shared_cache))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    passed, _ = nbdev.test_nb(NBS / name, skip_flags=["notest"])
+    passed, _ = nbdev.test_nb(MANUAL / "nbs" / name, skip_flags=["notest"])
     assert passed

@@ -22,7 +22,7 @@ jobs:
           key: models
       - run: scripts/lint
       - run: scripts/docs
-      - run: scripts/test
+      - run: scripts/test --all
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _docs
