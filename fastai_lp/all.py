@@ -15,13 +15,12 @@ from fastai_lp.callback.consistency import Consistency
 from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.views.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
-from fastai_lp.callback.partition import LayerParti
+from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
 from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, discriminative_rates
 from fastai_lp.data.spans import RandomSpans
 from fastai_lp.callback.teacher import MeanTeacher
 from fastai_lp.callback.temporal import TemporalEnsembling
-from fastai_lp.callback.partition import GradualUnfreezing
 from fastai_lp.callback.unlabeled import add_unlabeled
 from fastai_lp.callback.vat import VAT
 from fastai_lp.runtime.classifier import Classifier
@@ -39,7 +38,6 @@ from fastai_lp.lm.pretrain import pretrain
 from fastai_lp.messages import InputError, TrainingWarning
 from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.export.onnx import export_onnx
-from fastai_lp.runtime.onnx import OnnxClassifier
 from fastai_lp.recipes import get_recipe
 from fastai_lp.methods.recipe import Recipe
 from fastai_lp.report.comparison import plot_comparison

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp import __version__
 from fastai_lp.corpus.intake import NoLabel, scored_rows, texts_of
 from fastai_lp.corpus.labels import UNLABELED, Label, encode_labels, label_key
 from fastai_lp.corpus.renaming import ClassMap, read_map
@@ -21,31 +20,18 @@ from fastai_lp.corpus.table import Columns, Corpus, fingerprints, is_empty
 from fastai_lp.io.columns import Names, column, has_column, one_name
 from fastai_lp.io.folders import PathLike, short_names
 from fastai_lp.io.outputs import check_folder
-from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.io.writing import Form, write_chunks
-from fastai_lp.messages import InputError, counted, excerpt, listing, note, notes_to
+from fastai_lp.messages import InputError, counted, listing, note, notes_to
 from fastai_lp.report.against import against_sections, changes_by_class, paired, side_by_side, which_is_better
-from fastai_lp.report.page import element, page, table
-from fastai_lp.report.scores import (
-    QUOTED_CHARACTERS,
-    by_class,
-    details,
-    explained_summary,
-    headline,
-    objection,
-    row_name,
-    rows_for_file,
-    summary,
-    text_of,
-)
+from fastai_lp.report.page import element, page, question, write_report
+from fastai_lp.report.scores import by_class, details, explained_summary, headline, objections, rows_for_file, summary
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.inference import progress_bar
+from fastai_lp.runtime.layouts import EVALUATION
 from fastai_lp.runtime.record import Evaluation
 from fastai_lp.runtime.scoring import disputed_rows, with_scores
 
 # %% ../nbs/evaluation.ipynb #8e9603f1
-EVALUATION_FILE, EVALUATION_FORMAT = "evaluation.json", 3
 MISTAKES_FILE, _AGAINST_FILE = "mistakes.csv", "against.csv"
 _NEVER = -1e4  # the logit of a class that the model lacks
 
@@ -62,44 +48,27 @@ def _about_rows(scores: Evaluation, unknown: list[Any], about: dict[str, Any]) -
 
 
 def _page(scores: Evaluation, scored: Corpus, about_rows: str, more: list[str]) -> str:
-    parts = [element("h2", "How good is the model?"), element("p", headline(scores), "lead"), element("p", about_rows)]
+    parts = [question("How good is the model?", headline(scores)), element("p", about_rows)]
     parts += [*explained_summary(scores), *more, *details(scores), element("h2", "The worst mistakes")]
-    worst = [
-        (row_name(row), excerpt(text_of(row, scored), QUOTED_CHARACTERS), row["label"], objection(row, scored.kind))
-        for row in scores.doubtful
-    ]
-    columns = ["row", "text", "label", "the model says"]
-    parts.append(table(pd.DataFrame(worst, columns=columns), "quotes") if worst else "<p>None.</p>")
+    parts.append(objections(scores.doubtful, scored.kind, scored) if scores.doubtful else "<p>None.</p>")
     if scores.more_doubtful:
         parts.append(element("p", f"And {scores.more_doubtful:,} more. {MISTAKES_FILE} has them all."))
     return page("Evaluation", parts)
 
 
-def _write(out: PathLike, record: dict[str, Any], html: str, tables: dict[str, pd.DataFrame]) -> None:
-    record = {"format_version": EVALUATION_FORMAT, "written_by": f"fastai_lp {__version__}", **record}
-    with replacing(out, EVALUATION_FILE, record, lambda *_: ["report.html"]) as scratch:
-        (scratch / "report.html").write_text(html, encoding="utf-8")
-        for name, rows in tables.items():
-            write_chunks([rows], scratch / name, form=Form("label"))
-    note(f"\nWrote {', '.join(['report.html', *tables])} and {EVALUATION_FILE} in {out}.")
-
-
 def _new_classes(models: list[Classifier], new_names: dict[str, Any]) -> list[Label]:
     "Those of all `models`, under their `new_names`."
     names = (new_names.get(label_key(label), label) for model in models for label in model.classes)
-    return list(
-        {str(name) if len(models) == 1 else label_key(name): name for name in names if name is not None}.values()
-    )
+    key = str if len(models) == 1 else label_key
+    return list({key(name): name for name in names if name is not None}.values())
 
 
 def _logits(model: Classifier, scored: Corpus, new_names: dict[str, Any]) -> np.ndarray:
     "For the classes of `scored`. Merged classes share their probability; or of several labels, take the higher."
     with progress_bar(len(scored)) as bar:
         own = model.logits(scored.texts, bar.update)
-    logits, join = (
-        np.full((len(scored), len(scored.classes)), _NEVER),
-        np.maximum if model.kind.separator else np.logaddexp,
-    )
+    logits = np.full((len(scored), len(scored.classes)), _NEVER)
+    join = np.maximum if model.kind.separator else np.logaddexp
     names = pd.Series([new_names.get(label_key(label), label) for label in model.classes], dtype=object)
     for place, target in enumerate(encode_labels(names, scored.classes)):
         if target != UNLABELED:
@@ -152,7 +121,7 @@ def evaluate(
 ) -> Evaluation:
     "Score `model` on the labeled rows of `df`."
     if out is not None:
-        check_folder(out, EVALUATION_FILE)
+        check_folder(out, EVALUATION.marker)
     with notes_to("stderr"):
         classifier = as_classifier(model, device)
         text_name, pair_name = classifier.inputs_named(text_col, pair_col)
@@ -162,7 +131,7 @@ def evaluate(
             if name is not None and not has_column(rows, one_name(name)):
                 column(rows, one_name(name), role)  # says that it is missing
         models, new_names = [classifier, *([] if against is None else [as_classifier(against, device)])], read_map(map)
-        if len({(bool(each.kind.separator), bool(each.columns.pair)) for each in models}) > 1:
+        if len({(type(each.kind), bool(each.columns.pair)) for each in models}) > 1:
             raise InputError(
                 "The two models differ in whether they take pairs, or give several labels. Score each alone."
             )
@@ -180,10 +149,7 @@ def evaluate(
     files = {MISTAKES_FILE: rows_for_file(mistakes, scored).assign(prediction=[row["predicted"] for row in mistakes])}
     sections, lines = list[str](), list[str]()
     if others:
-        answers = [
-            each.kind.decide(each.kind.probs(own), each.threshold)
-            for each, own in zip(models, [logits, *others], strict=True)
-        ]
+        answers = classifier.decide(logits), models[1].decide(others[0])
         both = replace(scored, texts=scored.texts.join(views[1].texts, rsuffix=" of the other"))
         difference, beside = {"model": other_name, **paired(both, *answers)}, side_by_side(both, *answers)
         scores, sections = replace(scores, against=difference), against_sections(difference, beside)
@@ -196,5 +162,5 @@ def evaluate(
     tables = (part(scores).to_string(index=False) for part in (summary, by_class))
     note("\n\n".join([headline(scores), about_rows, *tables, *lines]))
     if out is not None:
-        _write(out, about | asdict(scores), _page(scores, scored, about_rows, sections), files)
+        write_report(EVALUATION, out, about | asdict(scores), _page(scores, scored, about_rows, sections), files)
     return scores

@@ -13,19 +13,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.table import fair_sample
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, short_names
 from fastai_lp.io.outputs import check_folder
-from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.messages import InputError, counted, excerpt, note, notes_to
-from fastai_lp.report.page import element, long_table, page, table
-from fastai_lp.report.scores import QUOTED_CHARACTERS
+from fastai_lp.messages import InputError, counted, note, notes_to
+from fastai_lp.report.page import element, long_table, page, question, table, write_report
+from fastai_lp.report.scores import quoted
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.inference import read_all
+from fastai_lp.runtime.layouts import DRIFT
 from fastai_lp.runtime.reference import Profile
 from fastai_lp.stats.metrics import interval
 from fastai_lp.vote.grouping import describe_groups, find_groups, members_of
@@ -48,7 +47,6 @@ class Drift:
         return bool(self.alarms)
 
 # %% ../nbs/monitoring.ipynb #dd378547
-DRIFT_FILE, DRIFT_FORMAT = "drift.json", 2
 _MOST_ROWS, _FEWEST_ROWS = 5000, 20
 _RISK, _RISK_OF_GROUPS = 0.004, 0.03  # of a false alarm, from each of three signals; and from the groups
 _LEAST_SHIFT, _LEAST_FALL, _LEAST_RATIO = 0.05, 0.03, 3
@@ -134,38 +132,30 @@ def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
 # %% ../nbs/monitoring.ipynb #ca233c53
 def _verdict(found: Drift) -> str:
     compared = f"{counted(found.rows, 'new text')} were compared with {found.reference_rows:,} of the training table's."
-    return " ".join(
-        ["The texts have clearly moved." if found.moved else "There is no clear change.", compared, *found.alarms]
-    )
+    verdict = "The texts have clearly moved." if found.moved else "There is no clear change."
+    return " ".join([verdict, compared, *found.alarms])
 
 
 def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
     def share(entry: dict[str, Any], name: str) -> str:
         return "{:.1%} ({:.1%} to {:.1%})".format(entry[name], *entry[f"{name}_interval"])
 
-    parts = [
-        element("h2", "Have the texts moved?"),
-        element("p", _verdict(found), "lead"),
-        element("p", f"Model: {about['model'] or 'in memory'}. Table: {about['file'] or 'in memory'}."),
-        element("h2", "Strange groups"),
-    ]
+    names = f"Model: {about['model'] or 'in memory'}. Table: {about['file'] or 'in memory'}."
+    parts = [question("Have the texts moved?", _verdict(found)), element("p", names), element("h2", "Strange groups")]
     for group in found.groups:
         size = f"{counted(group['texts'], 'text')}, against {group['expected']:,} expected"
         size += "" if group["is_clear"] else ", which may be chance"
-        typical = [(row, excerpt(texts["text"][row - 1], QUOTED_CHARACTERS)) for row in group["rows"][:_TYPICAL_ROWS]]
-        parts += [
-            element("p", f"{size}: {', '.join(group['words'])}"),
-            table(pd.DataFrame(typical, columns=["row", "text"]), "quotes"),
-        ]
+        typical = [(row, quoted(texts["text"][row - 1])) for row in group["rows"][:_TYPICAL_ROWS]]
+        parts.append(element("p", f"{size}: {', '.join(group['words'])}"))
+        parts.append(table(pd.DataFrame(typical, columns=["row", "text"]), "quotes"))
+    if not found.groups:
+        parts.append(element("p", "None."))
     figures = {"mean confidence": found.confidence, "unfamiliar texts": found.unfamiliar}
     sureness = [(name, *(f"{value:.1%}" for value in pair)) for name, pair in figures.items() if pair]
-    classes = [(each["label"], share(each, "before"), share(each, "now")) for each in found.classes]
-    parts += [] if found.groups else [element("p", "None.")]
     parts += [element("h2", "How sure is the model?"), table(pd.DataFrame(sureness, columns=["", "before", "now"]))]
-    parts += [
-        element("h2", "Its answers, with 95% intervals"),
-        long_table(pd.DataFrame(classes, columns=["class", "before", "now"]), "class", "classes"),
-    ]
+    shares = [(each["label"], share(each, "before"), share(each, "now")) for each in found.classes]
+    classes = pd.DataFrame(shares, columns=["class", "before", "now"])
+    parts += [element("h2", "Its answers, with 95% intervals"), long_table(classes, "class", "classes")]
     return page("Drift", parts)
 
 # %% ../nbs/monitoring.ipynb #501651a7
@@ -182,7 +172,7 @@ def drift(
 ) -> Drift:
     "Compare the texts of `df` with those that `model` was trained on."
     if out is not None:
-        check_folder(out, DRIFT_FILE)
+        check_folder(out, DRIFT.marker)
     with notes_to("stderr"):
         classifier = as_classifier(model, device)
         if classifier.record.reference is None:
@@ -196,9 +186,6 @@ def drift(
         found = _compared(classifier, texts)
     note(_verdict(found))
     if out is not None:
-        record = {"format_version": DRIFT_FORMAT, "written_by": f"fastai_lp {__version__}", "moved": found.moved}
-        about = {"model": short_names([model])[0], "file": short_names([df])[0]}
-        with replacing(out, DRIFT_FILE, record | about | asdict(found), lambda *_: ["report.html"]) as scratch:
-            (scratch / "report.html").write_text(_page(found, texts, about), encoding="utf-8")
-        note(f"Wrote report.html and {DRIFT_FILE} in {out}.")
+        about = {"moved": found.moved, "model": short_names([model])[0], "file": short_names([df])[0]}
+        write_report(DRIFT, out, about | asdict(found), _page(found, texts, about), {})
     return found

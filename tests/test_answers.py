@@ -11,7 +11,7 @@ from helpers import FIXTURES, make_table, make_valid, spy_on
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastai_lp.all import Classifier, InputError, export_onnx, predict, read_table, sample_tickets
+from fastai_lp.all import Classifier, InputError, predict, read_table, sample_tickets
 from fastai_lp.cli import main
 from fastai_lp.runtime import inference
 from fastai_lp.runtime.decision import Decision
@@ -80,12 +80,12 @@ def test_precision_declines_the_least_sure_and_says_what_to_expect(short_run, tm
         predict(short_run(None, "quick", check=False), valid, precision=0.5)
 
 
-def test_texts_of_no_class_are_declined_by_torch_and_onnx_alike(tickets, tmp_path):
-    texts = [*NEW.text, *OF_NO_CLASS]
-    found, exported = (
-        predict(model, texts, reject_unknown=True) for model in (tickets, export_onnx(tickets, tmp_path))
-    )
+def test_texts_of_no_class_are_declined_by_torch_and_onnx_alike(tickets, exports):
+    found = predict(tickets, [*NEW.text, *OF_NO_CLASS], reject_unknown=True)
     assert found.prediction[:-4].notna().mean() > 0.85 and found.prediction[-4:].isna().sum() >= 3
+    texts = [*make_valid().text, *OF_NO_CLASS]
+    found, exported = (predict(exports / name, texts, reject_unknown=True) for name in ("model", "onnx"))
+    assert 0 < found.prediction.isna().mean() < 0.5
     pd.testing.assert_frame_equal(exported, found, atol=2e-3)
     with pytest.raises(InputError, match="can't tell unknown texts"):
         predict(FIXTURES / "classifier-2-bert", texts, reject_unknown=True)
@@ -93,7 +93,7 @@ def test_texts_of_no_class_are_declined_by_torch_and_onnx_alike(tickets, tmp_pat
     program = (
         "import sys; from fastai_lp.cli import main; main(sys.argv[1:]); print({'torch', 'sklearn'} & set(sys.modules))"
     )
-    command = [sys.executable, "-c", program, "predict", tmp_path, "-", "--reject-unknown", "--explain"]
+    command = [sys.executable, "-c", program, "predict", exports / "onnx", "-", "--reject-unknown", "--explain"]
     lines = subprocess.run(command, input=f"text\n{texts[-1]}\n", capture_output=True, text=True).stdout.splitlines()
     assert lines[1].startswith(f"{texts[-1]},,0.") and lines[2] == "set()"
 
@@ -118,11 +118,12 @@ def test_the_one_word_that_counts_is_found_in_a_text_of_any_length(n, data):
     ]
 
 
-def test_a_file_streams_with_its_total(short_run, tmp_path, monkeypatch):
-    short_run(None, "quick", out=tmp_path / "m")
+def test_a_file_streams_with_its_total(exports, tmp_path, monkeypatch):
     make_table(5000).to_csv(tmp_path / "t.csv", index=False)
     bars = spy_on(monkeypatch, inference, "progress_bar")
-    assert main(["predict", f"{tmp_path}/m", f"{tmp_path}/t.csv", "--top", "2", "--out", f"{tmp_path}/found.csv"]) == 0
+    assert (
+        main(["predict", f"{exports}/model", f"{tmp_path}/t.csv", "--top", "2", "--out", f"{tmp_path}/found.csv"]) == 0
+    )
     found = read_table(tmp_path / "found.csv")
     assert (bars[0][0], len(found)) == (5000, 5000) and found.confidence_2.str.len().max() <= 6
 
@@ -133,9 +134,14 @@ def test_an_empty_text_gets_no_answer(tickets):
     assert Classifier.load(tickets).predict(["", "Where is my parcel?"]) == [None, "delivery"]
 
 
-def test_a_classifier_pickles_and_embeds_whatever_runs_it(tickets, tmp_path, capsys):
-    both = [Classifier.load(folder) for folder in (tickets, export_onnx(tickets, tmp_path))]
-    capsys.readouterr()
-    torch_vectors, onnx_vectors = (pickle.loads(pickle.dumps(each)).embed(NEW) for each in both)
-    assert torch_vectors.shape == (40, 384) and onnx_vectors == pytest.approx(torch_vectors, abs=1e-3)
+def test_a_classifier_pickles_and_embeds_whatever_runs_it(exports, capsys):
+    both = [Classifier(exports / name) for name in ("model", "onnx")]
+    torch_vectors, onnx_vectors = (pickle.loads(pickle.dumps(each)).embed(make_valid(40)) for each in both)
+    assert torch_vectors.shape == (40, 32) and onnx_vectors == pytest.approx(torch_vectors, abs=1e-3)
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_pickled_onnx_scorer_opens_under_its_stored_name(exports):
+    classifier = Classifier(exports / "onnx")
+    stored = pickle.dumps(classifier, protocol=2).replace(b"\nOnnxScorer\n", b"\nOnnxClassifier\n")
+    assert b"OnnxClassifier" in stored and pickle.loads(stored).predict("apple pear") == ["fruit"]

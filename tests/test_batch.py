@@ -82,6 +82,7 @@ def test_another_jobs_parts_are_not_mixed_in(static, exports):
     assert len(pq.read_table("parts")) == len(DF)
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_parts(static):
     pq.write_table(many(2 * PART_ROWS + 5), "t.parquet", row_group_size=50_000)
     many(7).to_pandas().to_csv("u.csv", index=False)

@@ -115,6 +115,7 @@ from transformers import pipeline
 print(json.dumps(pipeline("text-classification", sys.argv[1])(json.load(sys.stdin))))"""
 
 
+@pytest.mark.slow
 def test_a_real_model_with_a_prefix_runs_without_our_code_and_has_a_card(tickets, tmp_path):
     assert main(["export", str(tickets), "--transformers", "--out", str(tmp_path)]) == 0
     texts = [

@@ -107,6 +107,7 @@ def test_the_report_and_the_file_have_one_ranking(short_run):
     assert [int(sure) / 100 for *_, sure in shown] == pytest.approx(ranked.doubt.tolist(), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_static_model_declines_what_its_teacher_declines(tickets, monkeypatch):
     monkeypatch.setattr("fastai_lp.export.static._MOST_VOCABULARY", 1000)  # which the teacher reads
     pool = pd.concat([sample_tickets(), sample_tickets("test")])
@@ -128,7 +129,8 @@ def test_a_far_text_gets_no_high_confidence_in_any_form():
     texts, model = ["😀😀😀", "The showers are dirty"], Classifier.load("m")
     far, near = confidences = predict(model, texts).confidence.tolist()
     assert far < 0.6 and near > 0.8
-    assert predict(export_onnx("m"), texts).confidence.tolist() == pytest.approx(confidences, abs=1e-3)
+    assert export_onnx("m") == Path("m/onnx")
+    assert predict("m/onnx", texts).confidence.tolist() == pytest.approx(confidences, abs=1e-3)
     assert float(learn.predict(texts[0])[2].max()) == pytest.approx(far, abs=1e-3)
     model.decision = replace(model.decision, unsure_from=None)
     assert predict(model, texts).confidence[0] > far + 0.15

@@ -16,7 +16,7 @@ import torch
 import transformers
 from helpers import CASES, FIXTURES, make_pairs, make_table, make_valid, spy_on
 
-from fastai_lp.all import Classifier, InputError, export_onnx, load_classifier, save_classifier, train
+from fastai_lp.all import Classifier, InputError, load_classifier, save_classifier, train
 from fastai_lp.cli import main
 from fastai_lp.export import folder as store
 from fastai_lp.methods.checkpoint import RefuseNaN
@@ -136,7 +136,7 @@ def test_a_checkpoint_is_used_only_with_resume(short_run, tmp_path, monkeypatch,
     assert "Resuming" not in capsys.readouterr().out
 
 
-def test_a_retrain_removes_what_is_stale_and_keeps_what_is_the_users(short_run, tmp_path, capsys):
+def test_a_retrain_removes_what_is_stale_and_keeps_what_is_the_users(short_run, exports, tmp_path, capsys):
     shutil.copytree(FIXTURES / "onnx-2-bert", tmp_path / "m/onnx-int8")
     folder = shutil.copytree(FIXTURES / "release-0.1.0/model", tmp_path / "m", dirs_exist_ok=True)
     for round_number in (1, 2):  # into the folder of a release before digests, then into our own
@@ -144,7 +144,7 @@ def test_a_retrain_removes_what_is_stale_and_keeps_what_is_the_users(short_run, 
         learn = short_run(None, "quick", out=folder)
         assert (folder / f"README.{round_number}.md").read_text() == f"my notes {round_number}"
     assert [file.name for file in (folder / "onnx-int8").iterdir()] == ["expected.csv"]
-    export_onnx(folder)
+    shutil.copytree(exports / "onnx", folder / "onnx")
     save_classifier(learn, folder)
     assert not (folder / "onnx").exists() and not (folder / "report.html").exists()
     assert "exported from the model before" in capsys.readouterr().out

@@ -17,10 +17,11 @@ def new_rows(n, table):
     return make_valid(n).drop_duplicates("text").loc[lambda df: ~df.text.isin(table.text)].reset_index(drop=True)
 
 
-@pytest.fixture
-def model(short_run, tmp_path):
-    short_run(make_table(200, 60), "quick", out=tmp_path / "m")
-    return tmp_path / "m"
+@pytest.fixture(scope="module")
+def model(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports") / "m"
+    train(make_table(200, 60), "quick", model=tiny(), cache=False, out=folder)
+    return folder
 
 
 def test_evaluate_gives_scikit_learns_figures(model, tmp_path):

@@ -78,6 +78,7 @@ def test_refusals(exports, short_run, tmp_path):
     assert main(["predict", str(tmp_path / "cut"), "-"]) == 2
 
 
+@pytest.mark.slow
 def test_the_light_install_has_no_torch_and_runs_every_command_that_it_should(exports, tmp_path):
     root, bin_ = Path(__file__).parent.parent, tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
     for name in ("fastai_lp", "slim"):

@@ -92,6 +92,7 @@ def test_onnx_agrees_with_torch(learner, tmp_path, family, head, pair_col, int8)
     assert (served.confidence - expected.confidence).abs().max() < (0.05 if int8 else 1e-4)
 
 
+@pytest.mark.slow
 def test_int8_keeps_a_real_models_answers(tickets, tmp_path):
     texts = sample_tickets("test")
     exact, rounded = (predict(model, texts) for model in (tickets, export_onnx(tickets, tmp_path, int8=True)))

@@ -8,6 +8,7 @@ __all__ = ['save_classifier', 'load_classifier']
 # %% ../../nbs/export/folder.ipynb #60d289cd
 import copy
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -21,7 +22,7 @@ from fastai.learner import Learner
 from safetensors.torch import load_file
 from torch import nn
 
-from fastai_lp import __version__, compat
+from fastai_lp import compat
 from fastai_lp.data.batches import TextDL
 from fastai_lp.data.declared import Pooling
 from fastai_lp.data.hub import is_decoder
@@ -29,28 +30,19 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders, usable_device
 from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer, loading
 from fastai_lp.data.words import WordTokenizer, read_words
-from fastai_lp.io.folders import (
-    CLASSIFIER_FILE,
-    ONNX_FILE,
-    ONNX_PARTS,
-    TRANSFORMERS_FILE,
-    PathLike,
-    read_versioned,
-    save_tensors,
-)
+from fastai_lp.io.folders import CLASSIFIER_FILE, ONNX_PARTS, PathLike, save_tensors
 from fastai_lp.io.outputs import check_model_folder
-from fastai_lp.io.replacing import check_digests, has_marker, read_whole, replacing, withdraw
+from fastai_lp.io.replacing import has_marker, sole_writer, withdraw
 from fastai_lp.learner import classifier_learner
 from fastai_lp.messages import InputError, is_main_process, note
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import empty_backbone, load_pooler
-from fastai_lp.models.reading import adopt_decision, decision_of
+from fastai_lp.models.reading import TorchScorer, adopt_decision, decision_of
 from fastai_lp.runtime.decision import Decision
+from fastai_lp.runtime.layouts import ONNX, TORCH, TRANSFORMERS
 
-FORMAT_VERSION = 5
 _TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix", "multi_label")
-_MUST_MATCH = ("model.safetensors", "tokenizer.json", "words.json")
-_EXPORTS = {"onnx": ONNX_FILE, "onnx-int8": ONNX_FILE, "transformers": TRANSFORMERS_FILE}  # folders, and their markers
+_EXPORTS = {"onnx": ONNX, "onnx-int8": ONNX, "transformers": TRANSFORMERS}  # by their usual folders
 
 # %% ../../nbs/export/folder.ipynb #d1a9d11a
 def describe(learn: Learner) -> dict[str, Any]:
@@ -59,7 +51,7 @@ def describe(learn: Learner) -> dict[str, Any]:
         raise InputError("This learner is not from semi_supervised_learner or train. Save it with learn.export().")
     task = learn.dls.task
     return {
-        "written_by": f"fastai_lp {__version__}",
+        "written_by": TORCH.header()["written_by"],
         "model": task.model,
         "tokenizer": "words" if isinstance(task.tokenizer, WordTokenizer) else "subwords",
         "head": learn.model.head_name,
@@ -87,23 +79,21 @@ def saving(learn: Learner, folder: PathLike, overwrite: bool) -> Iterator[Path]:
     record = describe(learn)
     check_model_folder(folder, CLASSIFIER_FILE, record["classes"], record["label_col"], overwrite)
     arrays = {name: torch.tensor(array) for name, array in learn.model.decision.arrays().items()}
-    unlisted_files = partial(compat.files_of_folder, card=_card)
-    with replacing(folder, CLASSIFIER_FILE, {"format_version": FORMAT_VERSION, **record}, unlisted_files) as scratch:
+    with TORCH.writing(folder, record, partial(compat.files_of_folder, card=_card)) as scratch:
         save_tensors(learn.model.state_dict() | arrays, scratch / "model.safetensors")
         learn.model.backbone.save_config(scratch)
         learn.dls.task.tokenizer.save(scratch)
         card = _card(record | dict.fromkeys(["coverage", "provenance"], "see classifier.json"))
         (scratch / "README.md").write_text(card, encoding="utf-8")
         yield scratch
-        for name, marker in _EXPORTS.items():
-            if has_marker(export := Path(folder) / name, marker):
-                withdraw(export, marker, lambda *_: ONNX_PARTS)
+        for name, layout in _EXPORTS.items():
+            if has_marker(export := Path(folder) / name, layout.marker):
+                withdraw(export, layout.marker, lambda *_: ONNX_PARTS)
                 note(f"Removed {export}, which was exported from the model before. Export this one if you need it.")
 
 
-def _read(folder: Path) -> tuple[Task, TextClassifier, Decision]:
-    record = compat.upgraded_record(read_versioned(folder / CLASSIFIER_FILE, FORMAT_VERSION, "a saved classifier"))
-    check_digests(folder, record, _MUST_MATCH)
+def _read(folder: Path, record: dict[str, Any]) -> tuple[Task, TextClassifier, Decision]:
+    record = compat.upgraded_record(record)
     with loading(str(folder)), torch.random.fork_rng(devices=[]):
         words = record["tokenizer"] == "words"
         tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
@@ -117,11 +107,10 @@ def _read(folder: Path) -> tuple[Task, TextClassifier, Decision]:
         model.snapshots = nn.ModuleList([copy.deepcopy(model) for _ in range(record["snapshots"])])
         model.load_state_dict(weights := load_file(folder / "model.safetensors"))
         model.provenance = record["provenance"]
-        arrays = {name: array for name, array in weights.items() if name.startswith("familiarity.")}
-    return task, model, Decision.from_json(record, arrays)
+    return task, model, Decision.from_json(record, weights)
 
 
-def learner_of(task: Task, model: TextClassifier, decision: Decision, device: Any) -> Learner:
+def _learner_of(task: Task, model: TextClassifier, decision: Decision, device: Any) -> Learner:
     rows = task.rows(pd.DataFrame(columns=[task.text_col, task.pair_col]), labeled=False).new_empty()
     dls = SemiSupervisedDataLoaders(TextDL(rows), TextDL(rows, bs=32), device=usable_device(device))
     learn = classifier_learner(dls, model.eval(), mixed_precision=False)
@@ -146,4 +135,24 @@ def load_classifier(
     device: Any = None,  # By default CUDA or MPS if present
 ) -> Learner:
     "A `Learner` with the saved classifier and no rows, for `predict`, `Learner.predict` and `test_dl`."
-    return learner_of(*read_whole(folder, CLASSIFIER_FILE, _read), device)
+    return _learner_of(*TORCH.read(folder, _read), device)
+
+# %% ../../nbs/export/folder.ipynb #17e8b057
+def torch_scorer(model: Any, device: Any) -> TorchScorer:
+    "For a `Classifier`: from a learner, or from its saved folder."
+    return TorchScorer(load_classifier(model, device) if isinstance(model, str | os.PathLike) else model)
+
+
+@contextmanager
+def exporting(model: Any, out: PathLike | None, name: str) -> Iterator[tuple[Learner, Path]]:
+    "The learner of `model`, and the folder to export it to: by default `name` in its own. No retrain comes between."
+    is_saved = isinstance(model, str | Path)
+    if hasattr(model, "scorer"):  # a `Classifier`
+        if not isinstance(model.scorer, TorchScorer):
+            raise InputError("This model is an export itself. Give the one that train made.")
+        task, network = model.scorer.parts
+        model = _learner_of(task, copy.deepcopy(network).cpu(), model.decision, "cpu")
+    if out is None and not is_saved:
+        raise InputError("A learner has no folder to export into. Give out=.")
+    with sole_writer(model if out is None and has_marker(model, CLASSIFIER_FILE) else None):
+        yield load_classifier(model) if is_saved else model, Path(model) / name if out is None else Path(out)

@@ -22,15 +22,14 @@ from torch import Tensor, nn
 
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.subwords import SubwordTokenizer
-from fastai_lp.export.folder import describe
-from fastai_lp.export.source import exporting
-from fastai_lp.io.folders import ONNX_FILE, ONNX_PARTS, PathLike
+from fastai_lp.export.folder import describe, exporting
+from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_model_folder
-from fastai_lp.io.replacing import replacing
 from fastai_lp.messages import InputError, first_line, note, optional_module
 from fastai_lp.models.reading import decision_of
 from fastai_lp.runtime.decision import Decision
-from fastai_lp.runtime.onnx import INPUT_NAMES, ONNX_FORMAT, OUTPUT_NAMES
+from fastai_lp.runtime.layouts import ONNX
+from fastai_lp.runtime.onnx import INPUT_NAMES, OUTPUT_NAMES
 
 # %% ../../nbs/export/onnx.ipynb #8d729077
 @contextmanager
@@ -60,7 +59,8 @@ class _Graph(nn.Module):
         return self.decision.calibrated(logits, familiarity, torch), familiarity, embedding
 
 
-def _write_graph(learn: Any, example: tuple[Tensor, ...], file: Path) -> None:
+def _write_graph(learn: Any, file: Path) -> None:
+    example = TextRows(learn.dls.task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
     try:
         program = torch.onnx.export(
             _Graph(learn.model, decision_of(learn)).eval(),
@@ -140,21 +140,6 @@ def _quantise(file: Path) -> None:
     )
     onnx.save(_scaled_by_token(onnx.load(file)), file)
 
-
-def _export(learn: Any, folder: Path, int8: bool, overwrite: bool) -> None:
-    record, task = describe(learn), learn.dls.task
-    if not isinstance(task.tokenizer, SubwordTokenizer):
-        raise InputError("An AWD-LSTM needs fastai's tokenizer, so it can't be exported. Serve it with predict.")
-    check_model_folder(folder, ONNX_FILE, task.classes, task.label_col, overwrite)
-    example = TextRows(task, pd.DataFrame({"text": ["one two three four", "one"]}), None).inputs([0, 1])
-    record = {"format_version": ONNX_FORMAT, **record, "pad_id": task.tokenizer.pad_id, "int8": int8}
-    record["int8_scales"] = "by token" if int8 else None
-    with replacing(folder, ONNX_FILE, record, lambda *_: ONNX_PARTS) as scratch, _quietly():
-        _write_graph(learn, example, scratch / "model.onnx")
-        if int8:
-            _quantise(scratch / "model.onnx")
-        task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
-
 # %% ../../nbs/export/onnx.ipynb #9cd76138
 def export_onnx(
     model: Any,  # A `Learner` or `Classifier` of ours with a transformer, or its saved folder
@@ -163,9 +148,18 @@ def export_onnx(
     int8: bool = False,  # Quantise the layers' weights and activations
     overwrite: bool = False,  # Replace even a model of another task
 ) -> Path:
-    "Write `model.onnx`, `tokenizer.json` and `onnx.json`, for `OnnxClassifier` or any ONNX runtime."
+    "Write `model.onnx`, `tokenizer.json` and `onnx.json`, for `Classifier` or any ONNX runtime."
     optional_module("onnxscript")
     with exporting(model, out, "onnx-int8" if int8 else "onnx") as (learn, folder):
-        _export(learn, folder, int8, overwrite)
+        record, task = describe(learn), learn.dls.task
+        if not isinstance(task.tokenizer, SubwordTokenizer):
+            raise InputError("An AWD-LSTM needs fastai's tokenizer, so it can't be exported. Serve it with predict.")
+        check_model_folder(folder, ONNX.marker, task.classes, task.label_col, overwrite)
+        record |= {"pad_id": task.tokenizer.pad_id, "int8": int8, "int8_scales": "by token" if int8 else None}
+        with ONNX.writing(folder, record) as scratch, _quietly():
+            _write_graph(learn, scratch / "model.onnx")
+            if int8:
+                _quantise(scratch / "model.onnx")
+            task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
     note(f"Exported the model to {folder}.")
     return folder

@@ -6,6 +6,8 @@
 __all__ = ['distill']
 
 # %% ../../nbs/export/static.ipynb #efa8c780
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,17 +17,16 @@ import pandas as pd
 import tokenizers
 import torch
 import torch.nn.functional as F
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor, nn
 
-from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.table import fair_sample, text_table
 from fastai_lp.corpus.targets import Kind
-from fastai_lp.export.bag import PAIR_ROWS, Bag, fit_bag, token_table
 from fastai_lp.io.columns import Names
 from fastai_lp.io.exports import with_task_data
-from fastai_lp.io.folders import STATIC_FILE, PathLike
+from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_model_folder
-from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.learner import SeveralLabelsLoss
 from fastai_lp.messages import InputError, counted, note, require_positive, warn
@@ -33,9 +34,10 @@ from fastai_lp.runtime.calibration import Evidence, calibrate, inherited_coverag
 from fastai_lp.runtime.classifier import Classifier, as_classifier, without_fading
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import read_all
+from fastai_lp.runtime.layouts import STATIC
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile
-from fastai_lp.runtime.static import STATIC_FORMAT, Ragged, StaticScorer, token_ids
+from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids
 from fastai_lp.stats.metrics import f1_scores, interval
 
 # %% ../../nbs/export/static.ipynb #fd0b7635
@@ -83,9 +85,8 @@ def _words(tokenizer: Any) -> tuple[list[str], np.ndarray]:
     return words, np.array([len(word) > 1 and word.isalpha() for word in words])
 
 
-def _vocabulary(teacher: Classifier, tokenizer: Any, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _vocabulary(teacher: Classifier, words: list[str], is_word: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
     "Each token's row, from 1; and their vectors. Those `seen` have one, and then the tokenizer's commonest words."
-    words, is_word = _words(tokenizer)
     counts = np.bincount(seen, minlength=len(words))
     unseen = np.flatnonzero(is_word & (counts == 0))[: max(0, _MOST_VOCABULARY - np.count_nonzero(counts))]
     chosen = np.union1d(np.flatnonzero(counts), unseen)
@@ -95,6 +96,66 @@ def _vocabulary(teacher: Classifier, tokenizer: Any, seen: np.ndarray) -> tuple[
     if not vectors.shape[1]:
         raise InputError("This export gives no vectors. Give the folder that train wrote, or export it again.")
     return token_rows, token_table(vectors, counts[chosen])
+
+# %% ../../nbs/export/static.ipynb #c40a16e2
+PAIR_ROWS, _WIDTH, _HIDDEN = 2**15, 128, 256
+_COMMON = 1e-3  # the share of all tokens at which one has half the weight of a rare one
+
+
+def token_table(vectors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    "From the teacher's `vectors` of tokens that occur so often."
+    vectors = vectors - vectors.mean(0)
+    vectors = vectors @ randomized_svd(vectors, min(_WIDTH, *vectors.shape), n_iter=2, random_state=0)[2].T
+    vectors /= np.linalg.norm(vectors, axis=1).mean() + 1e-12
+    return (vectors * (_COMMON / (_COMMON + counts / max(1, counts.sum())))[:, None] ** 0.5).astype(np.float32)
+
+
+class Bag(nn.Module):
+    "The network that `StaticScorer` runs. The first token's row stays zero, for those that have none."
+
+    def __init__(self, tokens: np.ndarray, n_classes: int) -> None:
+        super().__init__()
+        table = np.concatenate([np.zeros((PAIR_ROWS + 1, tokens.shape[1]), np.float32), tokens])
+        self.table = nn.Parameter(torch.from_numpy(table))
+        self.hidden, self.output = nn.Linear(tokens.shape[1], _HIDDEN), nn.Linear(_HIDDEN, n_classes)
+        self.hidden.weight.data *= math.sqrt(tokens.shape[1])  # its inputs have unit length, not unit variance
+
+    def forward(self, vectors: Tensor, places: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+        sums = F.embedding_bag(places, vectors, starts, mode="sum", per_sample_weights=weights)
+        return self.output(F.relu(self.hidden(F.normalize(sums))))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {name: value.numpy() for name, value in self.state_dict().items()}
+        return arrays | {"table": arrays["table"].astype(np.float16)}
+
+# %% ../../nbs/export/static.ipynb #52183ad0
+_PASSES, _FEWEST_STEPS, _BATCH = 8, 400, 128
+_HEAD_RATE, _TABLE_RATE, _DECAY = 5e-3, 0.02, 0.01
+_DROPPED = np.array([0.03, 0.1])  # of tokens, and of pairs
+_SETTLING = 0.1  # of the steps, in which only the head trains
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def fit_bag(bag: Bag, features: Ragged, targets: np.ndarray, loss: Loss, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    steps = max(_FEWEST_STEPS, math.ceil(_PASSES * len(targets) / _BATCH))
+    order = np.concatenate([rng.permutation(len(targets)) for _ in range(math.ceil(steps * _BATCH / len(targets)))])
+    optimiser = torch.optim.AdamW([*bag.hidden.parameters(), *bag.output.parameters()], weight_decay=_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _HEAD_RATE, steps, pct_start=_SETTLING)
+    table, squares = bag.table.data, torch.zeros(len(bag.table), 1)
+    for step in range(steps):
+        batch = features.rows(rows := order[step * _BATCH : (step + 1) * _BATCH])
+        used, places = map(torch.from_numpy, np.unique(batch.values, return_inverse=True))
+        kept = (rng.random((len(places) // 2, 2)) > _DROPPED) / (1 - _DROPPED)
+        vectors, weights = table[used].requires_grad_(), torch.tensor(kept.ravel(), dtype=torch.float32)
+        loss(bag(vectors, places, torch.from_numpy(batch.starts), weights), torch.from_numpy(targets[rows])).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+        if step >= _SETTLING * steps and vectors.grad is not None:
+            squares[used] += vectors.grad.square().mean(1, keepdim=True)
+            table[used] -= _TABLE_RATE * vectors.grad / (squares[used] + squares.mean() + 1e-20).sqrt()
+            table[PAIR_ROWS] = 0
 
 # %% ../../nbs/export/static.ipynb #4e566b36
 _DRAWS = 4  # of a label, for each held-out row
@@ -109,13 +170,9 @@ def _drawn(kind: Kind, probs: np.ndarray, rng: np.random.Generator) -> np.ndarra
     return (probs.cumsum(1)[:, :-1] < rng.random((len(probs), 1))).sum(1)
 
 
-def _answers(kind: Kind, logits: np.ndarray, threshold: float | None) -> np.ndarray:
-    return kind.indicators(kind.decide(kind.probs(logits), threshold), logits.shape[1])
-
-
-def _token_familiarity(tokenizer: Any, taught: Ragged, held: Ragged) -> np.ndarray:
+def _token_familiarity(is_word: np.ndarray, taught: Ragged, held: Ragged) -> np.ndarray:
     "The log of how much commoner each token is in the `taught` texts than by Zipf's law; in spreads of `held` ones."
-    zipf = 1 / (_words(tokenizer)[1].cumsum() + _PRIOR_RANK)
+    zipf = 1 / (is_word.cumsum() + _PRIOR_RANK)
     expected = len(taught.values) * zipf / np.log1p(len(zipf) / _PRIOR_RANK)
     counts = np.bincount(taught.values, minlength=len(zipf)) + np.minimum(_PRIOR_SHARE * expected, _MOST_PRIOR)
     ratios = np.log((counts + 1e-12) / zipf)
@@ -137,6 +194,14 @@ def _decision(teacher: Classifier, held: Reading, of_teacher: Reading, seed: int
     decision = with_line(calibrate(evidence).decision, held.familiarity[_familiar(teacher, of_teacher.familiarity)])
     own = kind.probs(decision.apply(held).logits)
     return replace(decision, coverage=inherited_coverage(kind, own, probs, teacher.decision.coverage))
+
+
+def _agreement(teacher: Classifier, of_teacher: Reading, held: Reading, decision: Decision) -> float:
+    "The micro-F1 of the student's answers against the teacher's. With one label a row, that is the share of the same."
+    kind = teacher.kind
+    own = kind.decide(kind.probs(held.logits / decision.temperature), decision.threshold)
+    actual, given = (kind.indicators(each, len(teacher.classes)) for each in (teacher.decide(of_teacher.logits), own))
+    return float(f1_scores(actual, given, np.ones((1, len(own))))[0][0])
 
 
 def _report(kind: Kind, agreement: float, rows: int) -> None:
@@ -161,22 +226,18 @@ def _tokenizer_of(teacher: Classifier) -> Any:
     return tokenizer
 
 
-def _taught(teacher: Classifier, tokenizer: Any, texts: list[str], logits: np.ndarray, seed: int) -> dict[str, Any]:
-    "The arrays of a model that gives the teacher's `logits` for `texts`."
-    tokens = token_ids(tokenizer, texts, teacher.scorer.max_len, teacher.scorer.keep)
-    token_rows, table = _vocabulary(teacher, tokenizer, tokens.values)
+def _taught(teacher: Classifier, table: np.ndarray, features: Ragged, logits: np.ndarray, seed: int) -> dict[str, Any]:
+    "The arrays of a model that starts from the tokens' `table`, and gives the teacher's `logits` for `features`."
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         bag = Bag(table, len(teacher.classes))
     loss: Any = SeveralLabelsLoss() if teacher.kind.separator else F.cross_entropy
-    fit_bag(bag, tokens, token_rows, teacher.kind.probs(logits), loss, seed)
-    return bag.arrays() | {"token_rows": token_rows}
+    fit_bag(bag, features, teacher.kind.probs(logits), loss, seed)
+    return bag.arrays()
 
 
 def _record(teacher: Classifier, run: RunRecord, decision: Decision) -> dict[str, Any]:
     return {
-        "format_version": STATIC_FORMAT,
-        "written_by": f"fastai_lp {__version__}",
         "classes": teacher.classes,
         "text_col": teacher.columns.text,
         "label_col": teacher.columns.label,
@@ -192,8 +253,7 @@ def distill(
     df: Table,  # Texts like those that it will meet; no label is needed
     out: PathLike,  # The folder to write
     *,
-    rows: int
-    | None = None,  # The most texts to learn from, splices included; by default those of about a million tokens
+    rows: int | None = None,  # The most texts to learn from, with splices; by default about a million tokens' worth
     text_col: Names | None = None,  # By default the column that the model was trained on
     sheet: str | None = None,  # This and the rest are as in `train`
     encoding: str | None = None,
@@ -204,7 +264,7 @@ def distill(
     "Teach a static model, which is far smaller and faster than `model`, and needs no torch."
     require_positive(rows=rows)
     teacher = without_fading(as_classifier(model, device))
-    check_model_folder(out, STATIC_FILE, teacher.classes, teacher.columns.label, overwrite)
+    check_model_folder(out, STATIC.marker, teacher.classes, teacher.columns.label, overwrite)
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
     texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
@@ -214,32 +274,25 @@ def distill(
     splices = _splices(texts[n_held:], min(affordable - len(texts), _SPLICES_PER_TEXT * len(texts)), seed)
     reading = _teachers_reading(teacher, texts + splices, "text")
     of_held = Reading(*(part[:n_held] for part in reading))
-    arrays = _taught(teacher, tokenizer, texts[n_held:] + splices, reading.logits[n_held:], seed)
-    tokens = token_ids(tokenizer, texts, teacher.scorer.max_len, teacher.scorer.keep)
-    known = _familiar(teacher, reading.familiarity[: len(texts)])
-    taught, untaught = tokens.rows(known[known >= n_held]), tokens.rows(_familiar(teacher, of_held.familiarity))
-    arrays["token_familiarity"] = _token_familiarity(tokenizer, taught, untaught)
+    tokens = token_ids(tokenizer, texts + splices, teacher.scorer.max_len, teacher.scorer.keep)
+    taught, (words, is_word) = tokens.rows(np.arange(n_held, len(tokens.lengths))), _words(tokenizer)
+    token_rows, table = _vocabulary(teacher, words, is_word, taught.values)
+    arrays = _taught(teacher, table, feature_rows(taught, token_rows, PAIR_ROWS), reading.logits[n_held:], seed)
+    known, known_held = (_familiar(teacher, reading.familiarity[:end]) for end in (len(texts), n_held))
+    familiarity = _token_familiarity(is_word, tokens.rows(known[known >= n_held]), tokens.rows(known_held))
+    arrays |= {"token_rows": token_rows, "token_familiarity": familiarity}
 
     held = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer).read(texts[:n_held])
     decision = _decision(teacher, held, of_held, seed)
-    answers = (
-        _answers(kind, of_held.logits, teacher.threshold),
-        _answers(kind, held.logits / decision.temperature, decision.threshold),
-    )
-    agreement = float(f1_scores(*answers, np.ones((1, n_held)))[0][0])
+    agreement = _agreement(teacher, of_held, held, decision)
 
     distilled = {"texts": len(texts) - n_held, "held_out": n_held, "agreement": round(agreement, 4), "seed": seed}
-    reference = Profile.of(decision.apply(Reading(*(part[:MOST_ROWS] for part in held))), kind, decision.threshold)
-    run = replace(
-        teacher.record,
-        check=None,
-        validation=None,
-        distilled=distilled,
-        reference=reference.to_json() | {"unseen": True},
-    )
-    with replacing(out, STATIC_FILE, _record(teacher, run, decision)) as scratch:
+    profile = Profile.of(decision.apply(Reading(*(part[:MOST_ROWS] for part in held))), kind, decision.threshold)
+    reference = profile.to_json() | {"unseen": True}
+    run = replace(teacher.record, check=None, validation=None, distilled=distilled, reference=reference)
+    with STATIC.writing(out, _record(teacher, run, decision)) as scratch:
         np.savez(scratch / "static.npz", allow_pickle=False, **arrays)
         tokenizer.save(str(scratch / "tokenizer.json"), pretty=False)
     _report(kind, agreement, n_held)
     note(f"Saved it in {out}: {sum(file.stat().st_size for file in Path(out).glob('*.*')) / 1e6:.0f} MB.")
-    return Classifier.load(out)
+    return Classifier(out)

@@ -83,7 +83,8 @@ def stock_classifier(model: TextClassifier, task: Task) -> Any:
         )
     backbone: Any = model.backbone
     config, takes_mean = copy.deepcopy(backbone.config), task.pooling != Pooling(("cls",))
-    config.num_hidden_layers += takes_mean
+    if takes_mean:
+        config.num_hidden_layers += 1
     config.id2label = dict(enumerate(map(str, task.classes)))
     config.label2id = {name: i for i, name in config.id2label.items()}
     config.problem_type = "multi_label_classification" if task.multi_label else "single_label_classification"

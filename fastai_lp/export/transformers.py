@@ -16,22 +16,20 @@ import pandas as pd
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import pipeline
 
-from fastai_lp import __version__
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.data.subwords import loading
-from fastai_lp.export.folder import describe
-from fastai_lp.export.source import exporting
+from fastai_lp.export.folder import describe, exporting
 from fastai_lp.export.stock import stock_classifier, stock_tokenizer
-from fastai_lp.io.folders import TRANSFORMERS_FILE, PathLike, write_json
+from fastai_lp.io.folders import PathLike, write_json
 from fastai_lp.io.outputs import check_model_folder
-from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.messages import note
 from fastai_lp.models.reading import decision_of, logits
 from fastai_lp.report.run import how_good
 from fastai_lp.report.scores import by_class, summary
-from fastai_lp.runtime.record import RunRecord
+from fastai_lp.runtime.layouts import TRANSFORMERS
+from fastai_lp.runtime.record import Check, RunRecord
 
 # %% ../../nbs/export/transformers.ipynb #7ee8c9e6
 def _as_text(value: object) -> str:
@@ -44,25 +42,24 @@ def _table(df: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(map(_as_text, cells))} |" for cells in lines)
 
 
+def _results(check: Check) -> list[EvalResult]:
+    rows = f"the author's labeled rows ({check.source})"
+    scores = {"accuracy": check.accuracy, "f1_macro": check.macro_f1, "f1_micro": check.micro_f1}
+    measured = {name: round(value, 4) for name, value in scores.items() if value is not None}
+    return [EvalResult("text-classification", "custom", rows, name, value) for name, value in measured.items()]
+
+
 def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, agreement: str) -> str:
     "The text of README.md, for a model called `name`."
     base = task.model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", task.model) and not Path(task.model).exists() else None
     check = run.check if run.check and run.check.per_class else None
-    measures = {"accuracy": "accuracy", "macro_f1": "f1_macro", "micro_f1": "f1_micro"}
-    results = [
-        EvalResult(
-            "text-classification", "custom", f"the author's labeled rows ({check.source})", kind, round(value, 4)
-        )
-        for field, kind in measures.items()
-        if check and (value := getattr(check, field)) is not None
-    ]
     metadata = ModelCardData(
         model_name=name,
         library_name="transformers",
         pipeline_tag="text-classification",
         base_model=base,
         tags=["fastai_lp", "semi-supervised"],
-        eval_results=results or None,
+        eval_results=_results(check) if check else None,
     )
     given = '"A text"' if task.pair_col is None else '{"text": "A text", "text_pair": "Its pair"}'
     several = f" A text may have several: give those that score {threshold:.3f} or more." if threshold else ""
@@ -85,17 +82,14 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
     return "\n\n".join(parts) + "\n"
 
 # %% ../../nbs/export/transformers.ipynb #a6b2a67e
-TRANSFORMERS_FORMAT = 2
 _COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS, _LONG_ROWS = 500, 100, 12, 12
 
 
 def _made_up(task: Task, rows: int = _MADE_UP_ROWS, tokens: int = _MADE_UP_TOKENS) -> pd.DataFrame:
     "Rows of random words, as a saved model holds no text."
-    shape = (1 + bool(task.pair_col), rows, tokens)
-    columns = np.random.default_rng(0).choice(sorted(task.tokenizer.vocabulary().values()), shape).tolist()
-    return pd.DataFrame(
-        {name: map(task.tokenizer.decode, ids) for name, ids in zip(("text", "pair"), columns, strict=False)}
-    )
+    rng, vocabulary = np.random.default_rng(0), sorted(task.tokenizer.vocabulary().values())
+    drawn = {name: rng.choice(vocabulary, (rows, tokens)) for name in (["text", "pair"] if task.pair_col else ["text"])}
+    return pd.DataFrame({name: map(task.tokenizer.decode, ids.tolist()) for name, ids in drawn.items()})
 
 
 def _agreement(learn: Any, folder: Path, texts: pd.DataFrame) -> tuple[float, float]:
@@ -103,11 +97,10 @@ def _agreement(learn: Any, folder: Path, texts: pd.DataFrame) -> tuple[float, fl
     task = learn.dls.task
     given = texts.rename(columns={"pair": "text_pair"}).to_dict("records")
     found: Any = pipeline("text-classification", str(folder), device="cpu")(given, truncation=True, top_k=None)
-    theirs = pd.DataFrame([{each["label"]: each["score"] for each in row} for row in found])[
-        list(map(str, task.classes))
-    ]
+    scores = pd.DataFrame([{each["label"]: each["score"] for each in row} for row in found])
+    theirs = scores[list(map(str, task.classes))].to_numpy()
     ours = task.kind.probs(logits(learn.model, TextRows(task, texts, None)))
-    return float((theirs.to_numpy().argmax(1) == ours.argmax(1)).mean()), float(np.abs(theirs.to_numpy() - ours).max())
+    return float((theirs.argmax(1) == ours.argmax(1)).mean()), float(np.abs(theirs - ours).max())
 
 
 def _about_agreement(learn: Any, folder: Path, texts: pd.DataFrame, what: str) -> tuple[float, str]:
@@ -142,12 +135,11 @@ def export_transformers(
         describe(learn)  # refuses a learner that is not ours
         task, run = learn.dls.task, RunRecord.from_json(learn.model.provenance)
         stock = stock_classifier(learn.model, task)
-        check_model_folder(folder, TRANSFORMERS_FILE, task.classes, task.label_col, overwrite)
+        check_model_folder(folder, TRANSFORMERS.marker, task.classes, task.label_col, overwrite)
         table = None if texts is None else read_table(texts, columns=task.columns)[:_COMPARED_ROWS]
         rows = _made_up(task) if table is None or table.empty else texts_of(table, task.text_col, task.pair_col)
-        record: dict[str, Any] = {"format_version": TRANSFORMERS_FORMAT, "written_by": f"fastai_lp {__version__}"}
-        record |= {"classes": task.classes, "label_col": task.label_col}
-        with replacing(folder, TRANSFORMERS_FILE, record) as scratch:
+        record = {"classes": task.classes, "label_col": task.label_col}
+        with TRANSFORMERS.writing(folder, record) as scratch:
             with loading(task.model):
                 stock.save_pretrained(scratch)
                 stock_tokenizer(task, getattr(stock.config, "type_vocab_size", 0) > 1).save_pretrained(scratch)

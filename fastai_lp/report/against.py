@@ -13,9 +13,9 @@ import pandas as pd
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import is_right
-from fastai_lp.messages import counted, excerpt
-from fastai_lp.report.page import element, long_table
-from fastai_lp.report.scores import QUOTED_CHARACTERS
+from fastai_lp.messages import counted
+from fastai_lp.report.page import element, long_table, question
+from fastai_lp.report.scores import quoted
 from fastai_lp.stats.folds import text_groups
 from fastai_lp.stats.metrics import f1_scores, resampling_weights
 
@@ -35,20 +35,24 @@ def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str,
         for given, more in ((own, [hit, miss]), (other, [miss, hit]))
     ]
     score, other_score = (float(f1_scores(actual, given, np.ones((1, len(actual))))[0][0]) for given in (own, other))
-    f1, other_f1 = (
-        (2 * (actual * given).sum(0) / (actual + given).sum(0).clip(min=1)).tolist() for given in (own, other)
-    )
+    f1, other_f1 = (2 * (actual * given).sum(0) / (actual + given).sum(0).clip(min=1) for given in (own, other))
     right, was_right = is_right(scored.labels, answers), is_right(scored.labels, others)
-    per_class = zip(scored.classes, actual.sum(0).astype(int).tolist(), f1, other_f1, strict=True)
+    per_class = [
+        {
+            "label": scored.classes[i],
+            "rows": int(actual[:, i].sum()),
+            "f1": float(f1[i]),
+            "other_f1": float(other_f1[i]),
+        }
+        for i in np.flatnonzero(actual.any(0))
+    ]
     return {
         "measure": "micro-F1" if kind.separator else "accuracy",
         "score": score,
         "other_score": other_score,
         "difference": score - other_score,
         "interval": np.quantile(resampled[0] - resampled[1], [0.025, 0.975]).tolist(),
-        "per_class": [
-            dict(zip(("label", "rows", "f1", "other_f1"), each, strict=True)) for each in per_class if each[1]
-        ],
+        "per_class": per_class,
         "fixed": [scored.origin(place)[1] for place in np.flatnonzero(right & ~was_right).tolist()],
         "broken": [scored.origin(place)[1] for place in np.flatnonzero(was_right & ~right).tolist()],
     }
@@ -85,13 +89,10 @@ def side_by_side(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> pd.
 
 def against_sections(found: dict[str, Any], rows: pd.DataFrame) -> list[str]:
     "`rows` are as `side_by_side` gives them."
-    rows = rows.assign(text=[excerpt(text, QUOTED_CHARACTERS) for text in rows.text])
-    parts = [element("h2", "Is it better than the other model?"), element("p", which_is_better(found), "lead")]
+    parts = [question("Is it better than the other model?", which_is_better(found))]
     parts.append(long_table(changes_by_class(found), "class", "classes"))
     for name in ("broken", "fixed"):
         if found[name]:
-            parts += [
-                element("h2", f"Rows that it has {name}"),
-                long_table(rows[rows.row.isin(found[name])][:_MOST_QUOTED], "row", "quotes"),
-            ]
+            shown = rows[rows.row.isin(found[name])][:_MOST_QUOTED].assign(text=lambda df: df.text.map(quoted))
+            parts += [element("h2", f"Rows that it has {name}"), long_table(shown, "row", "quotes")]
     return parts

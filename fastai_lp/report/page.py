@@ -13,7 +13,10 @@ from typing import Any
 
 import pandas as pd
 
-from fastai_lp.messages import counted
+from fastai_lp.io.folders import PathLike
+from fastai_lp.io.writing import Form, write_chunks
+from fastai_lp.messages import counted, note
+from fastai_lp.runtime.layouts import Layout
 
 _SHOWN_ROWS, _FEWEST_FOLDED = 10, 4
 _STYLE = """
@@ -47,15 +50,19 @@ def element(tag: str, text: str, css_class: str = "") -> str:
     return f'<{tag} class="{css_class}">{escape(text)}</{tag}>' if css_class else f"<{tag}>{escape(text)}</{tag}>"
 
 
+def question(title: str, answer: str) -> str:
+    "A section's heading, and its short answer."
+    return f"{element('h2', title)}\n{element('p', answer, 'lead')}"
+
+
 def table(df: pd.DataFrame, css_class: str = "", header: bool = True) -> str:
     "`df` as a table, its cells escaped."
     names = [escape(str(name)) for name in df.columns]
     head = f"<thead><tr>{''.join(f'<th>{name}</th>' for name in names)}</tr></thead>" if header else ""
 
     def cells(row: tuple[Any, ...]) -> str:
-        return "".join(
-            f'<td data-name="{name}">{escape(str(cell))}</td>' for name, cell in zip(names, row, strict=True)
-        )
+        texts = (escape(str(cell)) for cell in row)
+        return "".join(f'<td data-name="{name}">{text}</td>' for name, text in zip(names, texts, strict=True))
 
     body = "\n".join(f"<tr>{cells(row)}</tr>" for row in df.astype(object).itertuples(index=False))
     return f'<div class="scroll"><table class="{css_class}">{head}<tbody>{body}</tbody></table></div>'
@@ -70,10 +77,8 @@ def long_table(df: pd.DataFrame, noun: str, css_class: str) -> str:
     "The first rows of `df`, with the others, each a `noun`, folded away."
     if len(df) <= _SHOWN_ROWS + _FEWEST_FOLDED:
         return table(df, css_class)
-    others = df[_SHOWN_ROWS:]
-    return table(df[:_SHOWN_ROWS], css_class) + folded(
-        f"The other {counted(len(others), noun)}", table(others, css_class)
-    )
+    first, others = df[:_SHOWN_ROWS], df[_SHOWN_ROWS:]
+    return table(first, css_class) + folded(f"The other {counted(len(others), noun)}", table(others, css_class))
 
 
 def picture(figure: Any, alt: str) -> str:
@@ -89,6 +94,14 @@ def page(title: str, parts: list[str]) -> str:
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="data:,">{element("title", title)}<style>{_STYLE}</style>'
     )
-    return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n' + "\n".join(
-        [element("h1", title), *parts, "</body></html>\n"]
-    )
+    body = "\n".join([element("h1", title), *parts])
+    return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
+
+
+def write_report(layout: Layout, out: PathLike, record: dict[str, Any], html: str, tables: dict[str, Any]) -> None:
+    "A folder with a page, its figures, and `tables` under their files' names."
+    with layout.writing(out, record) as scratch:
+        (scratch / "report.html").write_text(html, encoding="utf-8")
+        for name, rows in tables.items():
+            write_chunks([rows], scratch / name, form=Form("label"))
+    note(f"\nWrote {', '.join(['report.html', *tables])} and {layout.marker} in {out}.")

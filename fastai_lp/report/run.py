@@ -22,12 +22,12 @@ from fastai_lp.io.folders import PathLike, write_json
 from fastai_lp.io.outputs import OutputTable
 from fastai_lp.io.writing import Form, write_chunks
 from fastai_lp.messages import InputError, counted, listing, note
-from fastai_lp.report.page import element, folded, page, table
-from fastai_lp.report.scores import details, explained_summary, headline, objection, row_name, rows_for_file
+from fastai_lp.report.page import element, folded, page, question, table
+from fastai_lp.report.scores import details, explained_summary, headline, objections, rows_for_file
 from fastai_lp.runtime.record import Check, RunRecord
 
 RANKED_FILE, _REVIEW = "doubtful_labels.csv", "-review"
-_PRIVATE = 0o600  # the table itself may be
+_OWNER_ONLY = 0o600  # the review file's mode, as the table that it quotes may be private
 Rows = Sequence[dict[str, Any]]  # as `described_rows` gives them
 _FEWEST_REVIEWED = 100  # training labels, if there are so many
 _ANSWERS = {
@@ -105,19 +105,20 @@ def _caveats(run: RunRecord, check: Check) -> list[str]:
     return [text for text, applies in caveats.items() if applies]
 
 
-def _doubtful(check: Check, kind: Kind, is_ranked: bool) -> list[str]:
-    lists = [("training", check.doubtful, check.more_doubtful)]
+def _doubts_by_table(check: Check) -> dict[str, tuple[Rows, int]]:
+    "The doubtful rows that `check` lists, and how many more there are."
+    scored = check.doubtful, check.more_doubtful
     if check.source == "validation":
-        training = "training", check.training_doubtful, check.more_training_doubtful
-        lists = [training, ("validation", check.doubtful, check.more_doubtful)]
+        return {"training": (check.training_doubtful, check.more_training_doubtful), "validation": scored}
+    return {"training": scored}
+
+
+def _doubtful(check: Check, kind: Kind, is_ranked: bool) -> list[str]:
     parts = []
-    for role, rows, more in (each for each in lists if each[1]):
-        cells = [(row_name(row), row["label"], objection(row, kind)) for row in rows]
-        parts += [
-            element("p", f"These {role} labels are probably wrong. Read their rows again."),
-            table(pd.DataFrame(cells, columns=["row", "label", "the model says"]), "quotes"),
-            element("p", f"And {more:,} more.") if more else "",
-        ]
+    for role, (rows, more) in _doubts_by_table(check).items():
+        if rows:
+            parts.append(element("p", f"These {role} labels are probably wrong. Read their rows again."))
+            parts += [objections(rows, kind), element("p", f"And {more:,} more.") if more else ""]
     texts = f"They are all, with their texts, in the file beside the model's folder whose name ends in {_REVIEW}.csv."
     parts.append(element("p", texts if parts else "None of those that were scored."))
     if is_ranked:
@@ -127,15 +128,10 @@ def _doubtful(check: Check, kind: Kind, is_ranked: bool) -> list[str]:
 
 def hint_table(check: Check) -> pd.DataFrame:
     "Each hint, our labels for the table and the saved model, against the trusted labels."
-    rows = [
-        (
-            f"the hint {it['hint']!r}" if it["hint"] else "our labels for the table",
-            it["rows"],
-            it["answered"],
-            it["score"],
-        )
-        for it in check.hints
-    ]
+    rows = []
+    for each in check.hints:
+        name = f"the hint {each['hint']!r}" if each["hint"] else "our labels for the table"
+        rows.append((name, each["rows"], each["answered"], each["score"]))
     if check.rows:
         score = (check.right_rows or 0) / check.rows if check.micro_f1 is None else check.micro_f1
         rows.append(("the saved model, with no hint", check.rows, check.rows, score))
@@ -155,6 +151,7 @@ def _hints(run: RunRecord) -> list[str]:
     return [title, table(hint_table(run.check)), element("p", meaning)]
 
 
+_MOST_VIEWS = 5
 _VIEWS = {
     "clusters": "the group of similar texts that it lies in",
     "words": "its words",
@@ -171,10 +168,9 @@ def _in_words(view: str) -> str:
 
 
 def _views(run: RunRecord) -> list[str]:
-    heaviest = sorted(run.view_weights.items(), key=lambda item: -item[1])[:5]
-    shares = pd.DataFrame(
-        [(_in_words(view), f"{share:.0%}") for view, share in heaviest], columns=["of a text", "weight"]
-    )
+    heaviest = sorted(run.view_weights.items(), key=lambda item: -item[1])[:_MOST_VIEWS]
+    rows = [(_in_words(view), f"{share:.0%}") for view, share in heaviest]
+    shares = pd.DataFrame(rows, columns=["of a text", "weight"])
     return [element("h2", "What did the model learn from most?"), table(shares, "classes")] if heaviest else []
 
 
@@ -198,9 +194,8 @@ def _facts(record: dict[str, Any], run: RunRecord) -> pd.DataFrame:
 
 
 def _ranked_table(rows: Rows, corpus: Corpus | None) -> pd.DataFrame:
-    return rows_for_file(rows, corpus).assign(
-        otherwise=[row["predicted"] for row in rows], doubt=[row.get("doubt") for row in rows]
-    )
+    found = rows_for_file(rows, corpus)
+    return found.assign(otherwise=[row["predicted"] for row in rows], doubt=[row.get("doubt") for row in rows])
 
 
 def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked: Rows, folder: Path) -> None:
@@ -208,10 +203,9 @@ def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked:
     check = run.check
     if ranked:
         write_chunks([_ranked_table(ranked, None)], folder / RANKED_FILE, form=Form("label"))
-    parts = [element("h2", "How good is the model?"), element("p", how_good(run), "lead")]
+    parts = [question("How good is the model?", how_good(run))]
     parts += [*explained_summary(check), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
-    parts += [element("h2", "Did the unlabeled rows help?"), element("p", did_it_help(run), "lead")]
-    parts += _hints(run)
+    parts += [question("Did the unlabeled rows help?", did_it_help(run)), *_hints(run)]
     parts += [*_doubtful(check, kind, bool(ranked)), *details(check)] if check and check.rows else []
     parts += _views(run)
     if run.findings:
@@ -237,13 +231,13 @@ def _review_file(folder: Path) -> OutputTable:
 
 def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, valid: Corpus, out: PathLike) -> None:
     "Beside the folder `out`: the texts of the top `ranked` training labels, and of the `disputed` validation rows."
-    more = max(run.check.more_doubtful, run.check.more_training_doubtful) if run.check else 0
+    more = _doubts_by_table(run.check)["training"][1] if run.check else 0
     tables = [_ranked_table(ranked[: _FEWEST_REVIEWED + more], corpus)]
     if disputed:
         tables.append(_ranked_table([row | {"file": "validation"} for row in disputed], valid))
     try:
         output = _review_file(Path(os.path.abspath(out)))  # noqa: PTH100  (a link's own name, and none such as "..")
-        Path(str(output.path)).touch(_PRIVATE)
+        Path(str(output.path)).touch(_OWNER_ONLY)
         output.write([pd.concat(tables)], Form("label"))
         note(f"The texts whose labels are most doubtful are in {output.path}.")
     except (OSError, ValueError) as error:  # the model is saved, and its report names the rows

@@ -17,8 +17,8 @@ from matplotlib.ticker import PercentFormatter
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import Kind
-from fastai_lp.messages import counted
-from fastai_lp.report.page import element, long_table, picture, table
+from fastai_lp.messages import counted, excerpt
+from fastai_lp.report.page import element, long_table, picture, question, table
 from fastai_lp.runtime.record import Evaluation
 from fastai_lp.stats.metrics import interval
 
@@ -62,11 +62,7 @@ def headline(scores: Evaluation) -> str:
             f"The model is right on {scores.right_rows:,} of {rows}. The table seems to have another mix of classes "
             f"than those, and at its mix that comes to {accuracy}."
         )
-    if (
-        scores.source != "cross-validation"
-        and scores.effective_rows
-        and scores.effective_rows < _FEW_COPIES * scores.rows
-    ):
+    if scores.source != "cross-validation" and (scores.effective_rows or scores.rows) < _FEW_COPIES * scores.rows:
         found += f" Texts repeat, so those count as {scores.effective_rows:,.0f}."
     return f"{found} {more}, expect {low:.0%} to {high:.0%}.{_beside_guessing(scores)}"
 
@@ -78,13 +74,10 @@ def _percent(share: float | None) -> str:
 def summary(scores: Evaluation) -> pd.DataFrame:
     "The main figures, with their intervals, beside always giving the commonest class."
     common, several = scores.commonest or {}, scores.micro_f1 is not None
+    exact, guessing = ("rows with every label right", None) if several else ("accuracy", common.get("micro_f1"))
     measures = {
         "micro-F1": (scores.micro_f1, scores.micro_f1_interval, common.get("micro_f1")),
-        "rows with every label right" if several else "accuracy": (
-            scores.accuracy,
-            scores.interval,
-            None if several else common.get("micro_f1"),
-        ),
+        exact: (scores.accuracy, scores.interval, guessing),
         "macro-F1": (scores.macro_f1, scores.macro_f1_interval, common.get("macro_f1")),
     }
     rows = [
@@ -175,17 +168,15 @@ def _confidence(scores: Evaluation) -> list[str]:
 
     (_, answered, right), several = np.array(scores.coverage).T, scores.micro_f1 is not None
     coverage = _axes("true labels found" if several else "rows answered, the surest first", "answers that are right")
-    coverage.plot(
-        right / max(1, right[-1]) if several else answered / answered.max(), right / answered, marker=".", ms=3
+    share = right / max(1, right[-1]) if several else answered / answered.max()
+    coverage.plot(share, right / answered, marker=".", ms=3)
+    meanings = (
+        "In the first plot, points under the dashed line are too sure, and larger ones stand for more answers. "
+        "The second shows what is gained by giving only the surest answers, as predict --precision does."
     )
     return [
-        element("h2", "Can its confidence be trusted?"),
-        element("p", can_be_trusted(scores), "lead"),
-        element(
-            "p",
-            "In the first plot, points under the dashed line are too sure, and larger ones stand for more answers. "
-            "The second shows what is gained by giving only the surest answers, as predict --precision does.",
-        ),
+        question("Can its confidence be trusted?", can_be_trusted(scores)),
+        element("p", meanings),
         picture(reliability.figure, "Reliability: the share of answers that is right, against their confidence"),
         picture(coverage.figure, "Precision against coverage"),
     ]
@@ -197,28 +188,25 @@ def details(scores: Evaluation) -> list[str]:
         "The worst come first. Precision is the share of the model's answers of a class that are right, and recall "
         "is the share of the class's rows that it finds."
     )
-    classes = [
-        element("h2", "How good is each class?"),
-        element("p", meanings),
-        long_table(by_class(scores), "class", "classes"),
-    ]
-    return [*classes, *(_confusions(scores) if scores.micro_f1 is None else []), *_confidence(scores)]
+    title, classes = element("h2", "How good is each class?"), long_table(by_class(scores), "class", "classes")
+    confusions = _confusions(scores) if scores.micro_f1 is None else []
+    return [title, element("p", meanings), classes, *confusions, *_confidence(scores)]
 
 # %% ../../nbs/report/scores.ipynb #a613f970
-QUOTED_CHARACTERS = 300
+_QUOTED_CHARACTERS = 300
 
 
-def row_name(row: dict[str, Any]) -> str:
+def quoted(text: str) -> str:
+    return excerpt(text, _QUOTED_CHARACTERS)
+
+
+def _row_name(row: dict[str, Any]) -> str:
     "How a user finds one of the `described_rows`."
     file, own_id = f" of {row['file']}" if row["file"] else "", f" ({row['own_id']})" if row["own_id"] else ""
     return f"{row['row']}{file}{own_id}"
 
 
-def text_of(row: dict[str, Any], corpus: Corpus) -> str:
-    return " | ".join(corpus.texts.loc[row["id"]])
-
-
-def objection(row: dict[str, Any], kind: Kind) -> str:
+def _objection(row: dict[str, Any], kind: Kind) -> str:
     "What the model says against the label of one of the `described_rows`."
     if not kind.separator:
         return f"{row['disputed']} ({row['confidence']:.0%})"
@@ -226,9 +214,22 @@ def objection(row: dict[str, Any], kind: Kind) -> str:
     return f"{'not' if is_labeled else 'also'} {row['disputed']} ({row['confidence']:.0%} likely)"
 
 
+def _texts(rows: Sequence[dict[str, Any]], corpus: Corpus) -> list[str]:
+    return [" | ".join(corpus.texts.loc[row["id"]]) for row in rows]
+
+
+def objections(rows: Sequence[dict[str, Any]], kind: Kind, corpus: Corpus | None = None) -> str:
+    "A table of the `described_rows`; with their `corpus`, it quotes their texts."
+    cells = [(_row_name(row), row["label"], _objection(row, kind)) for row in rows]
+    found = pd.DataFrame(cells, columns=["row", "label", "the model says"])
+    if corpus is not None:
+        found.insert(1, "text", list(map(quoted, _texts(rows, corpus))))
+    return table(found, "quotes")
+
+
 def rows_for_file(rows: Sequence[dict[str, Any]], corpus: Corpus | None) -> pd.DataFrame:
     "Where the `described_rows` are, and their labels; with their `corpus`, their texts too."
     found = pd.DataFrame(rows, columns=["file", "row", "own_id", "label"]).rename(columns={"own_id": "id"})
     if corpus is not None:
-        found.insert(3, "text", [text_of(row, corpus) for row in rows])
+        found.insert(3, "text", _texts(rows, corpus))
     return found.drop(columns=[name for name in ("file", "id") if not found[name].fillna("").any()])

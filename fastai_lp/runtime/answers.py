@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/runtime/answers.ipynb #f9d51860
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,9 @@ import pandas as pd
 
 from fastai_lp.corpus.table import is_empty
 from fastai_lp.io.columns import text_column_for, text_columns
+from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.outputs import check_columns
+from fastai_lp.io.tables import read_chunks
 from fastai_lp.messages import InputError, note, require_positive, warn
 from fastai_lp.runtime.classifier import Classifier, Progress
 from fastai_lp.runtime.decision import Reading
@@ -51,10 +54,8 @@ class Answers:
         if self.precision is None:
             return self.classifier.threshold or 0.0
         threshold, answers = self.classifier.decision.promise(self.precision)
-        expected = f"{answers:.1f} labels a row" if self.classifier.kind.separator else f"{answers:.0%} of the rows"
-        note(
-            f"For a precision of {self.precision:g}, answering from a confidence of {threshold:.3f}: about {expected}."
-        )
+        share = f"{answers:.1f} labels a row" if self.classifier.kind.separator else f"{answers:.0%} of the rows"
+        note(f"For a precision of {self.precision:g}, answering from a confidence of {threshold:.3f}: about {share}.")
         return threshold
 
     @cached_property
@@ -68,13 +69,12 @@ class Answers:
 
     def given(self, reading: Reading, has_text: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         "A mask of the classes that each row is given; its confidence; and whether it is familiar enough to answer."
-        probs = self.classifier.kind.probs(reading.logits)
-        least = self.classifier.familiar_from if self.reject_unknown else -np.inf
+        kind = self.classifier.kind
+        probs, least = kind.probs(reading.logits), self.classifier.familiar_from if self.reject_unknown else -np.inf
         is_known = reading.familiarity >= least
-        given = (probs >= self.threshold) & (has_text & is_known)[:, None]
-        if not self.classifier.kind.separator:
-            given &= probs.argmax(1)[:, None] == np.arange(probs.shape[1])
-        return given, self.classifier.kind.confidence(probs, given), is_known
+        is_chosen = kind.indicators(kind.decide(probs, self.threshold), probs.shape[1]) > 0
+        given = is_chosen & (probs >= self.threshold) & (has_text & is_known)[:, None]
+        return given, kind.confidence(probs, given), is_known
 
     def _prediction(self, given: np.ndarray) -> Any:
         kind, classes = self.classifier.kind, self.classifier.classes
@@ -126,6 +126,10 @@ class Annotator:
     wanted: tuple[str, str | None]  # the columns to read
     is_named: bool  # by the user; if not, the obvious column of texts will do
     overwrite: bool
+    reading: dict[str, Any]  # the `sheet` and `encoding` of files
+
+    def chunks(self, file: Any, rows: int) -> Iterator[pd.DataFrame]:
+        return map(with_task_data, read_chunks(file, rows, self.wanted, keep_empty=True, streams=True, **self.reading))
 
     def names_in(self, df: pd.DataFrame) -> tuple[str, str | None]:
         return self.wanted[0] if self.is_named else text_column_for(df, *self.wanted), self.wanted[1]
@@ -138,9 +142,8 @@ class Annotator:
         return pd.concat(parts).set_axis(df.index)
 
     def typed_columns(self, df: pd.DataFrame, progress: Progress | None = None) -> pd.DataFrame:
-        return pd.DataFrame(
-            {n: self.answers.typed(str(n), cells) for n, cells in self.new_columns(df, progress).items()}
-        )
+        new = self.new_columns(df, progress)
+        return pd.DataFrame({name: self.answers.typed(str(name), cells) for name, cells in new.items()})
 
     def for_file(self, df: pd.DataFrame, progress: Progress | None = None) -> pd.DataFrame:
         new = self.typed_columns(df, progress)

@@ -18,20 +18,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp import __version__
-from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PARTIAL, PathLike, read_versioned, staged, write_json
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import sole_writer
-from fastai_lp.io.tables import files_of, read_chunks
+from fastai_lp.io.tables import files_of
 from fastai_lp.io.writing import write_chunks
 from fastai_lp.messages import InputError, counted, note
 from fastai_lp.runtime.answers import Annotator
-from fastai_lp.runtime.classifier import Progress
+from fastai_lp.runtime.classifier import Classifier, Progress
+from fastai_lp.runtime.layouts import BATCH_JOB
 
 # %% ../../nbs/runtime/batch.ipynb #4e7566b2
-JOB_FILE, JOB_FORMAT, DONE_FILE = "_job.json", 1, "_SUCCESS"
-PART_ROWS = 2**16
+DONE_FILE, PART_ROWS = "_SUCCESS", 2**16
 
 
 class Input(NamedTuple):
@@ -43,8 +41,8 @@ class Input(NamedTuple):
         return self.folder / f"part-{self.number:05d}-{index:05d}.parquet"
 
 
-def _about_model(given: Any, annotator: Annotator) -> str:
-    classifier, is_saved = annotator.answers.classifier, isinstance(given, str | Path)
+def _about_model(given: Any, classifier: Classifier) -> str:
+    is_saved = isinstance(given, str | Path)
     markers = [file.read_text("utf-8") for file in sorted(Path(given).glob("*.json"))] if is_saved else []
     facts = [markers, classifier.classes, classifier.scorer.provenance, classifier.decision.to_json()]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
@@ -55,7 +53,6 @@ class BatchJob:
     annotator: Annotator
     given: list[PathLike]
     out: Path
-    reading: dict[str, Any]  # the `sheet` and `encoding`
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -72,11 +69,11 @@ class BatchJob:
         return [Input(file, out / folder, number) for number, (file, folder) in enumerate(found)]
 
     def _description(self, model: Any) -> dict[str, Any]:
-        answers = self.annotator.answers
+        annotator, answers = self.annotator, self.annotator.answers
         options = {field.name: getattr(answers, field.name) for field in fields(answers)[1:]}
         return {
-            "model": _about_model(model, self.annotator),
-            "options": options | self.reading | {"columns": list(self.annotator.wanted), "part_rows": PART_ROWS},
+            "model": _about_model(model, answers.classifier),
+            "options": options | annotator.reading | {"columns": list(annotator.wanted), "part_rows": PART_ROWS},
             "input": [[it.file.name, it.file.stat().st_size, it.file.stat().st_mtime_ns] for it in self.inputs],
         }
 
@@ -90,10 +87,10 @@ class BatchJob:
     @contextmanager
     def running(self, model: Any) -> Iterator[None]:
         "Start the job, or go on with it; and mark it as done when the block ends well."
-        description, file = self._description(model), self.out / JOB_FILE
-        check_folder(self.out, JOB_FILE)
+        description, file = self._description(model), self.out / BATCH_JOB.marker
+        check_folder(self.out, file.name)
         with sole_writer(self.out):
-            before = read_versioned(file, JOB_FORMAT, "a batch job") if file.exists() else description
+            before = read_versioned(file, BATCH_JOB.version, BATCH_JOB.what) if file.exists() else description
             changed = [name for name in description if before.get(name) != description[name]]
             if changed and self._parts_written() and not self.annotator.overwrite:
                 raise InputError(
@@ -104,10 +101,7 @@ class BatchJob:
             for stale in (self.out / DONE_FILE, *(self._parts_written() if changed else ())):
                 stale.unlink(missing_ok=True)
             with staged(self.out) as scratch:
-                write_json(
-                    scratch / JOB_FILE,
-                    {"format_version": JOB_FORMAT, "written_by": f"fastai_lp {__version__}"} | description,
-                )
+                write_json(scratch / file.name, BATCH_JOB.header() | description)
             if done := len(self._parts_written()):
                 note(f"Going on after {counted(done, 'part')}.")
             try:
@@ -118,10 +112,8 @@ class BatchJob:
             note(f"{self.out} has all {counted(len(self._parts_written()), 'part')}.")
 
     def missing_parts(self, source: Input) -> Iterator[tuple[Path, pd.DataFrame]]:
-        chunks = read_chunks(
-            source.file, PART_ROWS, self.annotator.wanted, keep_empty=True, streams=True, **self.reading
-        )
-        return ((source.part(i), with_task_data(df)) for i, df in enumerate(chunks) if not source.part(i).exists())
+        chunks = enumerate(self.annotator.chunks(source.file, PART_ROWS))
+        return ((source.part(i), df) for i, df in chunks if not source.part(i).exists())
 
     def run_here(self, progress: Progress) -> None:
         for source in self.inputs:

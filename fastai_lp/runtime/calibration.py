@@ -28,8 +28,8 @@ class Evidence:
     scored_by: Literal["the model", "models like it", "the vote"]
     unseen: Reading | None = None
     familiarity: Familiarity | None = None  # fitted to the labeled rows, and not yet standardised
-    held_cosines: np.ndarray | None = None  # 2 × held-out rows: by a familiarity fitted without them
     held_vectors: np.ndarray | None = None  # of the held-out rows, if the model itself scored them
+    held_cosines: np.ndarray | None = None  # or else 2 × those rows: by a familiarity fitted without them
     usual_temperature: float | None = None  # that the recipe gives
     expected_accuracy: float | None = None  # that the vote gives, with no held-out label
 
@@ -41,7 +41,7 @@ class Calibration(NamedTuple):
 # %% ../../nbs/runtime/calibration.ipynb #dc255b76
 _EXPECTATION_WORTH = 60  # held-out rows
 _MARGIN = 0.01  # keeps the mean confidence from chance and from certainty
-_LOG_SPREAD = {True: 0.3, False: 1.0}  # of a temperature around the usual one, by whether any is known
+_LOG_SPREAD, _WIDE_LOG_SPREAD = 0.3, 1.0  # of a temperature around the usual one; and around 1, if none is known
 
 
 def _temperature(evidence: Evidence) -> float:
@@ -58,7 +58,7 @@ def _temperature(evidence: Evidence) -> float:
         return usual or 1.0
     if by_vote and unseen is not None:
         logits = carried_over(kind, logits, evidence.weights, unseen.logits)
-    return fit_temperature(targets, logits, usual or 1.0, _LOG_SPREAD[usual is not None])
+    return fit_temperature(targets, logits, usual or 1.0, _WIDE_LOG_SPREAD if usual is None else _LOG_SPREAD)
 
 # %% ../../nbs/runtime/calibration.ipynb #ee48f226
 DECLINED = 0.05
@@ -72,10 +72,13 @@ def with_line(decision: Decision, familiarities: np.ndarray) -> Decision:
 
 
 def _with_familiarity(decision: Decision, evidence: Evidence) -> Decision:
-    familiarity, unseen, cosines = evidence.familiarity, evidence.unseen, evidence.held_cosines
-    if familiarity is not None and unseen is not None and len(unseen.embedding) >= _FEWEST_FAMILIAR:
-        cosines = np.array(familiarity.cosines(unseen.embedding))
-    if familiarity is None or cosines is None or cosines.shape[1] < _FEWEST_FAMILIAR:
+    familiarity, vectors, unseen = evidence.familiarity, evidence.held_vectors, evidence.unseen
+    if familiarity is None:
+        return decision
+    if unseen is not None and len(unseen.embedding) >= _FEWEST_FAMILIAR:
+        vectors = unseen.embedding
+    cosines = evidence.held_cosines if vectors is None else np.array(familiarity.cosines(vectors))
+    if cosines is None or cosines.shape[1] < _FEWEST_FAMILIAR:
         return decision
     means, spreads = cosines.mean(1), cosines.std(1) + 1e-4
     scores = Familiarity.score(*(cosines - means[:, None]) / spreads[:, None])
@@ -114,7 +117,8 @@ def inherited_coverage(
     gained = np.diff(shares * right / answered, prepend=0) / np.diff(shares, prepend=0).clip(min=1e-12)
     confidence, endorsed = kind.candidates(probs, probs), kind.candidates(teacher_probs, probs)
     chances = gained.clip(0, 1)[np.searchsorted(-thresholds, -endorsed).clip(max=len(gained) - 1)]
-    chances *= 1 if kind.separator else probs.argmax(1) == teacher_probs.argmax(1)
+    if not kind.separator:
+        chances[probs.argmax(1) != teacher_probs.argmax(1)] = 0
     worth = min(1, answered[-1] / shares[-1] / len(probs))
     curve = coverage(confidence, chances, np.ones(len(confidence)))
     return [[at, worth * answers, worth * hits, answers / len(probs)] for at, answers, hits in curve]

@@ -11,7 +11,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,12 +21,13 @@ from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns, is_empty
 from fastai_lp.corpus.targets import Kind, kind_for
 from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, text_columns
-from fastai_lp.io.folders import CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE, PathLike
+from fastai_lp.io.folders import PathLike
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.messages import InputError, explaining_imports
 from fastai_lp.runtime.decision import Decision, Reading, Scorer
 from fastai_lp.runtime.explanation import word_effects
-from fastai_lp.runtime.onnx import OnnxClassifier
+from fastai_lp.runtime.layouts import ONNX, STATIC, TORCH
+from fastai_lp.runtime.onnx import OnnxScorer
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.static import StaticScorer
 
@@ -35,6 +35,20 @@ from fastai_lp.runtime.static import StaticScorer
 Texts: TypeAlias = str | Sequence[Any] | pd.Series | pd.DataFrame
 Progress = Callable[[int], Any]  # is told the number of rows that were just done
 _EXPLAINING_WORDS = 5
+_WITHOUT_TORCH: dict[Any, Callable[..., Scorer]] = {ONNX: OnnxScorer, STATIC: StaticScorer.load}  # by layout
+
+
+def _scorer_of(model: Any, device: Any) -> Scorer:
+    if isinstance(model, str | os.PathLike):
+        for layout, load in _WITHOUT_TORCH.items():
+            if has_marker(model, layout.marker):
+                return layout.read(model, load)
+        if not has_marker(model, TORCH.marker):
+            raise InputError(f"{model} is not {TORCH.what}: it has no {TORCH.marker}. Check the path.")
+    with explaining_imports():
+        from fastai_lp.export.folder import torch_scorer  # late, as the light install has no torch
+
+    return torch_scorer(model, device)
 
 # %% ../../nbs/runtime/classifier.ipynb #fa911419
 class Classifier:
@@ -42,17 +56,14 @@ class Classifier:
 
     def __init__(
         self,
-        model: Any,  # A `Learner` from `train` or `semi_supervised_learner`, or an `OnnxClassifier`
+        model: Any,  # A `Learner` of ours, or a folder from `train`, `save_classifier`, `export_onnx` or `distill`
+        device: Any = None,  # For a folder; by default CUDA or MPS if present. ONNX and static models run on the CPU
     ) -> None:
-        if not isinstance(model, Scorer):
-            from fastai_lp.models.reading import TorchScorer  # late, so that ONNX is served without torch
-
-            model = TorchScorer(model)
-        self._scorer: Scorer = model
-        self.classes: list[Label] = model.classes
-        self.columns: Columns = model.columns
-        self.record = RunRecord.from_json(model.provenance)
-        self.kind: Kind = kind_for(model.multi_label)
+        self._scorer = scorer = model if isinstance(model, Scorer) else _scorer_of(model, device)
+        self.classes: list[Label] = scorer.classes
+        self.columns: Columns = scorer.columns
+        self.record = RunRecord.from_json(scorer.provenance)
+        self.kind: Kind = kind_for(scorer.multi_label)
 
     @property
     def scorer(self) -> Scorer:
@@ -77,22 +88,9 @@ class Classifier:
         return self.decision.familiar_from
 
     @classmethod
-    def load(
-        cls,
-        folder: PathLike,  # Written by `train`, `save_classifier`, `export_onnx` or `distill`
-        device: Any = None,  # By default CUDA or MPS if present; ONNX and static models run on the CPU
-    ) -> "Classifier":
-        "The classifier in `folder`."
-        if has_marker(folder, ONNX_FILE):
-            return cls(OnnxClassifier(folder))
-        if has_marker(folder, STATIC_FILE):
-            return cls(StaticScorer.load(folder))
-        if not has_marker(folder, CLASSIFIER_FILE):
-            raise InputError(f"{folder} is not a saved classifier: it has no {CLASSIFIER_FILE}. Check the path.")
-        with explaining_imports():
-            from fastai_lp.export.folder import load_classifier
-
-        return cls(load_classifier(folder, device))
+    def load(cls, folder: PathLike, device: Any = None) -> "Classifier":
+        "The same as `Classifier(folder, device)`."
+        return cls(folder, device)
 
     def inputs_named(self, text_col: Names | None, pair_col: str | None) -> tuple[str, str | None]:
         "The columns to read: those given, or else the model's own."
@@ -123,6 +121,10 @@ class Classifier:
         "Those of a long table of that kind."
         return np.concatenate([self.read(chunk).logits for chunk in self.chunks(inputs, progress)])
 
+    def decide(self, logits: np.ndarray) -> np.ndarray:
+        "Its answers for calibrated `logits`, as targets."
+        return self.kind.decide(self.kind.probs(logits), self.threshold)
+
     def predict_proba(
         self,
         texts: Texts,  # A text; a list of texts, of (text, pair) tuples or of rows; or a table with the model's columns
@@ -133,9 +135,7 @@ class Classifier:
     def predict(self, texts: Texts) -> list[Any]:
         "The likeliest class of each text, or `None` for an empty one; with several labels, a list of those that apply."
         inputs = self._inputs(texts)
-        rows = zip(
-            self.kind.decide(self.kind.probs(self.logits(inputs)), self.threshold), is_empty(inputs), strict=True
-        )
+        rows = zip(self.decide(self.logits(inputs)), is_empty(inputs), strict=True)
         if self.kind.separator:
             return [[] if empty else [self.classes[i] for i in np.flatnonzero(given)] for given, empty in rows]
         return [None if empty else self.classes[best] for best, empty in rows]
@@ -158,9 +158,7 @@ class Classifier:
                 f"explain takes one text, not {len(inputs):,}. For a table, use predict with explain=True."
             )
         whole = self.read(inputs).logits
-        answer = (
-            self.kind.indicators(self.kind.decide(self.kind.probs(whole), self.threshold), len(self.classes))[0] > 0
-        )
+        answer = self.kind.indicators(self.decide(whole), len(self.classes))[0] > 0
         answer[whole.argmax()] = True  # where no label applies, the nearest is explained
 
         def score(variants: list[str]) -> np.ndarray:
@@ -185,7 +183,5 @@ def use_threads(threads: int | None) -> None:
 
 
 def as_classifier(model: Any, device: Any = None) -> Classifier:
-    "`model`, which may also be a folder or whatever `Classifier` takes."
-    if isinstance(model, Classifier):
-        return model
-    return Classifier.load(model, device) if isinstance(model, str | Path) else Classifier(model)
+    "`model`, which may also be whatever `Classifier` takes."
+    return model if isinstance(model, Classifier) else Classifier(model, device)

@@ -108,7 +108,7 @@ class Decision:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Decision":
-        familiarity = Familiarity.from_arrays(arrays) if arrays else None
+        familiarity = Familiarity.from_arrays(arrays)
         return cls(familiarity=familiarity, unsure_from=record.get("unsure_from"), **{n: record[n] for n in _SAVED})
 
 

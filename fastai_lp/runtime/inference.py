@@ -9,7 +9,7 @@ __all__ = ['predict', 'predict_file']
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -66,39 +66,27 @@ def _in_kind(table: Any, new: pd.DataFrame) -> Any:
     return table
 
 
-def _count_rows(files: list[Any], chunks: Callable[[], Iterator[pd.DataFrame]]) -> int | None:
+def _count_rows(annotator: Annotator, files: list[Any]) -> int | None:
     "The rows of `files`, unless one can be read only once."
     if not all(isinstance(file, str | os.PathLike) and (Path(file).is_file() or Path(file).is_dir()) for file in files):
         return None
     with notes_to(None):
-        return sum(map(len, chunks()))
+        return sum(len(chunk) for file in files for chunk in annotator.chunks(file, _FEWEST_READ))
 
 
-def _write_one_table(annotator: Annotator, files: list[Any], output: OutputTable, **reading: Any) -> None:
+def _annotated(annotator: Annotator, files: list[Any]) -> Iterator[pd.DataFrame]:
     at_once = annotator.answers.classifier.scorer.rows_at_once
-
-    def chunks(file: Any) -> Iterator[pd.DataFrame]:
-        found = read_chunks(
-            file, max(at_once, _FEWEST_READ), annotator.wanted, keep_empty=True, streams=True, **reading
-        )
-        return map(with_task_data, found)
-
-    def annotated() -> Iterator[pd.DataFrame]:
-        is_slow = at_once <= ROWS_AT_ONCE  # so that counting first takes far less time than predicting
-        with progress_bar(
-            _count_rows(files, lambda: (c for f in files for c in chunks(f))) if is_slow else None
-        ) as bar:
-            for file in files:
-                own = annotator
-                for chunk in chunks(file):
-                    own = replace(own, wanted=own.names_in(chunk), is_named=True)
-                    yield own.for_file(chunk, bar.update)
-
-    output.write(annotated())
+    is_slow = at_once <= ROWS_AT_ONCE  # so that counting first takes far less time than predicting
+    with progress_bar(_count_rows(annotator, files) if is_slow else None) as bar:
+        for file in files:
+            own = annotator
+            for chunk in annotator.chunks(file, max(at_once, _FEWEST_READ)):
+                own = replace(own, wanted=own.names_in(chunk), is_named=True)  # a file's column is guessed once
+                yield own.for_file(chunk, bar.update)
 
 # %% ../../nbs/runtime/inference.ipynb #cab5fb8b
 def predict(
-    model: Any,  # A `Classifier`, a `Learner` of ours, an `OnnxClassifier`, or a saved folder
+    model: Any,  # A `Classifier`, a `Learner` of ours, or the folder of a saved or exported model
     df: Table | Texts,  # Anything that `read_table` or `Classifier.predict` takes
     *,
     text_col: Names | None = None,  # By default the column that the model was trained on
@@ -114,12 +102,13 @@ def predict(
 ) -> Any:  # A DataFrame; or for a polars or Arrow table, one of those
     "A copy of `df`, with the columns `prediction` and `confidence` added."
     answers = Answers(as_classifier(model), top, probabilities, precision, reject_unknown, explain)
-    annotator = Annotator(answers, answers.classifier.inputs_named(text_col, pair_col), bool(text_col), overwrite)
+    wanted, reading = answers.classifier.inputs_named(text_col, pair_col), {"sheet": sheet, "encoding": encoding}
+    annotator = Annotator(answers, wanted, bool(text_col), overwrite, reading)
     if _is_file(df):
-        chunks = read_chunks(df, wanted=annotator.wanted, keep_empty=True, sheet=sheet, encoding=encoding)
+        chunks = read_chunks(df, wanted=wanted, keep_empty=True, sheet=sheet, encoding=encoding)
         table = with_task_data(pd.concat(chunks, ignore_index=True))
     else:
-        table = with_task_data(input_table(df, *annotator.wanted))
+        table = with_task_data(input_table(df, *wanted))
     with progress_bar(len(table)) as bar:
         if is_arrow(df) and hasattr(df, "schema"):
             return _in_kind(df, annotator.typed_columns(table, bar.update))
@@ -158,13 +147,14 @@ def predict_file(
     use_threads(threads)
     classifier = as_classifier(model, "cpu" if engine == "ray" else device)
     answers = Answers(classifier, top, probabilities, precision, reject_unknown, explain)
-    annotator = Annotator(answers, classifier.inputs_named(text_col, pair_col), bool(text_col), overwrite)
+    wanted, reading = classifier.inputs_named(text_col, pair_col), {"sheet": sheet, "encoding": encoding}
+    annotator = Annotator(answers, wanted, bool(text_col), overwrite, reading)
     with notes_to("stderr"):
         if not to_folder:
-            return _write_one_table(annotator, files, output, sheet=sheet, encoding=encoding)
+            return output.write(_annotated(annotator, files))
         from fastai_lp.runtime.batch import BatchJob  # slow to import
 
-        job = BatchJob(annotator, files, Path(str(out)), {"sheet": sheet, "encoding": encoding})
+        job = BatchJob(annotator, files, Path(str(out)))
         with job.running(model), progress_bar(None) as bar:
             if engine == "local":
                 return job.run_here(bar.update)

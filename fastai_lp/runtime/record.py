@@ -59,7 +59,6 @@ class Check(Evaluation):
 
     suggested_rows: int = 0  # labeled rows that `suggest` picked
     unlabeled: dict[str, Any] | None = None  # whether they helped: answer, with, without, margin
-    switched: bool = False  # whether the model trained without them was kept instead
     refitted: Literal["model", "vote", "vote and student"] = "model"  # in each fold
     seconds: float = 0.0
     training_doubtful: list[dict[str, Any]] = field(default_factory=list)  # as `doubtful`, beside validation rows
@@ -93,9 +92,7 @@ class RunRecord:
     findings: list[str] = field(default_factory=list)  # The notes on the table
     validation: dict[str, float] | None = None  # Scores on the validation rows
     check: Check | None = None
-    distilled: dict[str, Any] | None = (
-        None  # Of a static model: texts, held_out, agreement, seed; the rest is its teacher's
-    )
+    distilled: dict[str, Any] | None = None  # If static: texts, held_out, agreement, seed; the rest is its teacher's
     reference: dict[str, Any] | None = None  # What it made of some of the table's texts, for `drift`
     fingerprints: str | None = None  # Short hashes of the labeled texts, joined by spaces
 
@@ -104,9 +101,8 @@ class RunRecord:
         saved = asdict(self)
         if self.check is not None:
             saved["check"] = {name: v for name, v in saved["check"].items() if v is not None or name == "unlabeled"}
-        return {
-            name: value for name, value in saved.items() if value is not None or name not in ("check", "validation")
-        }
+        unmeasured = [name for name in ("check", "validation") if saved[name] is None]
+        return {name: value for name, value in saved.items() if name not in unmeasured}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "RunRecord":

@@ -46,9 +46,7 @@ class Profile(NamedTuple):
         return cls(given.sum(0), kind.confidence(probs, given), reading.familiarity, sketches, centre)
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {
-            name: _packed(getattr(self, name), "<f4") for name in ("counts", "confidence", "familiarity", "centre")
-        }
+        arrays = {name: _packed(values, "<f4") for name, values in self._asdict().items() if name != "sketches"}
         largest = np.abs(self.sketches).max(1, keepdims=True) + 1e-12
         return arrays | {"sketches": _packed((127 * self.sketches / largest).round(), "i1")}
 

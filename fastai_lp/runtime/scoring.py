@@ -67,19 +67,25 @@ def described_rows(rows: Corpus, probs: np.ndarray, answers: np.ndarray, dispute
     ]
 
 
-def disputed_rows(scored: Corpus, logits: np.ndarray, threshold: float | None, only_sure: bool) -> list[dict[str, Any]]:
-    "The rows whose label the model disputes, the worst first. Of several labels, the one furthest off is in dispute."
-    kind, targets, places = scored.kind, scored.labels, np.arange(len(scored))
-    probs, actual = kind.probs(logits), kind.indicators(targets, len(scored.classes))
-    predicted = kind.decide(probs, threshold)
-    if kind.separator:
-        errors = np.abs(actual - probs) * (predicted != targets)
+def _disputes(scored: Corpus, probs: np.ndarray, predicted: np.ndarray, only_sure: bool) -> tuple[np.ndarray, ...]:
+    "The places of the disputed rows, the worst first; and for every row, the class that is furthest off."
+    targets, places = scored.labels, np.arange(len(scored))
+    if scored.kind.separator:
+        errors = np.where(predicted != targets, np.abs(targets - probs), 0)
         disputed, for_model = errors.argmax(1), errors.max(1)
         for_label = 1 - for_model
     else:
         disputed, for_model, for_label = predicted, probs.max(1), probs[places, targets]
-    is_listed = ~is_right(targets, predicted) & (for_model > np.maximum(_SURE, _LIKELIER * for_label) * only_sure)
-    worst = places[is_listed][np.argsort((for_label - for_model)[is_listed], kind="stable")]
+    is_listed = ~is_right(targets, predicted)
+    if only_sure:
+        is_listed &= for_model > np.maximum(_SURE, _LIKELIER * for_label)
+    return places[is_listed][np.argsort((for_label - for_model)[is_listed], kind="stable")], disputed
+
+
+def disputed_rows(scored: Corpus, logits: np.ndarray, threshold: float | None, only_sure: bool) -> list[dict[str, Any]]:
+    "The rows whose label the model disputes, the worst first."
+    predicted = scored.kind.decide(probs := scored.kind.probs(logits), threshold)
+    worst, disputed = _disputes(scored, probs, predicted, only_sure)
     return described_rows(scored.subset(worst), probs[worst], predicted[worst], disputed[worst])
 
 
@@ -89,7 +95,7 @@ def with_scores(
     "`empty`, with what calibrated `logits` for the labeled rows `scored` say."
     kind, targets, groups = scored.kind, scored.labels, text_groups(scored.texts)
     weights = np.ones(len(scored)) if weights is None else weights
-    predicted = kind.decide(kind.probs(logits), threshold)
+    predicted = kind.decide(probs := kind.probs(logits), threshold)
     actual, given = (kind.indicators(values, len(scored.classes)) for values in (targets, predicted))
     worth = _FOLD_WORTH if empty.source == "cross-validation" else 1
     figures = metrics.metrics(targets, logits, threshold, weights)
@@ -98,7 +104,8 @@ def with_scores(
     answers = metrics.answers(targets, logits, weights)
     bands = metrics.reliability(*(part[answers[0] >= (threshold or 0)] for part in answers))  # of the answers it gives
     # A test file shows the worst mistakes. Other rows show only the labels that are likely to be wrong.
-    doubtful = disputed_rows(scored, logits, threshold, only_sure=empty.source != "test")
+    worst, disputed = _disputes(scored, probs, predicted, only_sure=empty.source != "test")
+    top = worst[:MOST_DOUBTFUL]
     found: dict[str, Any] = {
         "rows": len(scored),
         "right_rows": int(is_right(targets, predicted).sum()),
@@ -110,8 +117,8 @@ def with_scores(
         "calibration_error": metrics.mean_gap(bands) if bands else None,
         **_by_class(scored, actual, given, weights),
         **({"micro_f1_interval": micro} if kind.separator else _confusions(scored, predicted)),
-        "doubtful": doubtful[:MOST_DOUBTFUL],
-        "more_doubtful": len(doubtful[MOST_DOUBTFUL:]),
+        "doubtful": described_rows(scored.subset(top), probs[top], predicted[top], disputed[top]),
+        "more_doubtful": len(worst) - len(top),
         "reliability": bands,
         "coverage": metrics.coverage(*answers),
     }

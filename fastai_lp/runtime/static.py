@@ -16,14 +16,11 @@ import numpy as np
 import tokenizers
 
 from fastai_lp.corpus.table import Columns
-from fastai_lp.io.folders import STATIC_FILE, STATIC_PARTS, PathLike, read_versioned
-from fastai_lp.io.replacing import check_digests, read_whole
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.tokens import shortened
 from fastai_lp.stats.familiarity import Linear
 
 # %% ../../nbs/runtime/static.ipynb #453da54d
-STATIC_FORMAT = 2
 _CHARACTERS_PER_TOKEN = 12  # more of a text is not even split
 _WORDS_AT_ONCE = 1024  # for one of the tokenizer's threads
 
@@ -117,17 +114,12 @@ class StaticScorer:
         self._hidden, self._output = (Linear(arrays[f"{n}.weight"], arrays[f"{n}.bias"]) for n in ("hidden", "output"))
         self._token_familiarity = arrays.get("token_familiarity", np.zeros(len(self._token_rows)))
         self.tells_unknown_texts = "token_familiarity" in arrays  # format 1 declines few of them
-        self.decision = Decision.from_json(record, {n: a for n, a in arrays.items() if n.startswith("familiarity.")})
+        self.decision = Decision.from_json(record, arrays)
 
     @classmethod
-    def load(cls, folder: PathLike) -> "StaticScorer":
-        def read(place: Path) -> "StaticScorer":
-            record = read_versioned(place / STATIC_FILE, STATIC_FORMAT, "a static model")
-            check_digests(place, record, STATIC_PARTS)
-            with np.load(place / "static.npz") as arrays:
-                return cls(record, dict(arrays), tokenizers.Tokenizer.from_file(str(place / "tokenizer.json")))
-
-        return read_whole(folder, STATIC_FILE, read)
+    def load(cls, folder: Path, record: dict[str, Any]) -> "StaticScorer":
+        with np.load(folder / "static.npz") as arrays:
+            return cls(record, dict(arrays), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")))
 
     def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
         tokens = token_ids(self.subwords, texts, self.max_len, self.keep)

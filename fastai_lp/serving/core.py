@@ -24,14 +24,14 @@ from fastai_lp.serving.service import Limits, Service
 
 # %% ../../nbs/serving/core.ipynb #eb01a19c
 KEY_VARIABLE = "FASTAI_LP_API_KEY"
+_BACKLOG = 2048  # connections that wait to be accepted
 _GRACE = 30  # seconds, for the requests under way at a stop
 
 
 def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
         raise InputError(f"Can't listen on port {port} of {host} ({error}). Give another --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits for an acknowledgement

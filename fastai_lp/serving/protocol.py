@@ -91,9 +91,8 @@ def description(has_key: bool) -> dict[str, Any]:
 
     def post(summary: str, request: type[BaseModel], reply: type[BaseModel]) -> dict[str, Any]:
         replies = {"200": {"description": reply.__doc__, **_json_of(reply)}} | failures
-        return {
-            "post": {"summary": summary, "requestBody": {"required": True, **_json_of(request)}, "responses": replies}
-        }
+        body = {"required": True, **_json_of(request)}
+        return {"post": {"summary": summary, "requestBody": body, "responses": replies}}
 
     def get(summary: str, kind: str = "application/json", **more: Any) -> dict[str, Any]:
         replies = {"200": {"description": summary, "content": {kind: {}}}, "401": failures["401"]}

@@ -6,9 +6,13 @@
 __all__ = []
 
 # %% ../../nbs/serving/service.ipynb #af4ef199
+import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -27,8 +31,63 @@ from fastai_lp import __version__
 from fastai_lp.messages import InputError, notes_to
 from fastai_lp.runtime.answers import DECIMALS, Answers
 from fastai_lp.runtime.decision import Reading
-from fastai_lp.serving.batcher import Batcher, Overloaded, Row
 from fastai_lp.serving.protocol import Pair, PipelineRequest, PredictRequest, causes, description
+
+# %% ../../nbs/serving/service.ipynb #d09c1fc5
+Row = tuple[str, ...]  # a text, and perhaps its pair
+
+
+class Overloaded(Exception):
+    "The queue has no room."
+
+
+class Batcher:
+    "Gives `read` up to `max_batch` rows at a time, and holds up to `max_queue`."
+
+    def __init__(self, read: Callable[[list[Row]], Reading], max_batch: int, max_queue: int) -> None:
+        self._read, self.max_batch, self.max_queue, self.rows_held = read, max_batch, max_queue, 0
+        self._waiting = deque[tuple[list[Row], asyncio.Future[Reading]]]()
+        self._thread = ThreadPoolExecutor(1)
+        self._worker: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def _room_for(self, rows: int) -> Iterator[None]:
+        if self.rows_held and self.rows_held + rows > self.max_queue:
+            raise Overloaded
+        self.rows_held += rows
+        try:
+            yield
+        finally:
+            self.rows_held -= rows
+
+    async def read(self, rows: list[Row]) -> Reading:
+        with self._room_for(max(1, len(rows))):
+            self._waiting.append((rows, future := asyncio.get_running_loop().create_future()))
+            if self._worker is None or self._worker.done():
+                self._worker = asyncio.create_task(self._work())
+            return await future
+
+    async def alone(self, work: Callable[[], Any], rows: int) -> Any:
+        "Do `work`, which costs as much as so many `rows`, on the model's thread."
+        with self._room_for(rows):
+            return await asyncio.wrap_future(self._thread.submit(work))
+
+    async def _work(self) -> None:
+        while self._waiting:
+            batch = [self._waiting.popleft()]
+            rows = list(batch[0][0])
+            while self._waiting and len(rows) + len(self._waiting[0][0]) <= self.max_batch:
+                batch.append(self._waiting.popleft())
+                rows += batch[-1][0]
+            await asyncio.wait([done := asyncio.wrap_future(self._thread.submit(self._read, rows))])
+            ends = np.cumsum([len(own) for own, _ in batch])
+            for (own, future), end in zip(batch, ends, strict=True):
+                if future.cancelled():
+                    continue
+                if error := done.exception():
+                    future.set_exception(error)
+                else:
+                    future.set_result(Reading(*(part[end - len(own) : end] for part in done.result())))
 
 # %% ../../nbs/serving/service.ipynb #51e63c5d
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -60,6 +119,9 @@ class Metrics:
             if reason:
                 self._by_reason[reason].inc()
 
+    async def page(self, _: Request) -> Response:
+        return Response(prometheus.generate_latest(self.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
 # %% ../../nbs/serving/service.ipynb #45b720e1
 _MOST_EXPLAINED, _EXPLAINING_COST = 16, 50  # texts in a request; and the rows that each costs
 Parsed = TypeVar("Parsed", bound=BaseModel)
@@ -86,25 +148,23 @@ class Service:
 
     def __init__(self, answers: Answers, limits: Limits, key: str) -> None:
         self.answers, self.classifier, self.limits, self._key = answers, answers.classifier, limits, key
-        self.labels = list(map(str, self.classifier.classes))
+        self.labels, self._takes_pairs = list(map(str, self.classifier.classes)), bool(self.classifier.columns.pair)
         self.metrics, self.batcher = Metrics(self.labels), Batcher(self._read, limits.max_batch, limits.max_queue)
         self.metrics.queue.set_function(lambda: self.batcher.rows_held)
         self._asked = lru_cache(64)(partial(replace, answers))
 
     def _table(self, rows: list[Row]) -> pd.DataFrame:
-        return pd.DataFrame(rows, columns=["text", "pair"][: 1 + bool(self.classifier.columns.pair)], dtype=object)
+        return pd.DataFrame(rows, columns=["text", "pair"] if self._takes_pairs else ["text"], dtype=object)
 
     def _read(self, rows: list[Row]) -> Reading:
         self.metrics.batch.observe(len(rows))
         return self.classifier.read(self._table(rows))
 
     async def _parsed(self, request: Request, model: type[Parsed]) -> Parsed:
-        body = bytearray()
+        body, most = bytearray(), self.limits.max_body
         async for chunk in request.stream():
-            if len(body := body + chunk) > self.limits.max_body:
-                raise HTTPException(
-                    413, f"The body is over {self.limits.max_body:,} bytes. Send fewer or shorter texts."
-                )
+            if len(body := body + chunk) > most:
+                raise HTTPException(413, f"The body is over {most:,} bytes. Send fewer or shorter texts.")
         try:
             return model.model_validate_json(body)
         except ValidationError as error:
@@ -113,18 +173,16 @@ class Service:
     def _rows(self, texts: list[str | Pair], most: int) -> list[Row]:
         if len(texts) > most:
             raise HTTPException(413, f"The request has {len(texts):,} texts. Send {most:,} at most.")
-        takes_pairs = self.classifier.columns.pair is not None
-        if any(isinstance(text, Pair) != takes_pairs for text in texts):
-            raise InputError(
-                "This model classifies " + ("pairs: give text and text_pair." if takes_pairs else "single texts.")
-            )
+        if any(isinstance(text, Pair) != self._takes_pairs for text in texts):
+            wanted = "pairs: give text and text_pair" if self._takes_pairs else "single texts"
+            raise InputError(f"This model classifies {wanted}.")
         return [(text.text, text.text_pair) if isinstance(text, Pair) else (text,) for text in texts]
 
     async def _judged(self, rows: list[Row], answers: Answers) -> tuple[Reading, np.ndarray, list[str | None]]:
         "The model's reading, a mask of the rows that have a text, and why each was declined, if it was."
         reading, has_text = await self.batcher.read(rows), np.array([bool("".join(row).strip()) for row in rows], bool)
         given, confidence, is_known = answers.given(reading, has_text)
-        is_sure = given.any(1) | bool(self.classifier.kind.separator)
+        is_sure = np.ones_like(has_text) if self.classifier.kind.separator else given.any(1)
         reasons = np.select([~has_text, ~is_known, ~is_sure], ["empty", "unknown", "unsure"], "").tolist()
         self.metrics.count(given, confidence, reasons)
         return reading, has_text, reasons
@@ -133,7 +191,7 @@ class Service:
         asked = await self._parsed(request, PipelineRequest)
         rows = self._rows(asked.inputs if isinstance(asked.inputs, list) else [asked.inputs], self.limits.max_batch)
         reading, _, reasons = await self._judged(rows, self.answers)
-        top = min((asked.parameters and asked.parameters.top_k) or len(self.labels), len(self.labels))
+        top = asked.parameters.top_k if asked.parameters else None
 
         def scores(probs: np.ndarray) -> list[dict[str, Any]]:
             best = np.argsort(-probs, kind="stable")[:top]
@@ -145,9 +203,8 @@ class Service:
     async def predict(self, request: Request) -> Response:
         asked = await self._parsed(request, PredictRequest)
         answers = self._asked(**asked.model_dump(exclude={"texts"}, exclude_none=True))
-        rows = self._rows(
-            asked.texts, min(_MOST_EXPLAINED, self.limits.max_batch) if asked.explain else self.limits.max_batch
-        )
+        most = min(_MOST_EXPLAINED, self.limits.max_batch) if asked.explain else self.limits.max_batch
+        rows = self._rows(asked.texts, most)
         reading, has_text, _ = await self._judged(rows, answers)
         columns = answers.of_reading(reading, has_text)
         if asked.explain:
@@ -157,21 +214,16 @@ class Service:
         return JSONResponse({"rows": [dict(zip(columns, row, strict=True)) for row in cells]})
 
     async def info(self, _: Request) -> Response:
-        model, options = (
-            self.classifier,
-            {name: getattr(self.answers, name) for name in ("precision", "reject_unknown")},
-        )
-        about = {"classes": model.classes, "multi_label": model.kind.separator, "pairs": bool(model.columns.pair)}
-        return JSONResponse(
-            {"version": __version__, **about, "threshold": model.threshold, **options, **asdict(self.limits)}
-        )
+        model, answers = self.classifier, self.answers
+        about = {"classes": model.classes, "multi_label": model.kind.separator, "pairs": self._takes_pairs}
+        usual = {"threshold": model.threshold, "precision": answers.precision, "reject_unknown": answers.reject_unknown}
+        return JSONResponse({"version": __version__, **about, **usual, **asdict(self.limits)})
 
     async def _checked(self, handler: Handler, request: Request) -> Response:
         given = request.headers.get("authorization", "").partition(" ")[2].strip()
         if self._key and not secrets.compare_digest(given.encode(), self._key.encode()):
-            raise HTTPException(
-                401, "Send the server's key, as Authorization: Bearer KEY.", {"WWW-Authenticate": "Bearer"}
-            )
+            challenge = {"WWW-Authenticate": "Bearer"}
+            raise HTTPException(401, "Send the server's key, as Authorization: Bearer KEY.", challenge)
         try:
             with notes_to(None):
                 return await handler(request)
@@ -197,16 +249,11 @@ class Service:
         return Route(path, timed, methods=[method])
 
     def app(self) -> Starlette:
-        async def metrics(_: Request) -> Response:
-            return Response(
-                prometheus.generate_latest(self.metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST
-            )
-
         routes = [
             self._route("/", self.pipeline, "POST"),
             self._route("/predict", self.predict, "POST"),
             self._route("/info", self.info),
-            self._route("/metrics", metrics),
+            self._route("/metrics", self.metrics.page),
             Route("/health", JSONResponse({"status": "ok"}), methods=["GET"]),
             Route("/openapi.json", JSONResponse(description(bool(self._key))), methods=["GET"]),
         ]

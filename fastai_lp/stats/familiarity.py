@@ -73,6 +73,9 @@ class Familiarity(NamedTuple):
         return {f"familiarity.{name}.{part}": v for name, layer in layers for part, v in layer._asdict().items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Familiarity":
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Familiarity | None":
+        "The one among a model's `arrays`, if it has one."
+        if "familiarity.plain.weight" not in arrays:
+            return None
         layers = (Linear(*(arrays[f"familiarity.{name}.{part}"] for part in Linear._fields)) for name in cls._fields)
         return cls(*layers).converted(np.asarray)

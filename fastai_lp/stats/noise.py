@@ -103,8 +103,8 @@ class _NoiseModel:
         logits = np.exp(values["log_scale"]) * logits
         prior = softmax(logits + values["bias"], axis=1)
 
-        wrong = may_be_wrong * expit(_USUAL_LOG_ODDS + values["wrong"] + values["wrong_by_class"])
-        confused = may_be_wrong * expit(_USUAL_LOG_ODDS + values["confused"])
+        usual = _USUAL_LOG_ODDS if may_be_wrong else -np.inf
+        wrong, confused = expit(usual + values["wrong"] + values["wrong_by_class"]), expit(usual + values["confused"])
         transitions = wrong * called
         np.fill_diagonal(transitions, 1 - wrong)
         joint, departures = transitions[self.given], None

@@ -36,14 +36,13 @@ def _tested(answers: np.ndarray, precision: float, risk: float) -> np.ndarray:
 
 def lowest_threshold(answers: np.ndarray, right: np.ndarray, rows: float, precision: float) -> int | None:
     "The place of the last threshold that supports `precision`, given the `answers` from each up and those `right`."
-    steps = np.flatnonzero(_tested(answers, precision, RISK / _STARTS))
-    if not len(steps):  # so few answers allow one test, of them all
-        steps = np.array([answers.argmax()])
+    tested = np.flatnonzero(_tested(answers, precision, RISK / _STARTS))
+    steps = tested if len(tested) else np.array([answers.argmax()])  # so few answers allow one test, of them all
     wanted = np.geomspace(_FIRST_SHARE, 1, _STARTS, endpoint=False) * rows
     starts = steps[np.abs(np.log(answers[steps] / wanted[:, None])).argmin(1)]
     found, risk = None, 0.0
     chances = _chance(answers, right, precision)
-    for place in np.union1d(np.flatnonzero(_tested(answers, precision, RISK / _STARTS)), [*starts, len(answers) - 1]):
+    for place in np.union1d(tested, [*starts, len(answers) - 1]):
         risk += (starts == place).sum() * RISK / _STARTS
         if risk and chances[place] <= risk:
             found = int(place)
