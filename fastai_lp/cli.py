@@ -7,26 +7,148 @@ __all__ = []
 
 # %% ../nbs/cli.ipynb #80dcab81
 import argparse
+import ast
 import errno
 import importlib
 import os
+import re
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from functools import cache
+from importlib import resources
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from fastai_lp import __version__
 from fastai_lp.corpus.options import TABLE_OPTIONS
 from fastai_lp.messages import InputError, explaining_imports
 
 # %% ../nbs/cli.ipynb #921bd6a6
+_COMMANDS = {  # the function that each calls, and its summary
+    "demo": ("sample.demo", "train and predict on a packaged sample"),
+    "train": ("training.train", "train a classifier on a table"),
+    "predict": ("runtime.inference.predict_file", "add predictions to a table"),
+    "serve": ("serving.core.serve", "answer HTTP requests with a model"),
+    "distill": ("export.static.distill", "teach a tiny, fast static model from a saved one"),
+    "evaluate": ("evaluation.evaluate", "score a model on a labeled table"),
+    "drift": ("monitoring.drift", "compare new texts with the training table"),
+    "discover": ("discovery.discover", "group the texts, to find their classes"),
+    "label": ("labeling.server.label", "label rows on a page that learns as you go"),
+    "ask": ("asking.core.ask", "add a column of hints from an LLM"),
+    "suggest": ("suggestions.suggest", "pick the rows most worth labeling next"),
+    "compare": ("compare.core.compare", "compare methods on a table"),
+    "pretrain": ("lm.pretrain.pretrain", "pretrain a language model on plain text"),
+    "export": ("export.onnx.export_onnx", "write a model that runs without fastai_lp"),
+}
+
+
+def _flag(metavar: str | None, help: str | None = None, **settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in (("metavar", metavar), ("help", help)) if value} | settings
+
+
 _OUT = "a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file (default: CSV on standard output)"
+_TABLES = _flag("FILE", "tables, or - for standard input; a blank label is no label")
+_MODEL = _flag("NAME", "the model to train: a Hugging Face name, a folder, or awd-lstm")
+_FLAGS = {  # what a signature doesn't say: by a parameter's name, or for one command alone
+    **TABLE_OPTIONS,
+    "df": _flag("FILE"),
+    "file": _flag("FILE"),
+    "model": _flag("DIR", "a folder from train, export --onnx or distill"),
+    "out": _flag("DIR"),
+    "overwrite": _flag(None, "replace even what is not this command's output, or a model of another task"),
+    "escape_formulas": _flag(None, "in CSV, keep a spreadsheet from computing cells such as =A1 (default: on)"),
+    "device": _flag("D", "such as cpu, cuda or mps (default: the best that works)"),
+    "mixed_precision": _flag(None, "compute in float32"),
+    "cache": _flag(None, "neither use nor keep cached features"),
+    "seed": _flag("N", "of all that is drawn at random"),
+    "precision": _flag("P", "answer only where held-out labels support this, such as 0.95"),
+    "reject_unknown": _flag(None, "decline texts that belong to no class"),
+    "teachers": _flag("M,M", "more frozen encoders, for auto and quick"),
+    "preset": _flag("NAME", "paper, for the LayerParti paper's settings"),
+    "balanced": _flag(None, "class-balanced batches (default: for pairs)"),
+    "epochs": _flag("N", "default: 6, or fewer when there are many labels"),
+    "max_steps": _flag("N", "shorten each stage to this many batches"),
+    "max_len": _flag("N", "tokens kept of each row (default: 256, or as the model declares)"),
+    "keep": _flag(None, "of a longer text: its start, or both ends (default: ends for auto and quick)"),
+    "minutes": _flag("N", "about how long auto or quick may take"),
+    "train df": _TABLES,
+    "train model": _MODEL,
+    "train out": _flag("DIR", required=True),
+    "train method": _flag("NAME", "auto (the default), quick, supervised, pi, te, mean-teacher, vat or ulmfit"),
+    "train labels_out": _flag("FILE"),
+    "train check": _flag(None, "score the model (default: on)"),
+    "train resume": _flag(None, "go on from the checkpoint in DIR"),
+    "train lm": _flag(None, "first fine-tune the language model on these texts", choices=["all", "labeled", "off"]),
+    "predict file": _flag("FILE", "tables, folders of Parquet, or - for standard input"),
+    "predict out": _flag("FILE|DIR/", f"a folder for Parquet parts, which can be resumed; or {_OUT}"),
+    "predict top": _flag("K", "give the K likeliest classes"),
+    "predict probabilities": _flag(None, "add a column for each class"),
+    "predict explain": _flag(None, "add the words that moved each prediction most (slow)"),
+    "predict engine": _flag(None, "ray: on this machine, or the cluster in RAY_ADDRESS"),
+    "serve max_body": _flag("BYTES", "of a request (default: 1048576)"),
+    "distill model": _flag("DIR", "the teacher: a folder from train, or from export --onnx"),
+    "evaluate df": _flag("FILE", "labeled rows that the model has not seen"),
+    "evaluate against": _flag("DIR", "another model for the same rows; exits with 1 if clearly behind it"),
+    "drift df": _flag("FILE", "new texts; exits with 1 if they have clearly moved"),
+    "discover out": _flag("FILE"),
+    "discover model": _flag("DIR", "group only the texts that this model finds unfamiliar"),
+    "label out": _flag("LABELS", "the .csv, .tsv or .jsonl file of labels, to write or go on with"),
+    "label model": _MODEL,
+    "label model_out": _flag("DIR"),
+    "ask out": _flag("FILE", "the table to write; the same command goes on after a stop"),
+    "ask url": _flag("URL"),
+    "ask hint_col": _flag("C"),
+    "suggest model": _flag("DIR", "a folder from train, if you have one", nargs="?", default=None),
+    "suggest out": _flag("FILE", _OUT, default="-"),
+    "compare df": _TABLES,
+    "compare model": _MODEL,
+    "compare out": _flag("DIR", required=True),
+    "compare test_df": _flag("FILE", "labeled rows to score (default: cross-validate)"),
+    "compare methods": _flag("A,B", "as in train (default: supervised,pi,te,auto)"),
+    "compare labels": _flag("N,N", "label counts, such as 60,400,all (default: all)"),
+    "compare seeds": _flag("N", "how many seeds"),
+    "compare draw": _flag(None, "how labels are drawn", choices=["per-class", "random"]),
+    "compare split_levels": _flag("N,N", "numbers of frozen layers to sweep, such as 0,1,3"),
+    "pretrain arch": _flag("NAME", "awd-lstm-small, awd-lstm, layerparti or layerparti-retrieval"),
+    "pretrain valid": _flag("FILE"),
+    "pretrain epochs": _flag("N"),
+    "pretrain max_len": _flag("N"),
+    "export model": _flag("DIR", "a folder from train"),
+    "export out": _flag("DIR", "the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)"),
+    "export int8": _flag(None, "with --onnx, 8-bit weights: smaller and faster, slightly less exact"),
+}
+
+# %% ../nbs/cli.ipynb #c7aba5ff
+class _Parameter(NamedTuple):
+    name: str
+    annotation: str = "Any"
+    default: Any = None  # if it is a constant
+    is_required: bool = False
+    comment: str = ""
 
 
+def _parameters(function: str) -> list[_Parameter]:
+    "Those of one of our functions, from its source: importing it would take seconds."
+    module, _, name = function.rpartition(".")
+    source = resources.files("fastai_lp").joinpath(f"{module.replace('.', '/')}.py").read_text("utf-8")
+    definition: Any = next(node for node in ast.parse(source).body if getattr(node, "name", None) == name)
+    signature, lines, found = definition.args, source.split("\n"), []
+    defaults = [None] * (len(signature.args) - len(signature.defaults)) + signature.defaults + signature.kw_defaults
+    for argument, default in zip(signature.args + signature.kwonlyargs, defaults, strict=True):
+        value = default.value if isinstance(default, ast.Constant) else None
+        comment = lines[(default or argument).end_lineno - 1].partition("  # ")[2]
+        found.append(_Parameter(argument.arg, ast.unparse(argument.annotation), value, default is None, comment))
+    for decorator in map(ast.unparse, definition.decorator_list):
+        if decorator.startswith("takes_table_options"):
+            left_out = [*re.findall(r"'(\w+)'", decorator), *(parameter.name for parameter in found)]
+            found += [_Parameter(option) for option in TABLE_OPTIONS if option not in left_out]
+    return [parameter for parameter in found if parameter.name != "wait"]  # the command always waits
+
+# %% ../nbs/cli.ipynb #7d8abbbf
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
@@ -54,254 +176,74 @@ def _several(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return comma_separated
 
 
-def _command(commands: Any, name: str, function: str, summary: str) -> Any:
-    parser = commands.add_parser(
-        name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
-    )
-    parser.set_defaults(function=function)
-    return parser.add_argument
+def _settings(parameter: _Parameter) -> dict[str, Any]:
+    "What argparse can be told from the type and the default of `parameter`."
+    name, annotation, default, *_ = parameter
+    first = annotation.partition(" | ")[0]
+    if name in TABLE_OPTIONS:
+        return {"action": "append" if name == "unlabeled_value" else _Once}
+    if first == "bool" and (default is None or name == "escape_formulas"):
+        return {"action": argparse.BooleanOptionalAction}
+    if first == "bool":
+        return {"action": "store_false" if default else "store_true"}
+    if first in ("int", "float"):
+        return {"metavar": "N", "type": int if first == "int" else float}
+    if first.startswith("Literal"):
+        return {"choices": re.findall(r"'(.+?)'", first)}
+    if first.startswith("Sequence"):
+        return {"type": _several(int if first == "Sequence[int]" else str)}
+    return {"metavar": "NAME"}
 
 
-def _table_options(add: Any, names: str, as_in_training: str = "") -> None:
-    "The flags of those `TableOptions`; and of some more, whose default is a saved model's."
-    for name in [*names.split(), *as_in_training.split()]:
-        flag = dict(TABLE_OPTIONS[name], dest=name)
-        if name in as_in_training.split():
-            flag["help"] = "default: as in training"
-        if flag["metavar"] == "FILE":
-            flag["type"] = _file
-        add(
-            f"--{name.removesuffix('_df').replace('_', '-')}",
-            action="append" if name == "unlabeled_value" else _Once,
-            **flag,
-        )
+def _add_flags(parser: argparse.ArgumentParser, command: str, parameters: list[_Parameter]) -> None:
+    takes_model = parameters[0].name == "model"
+    for parameter in parameters:
+        name, annotation, default, is_required, comment = parameter
+        settings = {"help": comment[:1].lower() + comment[1:]} | _settings(parameter)
+        settings |= _FLAGS.get(f"{command} {name}") or _FLAGS.get(name, {})
+        if takes_model and name in ("text_col", "label_col", "pair_col"):
+            settings["help"] = "default: as in training"
+        if default is not None and not isinstance(default, bool):
+            settings["help"] += f" (default: {default})"
+        if settings.get("metavar") in ("FILE", "DIR") and not name.endswith("out"):
+            settings["type"] = _file
+        if name in ("df", "file") or (takes_model and name == "model"):
+            parser.add_argument(name, **{"nargs": "+" if "Sequence" in annotation else None} | settings)
+        else:
+            start = "-" if len(name) == 1 else "--no-" if settings.get("action") == "store_false" else "--"
+            flag = start + name.removesuffix("_df").replace("_", "-")
+            parser.add_argument(flag, dest=name, **{"required": is_required} | settings)
 
 
-def _saved_model(add: Any) -> None:
-    add("model", metavar="DIR", type=_file, help="a folder from train, export --onnx or distill")
-
-
-def _declining_flags(add: Any) -> None:
-    add("--precision", metavar="P", type=float, help="answer only where held-out labels support this, such as 0.95")
-    add("--reject-unknown", action="store_true", help="decline texts that belong to no class")
-
-
-def _device_flag(add: Any) -> None:
-    add("--device", metavar="D", help="such as cpu, cuda or mps (default: the best that works)")
-
-
-def _precision_flag(add: Any) -> None:
-    add("--no-mixed-precision", dest="mixed_precision", action="store_false", help="compute in float32")
-
-
-def _overwrite_flag(add: Any, what: str = "a model of another task") -> None:
-    add("--overwrite", action="store_true", help=f"replace even {what}")
-
-
-def _output_flags(add: Any, also: str = "") -> None:
-    _overwrite_flag(add, f"{also}a file that this command did not write, and columns of the new names")
-    add(
-        "--escape-formulas",
-        action=argparse.BooleanOptionalAction,
-        help="in CSV, keep a spreadsheet from computing cells such as =A1 (default: on)",
-    )
-
-
-def _training_flags(add: Any) -> None:
-    add("df", metavar="FILE", type=_file, nargs="+", help="tables, or - for standard input; a blank label is no label")
-    add("--out", metavar="DIR", required=True, help="the folder to write")
-    _table_options(add, " ".join(TABLE_OPTIONS))
-    add("--model", metavar="NAME", help="the model to train: a Hugging Face name, a folder, or awd-lstm")
-    add("--teachers", metavar="M,M", type=_several(str), help="more frozen encoders, for auto and quick")
-    add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
-    _device_flag(add)
-    _precision_flag(add)
-    add("--preset", metavar="NAME", help="paper, for the LayerParti paper's settings")
-    add("--balanced", action=argparse.BooleanOptionalAction, help="class-balanced batches (default: for pairs)")
-    add("--epochs", metavar="N", type=int, help="default: 6, or fewer when there are many labels")
-    add("--max-steps", metavar="N", type=int, help="shorten each stage to this many batches")
-    add("--max-len", metavar="N", type=int, help="tokens kept of each row (default: 256, or as the model declares)")
-    add(
-        "--keep",
-        choices=["start", "ends"],
-        help="of a longer text: its start, or both ends (default: ends for auto and quick)",
-    )
-    add("--minutes", metavar="N", type=float, help="about how long auto or quick may take")
-
-
+@cache
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="fastai-lp", description="Text classifiers from a few labels and many unlabeled rows.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    add = _command(commands, "demo", "sample.demo", "train and predict on a packaged sample")
-    add("--out", metavar="DIR", help="the folder to write (default: fastai-lp-demo)")
-    _overwrite_flag(add, "a model of another task, or predictions that were edited")
-
-    add = _command(commands, "train", "training.train", "train a classifier on a table")
-    _training_flags(add)
-    add(
-        "--method",
-        metavar="NAME",
-        help="auto (the default), quick, supervised, pi, te, mean-teacher, vat or ulmfit",
-    )
-    add("--labels-out", metavar="FILE", help="also write the table, with our best label for every row")
-    _output_flags(add, "a model of another task, ")
-    add("--check", action=argparse.BooleanOptionalAction, help="score the model (default: on)")
-    add("--resume", action="store_true", help="go on from the checkpoint in DIR")
-    add("--lm", choices=["all", "labeled", "off"], help="first fine-tune the language model on these texts")
-    add("--seed", metavar="N", type=int, help="default: 0")
-
-    add = _command(commands, "predict", "runtime.inference.predict_file", "add predictions to a table")
-    _saved_model(add)
-    add("file", metavar="FILE", type=_file, nargs="+", help="tables, folders of Parquet, or - for standard input")
-    add("--out", metavar="FILE|DIR/", help=f"a folder for Parquet parts, which can be resumed; or {_OUT}")
-    _table_options(add, "sheet encoding", as_in_training="text_col pair_col")
-    add("--top", metavar="K", type=int, help="give the K likeliest classes")
-    add("--probabilities", action="store_true", help="add a column for each class")
-    _declining_flags(add)
-    add("--explain", action="store_true", help="add the words that moved each prediction most (slow)")
-    _output_flags(add, "another job's parts, ")
-    _device_flag(add)
-    add("--engine", choices=["local", "ray"], help="ray: on this machine, or the cluster in RAY_ADDRESS")
-    add("--workers", metavar="N", type=int, help="of Ray (default: as many as its cores or GPUs allow)")
-    add("--threads", metavar="N", type=int, help="default: all the cores, or one for each worker")
-
-    add = _command(commands, "serve", "serving.core.serve", "answer HTTP requests with a model")
-    _saved_model(add)
-    add("--host", metavar="H", help="default: 127.0.0.1; set FASTAI_LP_API_KEY to ask for a key")
-    add("--port", metavar="N", type=int, help="default: 8000")
-    _declining_flags(add)
-    add("--max-body", metavar="BYTES", type=int, help="of a request (default: 1048576)")
-    add("--max-batch", metavar="N", type=int, help="texts in a request or a batch (default: 256)")
-    add("--max-queue", metavar="N", type=int, help="texts that may wait (default: 2048)")
-    add("--threads", metavar="N", type=int, help="default: all the cores")
-    _device_flag(add)
-
-    add = _command(commands, "distill", "export.static.distill", "teach a tiny, fast static model from a saved one")
-    add("model", metavar="DIR", type=_file, help="the teacher: a folder from train, or from export --onnx")
-    add("df", metavar="FILE", type=_file, help="texts like those that it will meet; no label is needed")
-    add("--out", metavar="DIR", required=True, help="the folder to write")
-    add("--rows", metavar="N", type=int, help="the most texts to learn from (default: about a million tokens)")
-    _overwrite_flag(add)
-    _table_options(add, "sheet encoding", as_in_training="text_col")
-    add("--seed", metavar="N", type=int, help="default: 0")
-    _device_flag(add)
-
-    add = _command(commands, "evaluate", "evaluation.evaluate", "score a model on a labeled table")
-    _saved_model(add)
-    add("df", metavar="FILE", type=_file, help="labeled rows that the model has not seen")
-    add("--out", metavar="DIR", help="also write report.html and evaluation.json to this folder")
-    add(
-        "--against",
-        metavar="DIR",
-        type=_file,
-        help="another model for the same rows; exits with 1 if clearly behind it",
-    )
-    _table_options(add, "map unlabeled_value sheet encoding", as_in_training="text_col label_col pair_col")
-    _device_flag(add)
-
-    add = _command(commands, "drift", "monitoring.drift", "compare new texts with the training table")
-    _saved_model(add)
-    add("df", metavar="FILE", type=_file, help="new texts; exits with 1 if they have clearly moved")
-    add("--out", metavar="DIR", help="also write report.html and drift.json to this folder")
-    _table_options(add, "sheet encoding", as_in_training="text_col pair_col")
-    _device_flag(add)
-
-    add = _command(commands, "discover", "discovery.discover", "group the texts, to find their classes")
-    add("df", metavar="FILE", type=_file, help="a table, or a text a line")
-    add("--out", metavar="FILE", help="also write the table, with a column of groups")
-    _output_flags(add)
-    add("--model", metavar="DIR", type=_file, help="group only the texts that this model finds unfamiliar")
-    add("--groups", metavar="N", type=int, help="default: as many as the texts fall into")
-    _table_options(add, "text_col sheet encoding")
-    add("--no-cache", dest="cache", action="store_false", help="neither use nor keep cached features")
-    _device_flag(add)
-
-    add = _command(commands, "label", "labeling.server.label", "label rows on a page that learns as you go")
-    add("df", metavar="FILE", type=_file, help="a table; it is never changed")
-    add(
-        "--out", metavar="LABELS", required=True, help="the .csv, .tsv or .jsonl file of labels, to write or go on with"
-    )
-    _table_options(add, "classes text_col label_col multi_label unlabeled_value hint_col sheet encoding")
-    add("--model", metavar="NAME", help="as in train")
-    add("--teachers", metavar="M,M", type=_several(str), help="as in train")
-    add("--model-out", metavar="DIR", help="where the page saves a model (default: beside LABELS)")
-    _overwrite_flag(add, "a model of another task there")
-    add("--port", metavar="N", type=int, help="default: any that is free")
-    add("--allow-host", metavar="NAME", help="of a proxy through which you reach the page, such as a JupyterHub")
-
-    add = _command(commands, "ask", "asking.core.ask", "add a column of hints from an LLM")
-    add("df", metavar="FILE", type=_file, help="a table; its labeled rows are asked first")
-    add("--out", metavar="FILE", required=True, help="the table to write; the same command goes on after a stop")
-    add("--llm", metavar="NAME", required=True, help="the server's model; or a local entailment or instruction model")
-    add("--url", metavar="URL", help="of a server that speaks OpenAI's protocol; its key is in FASTAI_LP_LLM_KEY")
-    add("--rows", metavar="N", type=int, help="ask only the N most useful unlabeled texts (default: all)")
-    _table_options(add, "classes text_col label_col multi_label unlabeled_value map sheet encoding")
-    add("--hint-col", metavar="C", help="the column to add (default: hint)")
-    _output_flags(add)
-    add("--workers", metavar="N", type=int, help="requests at a time (default: 8)")
-    add("--timeout", metavar="SECONDS", type=float, help="after which a request is tried again (default: 120)")
-    _device_flag(add)
-    _precision_flag(add)
-
-    add = _command(commands, "suggest", "suggestions.suggest", "pick the rows most worth labeling next")
-    add("model", metavar="DIR", type=_file, nargs="?", default=None, help="a folder from train, if you have one")
-    add("df", metavar="FILE", type=_file, nargs="+", help="the tables that train got, or will get")
-    add("-n", metavar="N", type=int, help="how many rows (default: 50)")
-    add("--out", metavar="FILE", default="-", help=_OUT)
-    _table_options(add, "classes unlabeled_value sheet encoding", as_in_training="text_col label_col pair_col")
-    _output_flags(add)
-    add("--seed", metavar="N", type=int, help="default: 0")
-
-    add = _command(commands, "compare", "compare.core.compare", "compare methods on a table")
-    _training_flags(add)
-    add("--test", metavar="FILE", dest="test_df", type=_file, help="labeled rows to score (default: cross-validate)")
-    add("--methods", metavar="A,B", type=_several(str), help="as in train (default: supervised,pi,te,auto)")
-    add("--check", action="store_true", help="give each run the check that train makes")
-    add("--labels", metavar="N,N", type=_several(str), help="label counts, such as 60,400,all (default: all)")
-    add("--seeds", metavar="N", type=int, help="how many seeds (default: 3)")
-    add("--folds", metavar="N", type=int, help="for cross-validation (default: 3)")
-    add("--draw", choices=["per-class", "random"], help="how labels are drawn (default: per-class)")
-    add("--split-levels", metavar="N,N", type=_several(int), help="numbers of frozen layers to sweep, such as 0,1,3")
-
-    add = _command(commands, "pretrain", "lm.pretrain.pretrain", "pretrain a language model on plain text")
-    add("file", metavar="FILE", type=_file, help="plain text, a paragraph on each line")
-    add("--out", metavar="DIR", required=True, help="the folder to write; it then works as --model")
-    add("--arch", metavar="NAME", help="awd-lstm-small (the default), awd-lstm, layerparti or layerparti-retrieval")
-    add("--valid", metavar="FILE", type=_file, help="text to measure perplexity on (default: the end of FILE)")
-    add("--epochs", metavar="N", type=int, help="passes over the text (default: 1)")
-    add("--max-steps", metavar="N", type=int, help="shorten the run to this many batches")
-    add("--bs", metavar="N", type=int, help="blocks in a batch (default: 16)")
-    add("--max-len", metavar="N", type=int, help="tokens in a block (default: 72)")
-    add("--lr", metavar="RATE", type=float, help="the peak learning rate (default: by architecture)")
-    add("--seed", metavar="N", type=int, help="default: 0")
-
-    add = _command(commands, "export", "export.onnx.export_onnx", "write a model that runs without fastai_lp")
-    add("model", metavar="DIR", type=_file, help="a folder from train")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for command, (function, summary) in _COMMANDS.items():
+        own = commands.add_parser(
+            command, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        _add_flags(own, command, _parameters(function))
+    add = commands.choices["export"].add_argument
     add("--onnx", action="store_true", help="for ONNX Runtime, and for predict without torch")
-    add("--int8", action="store_true", help="with --onnx, 8-bit weights: smaller and faster, slightly less exact")
     add("--transformers", action="store_true", help="for a plain transformers pipeline, and hf upload")
     add("--texts", metavar="FILE", type=_file, help="with --transformers, texts to measure its agreement on")
-    add("--out", metavar="DIR", help="the folder to write (default: onnx, onnx-int8 or transformers, inside DIR)")
-    _overwrite_flag(add)
     return parser
 
 # %% ../nbs/cli.ipynb #59c0e621
-def _choose_format(arguments: dict[str, Any]) -> None:
+def _function(command: str, arguments: dict[str, Any]) -> str:
+    "That of `command`. The flags that choose a format are taken out of `arguments`."
     onnx, transformers = arguments.pop("onnx", False), arguments.pop("transformers", False)
-    if onnx == transformers or ("texts" if onnx else "int8") in arguments:
+    if command == "export" and (onnx == transformers or ("texts" if onnx else "int8") in arguments):
         raise InputError("Give --onnx, perhaps with --int8; or --transformers, perhaps with --texts.")
-    if transformers:
-        arguments["function"] = "export.transformers.export_transformers"
+    return "export.transformers.export_transformers" if transformers else _COMMANDS[command][0]
 
 
-def _run(arguments: dict[str, Any]) -> Any:
-    if arguments["function"] == "export.onnx.export_onnx":
-        _choose_format(arguments)
-    module, _, name = arguments.pop("function").rpartition(".")
+def _run(command: str, arguments: dict[str, Any]) -> Any:
+    module, _, name = _function(command, arguments).rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
-    has_results = name in ("predict_file", "evaluate", "drift", "discover", "suggest", "label", "demo")
+    has_results = command in ("predict", "evaluate", "drift", "discover", "suggest", "label", "demo")
     with warnings.catch_warnings(), explaining_imports(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
@@ -337,19 +279,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, spinning threads starve each other
-    function = ""
+    command = ""
     try:
-        function = (arguments := vars(_parser().parse_args(argv)))["function"].rpartition(".")[2]
+        arguments = vars(_parser().parse_args(argv))
+        command = arguments.pop("command")
         with _tidy_on_sigterm():
-            found = _run(arguments)
-        return int(function in _ALARMS and getattr(found, _ALARMS[function]))
+            found = _run(command, arguments)
+        if command in _ALARMS and getattr(found, _ALARMS[command]):
+            return 1
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError, MemoryError) as error:
         print("fastai-lp:", *_explain(error).split(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(f"fastai-lp: interrupted.{_GOING_ON.get(function, '')}", file=sys.stderr)
+        print(f"fastai-lp: interrupted.{_GOING_ON.get(command, '')}", file=sys.stderr)
         return 130
     return 0
 

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.intake import texts_of
-from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns, Corpus, fair_sample, text_key
 from fastai_lp.io.columns import Names, find_text_column, one_name
 from fastai_lp.io.folders import PathLike
@@ -40,7 +39,7 @@ def _unfamiliar(classifier: Classifier, texts: pd.DataFrame) -> pd.DataFrame:
 
 def _grouped(texts: pd.DataFrame, count: int | None, **options: Any) -> tuple[np.ndarray, list[str]]:
     "The group of each of `texts`, which are distinct and in a fair order; and some lines on each group."
-    corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], Columns())
+    corpus = Corpus.unlabeled(texts, Columns())
     encoder, sample = frozen_encoders(corpus, **options)[-1], texts["text"][:_MOST_GROUPED].tolist()
     groups = find_groups(vectors := encoder.layers(texts[:_MOST_GROUPED])[-1].whole, count)
     means, found = centres(centred(vectors), groups), [groups]
@@ -56,11 +55,11 @@ def _grouped(texts: pd.DataFrame, count: int | None, **options: Any) -> tuple[np
 
 # %% ../nbs/discovery.ipynb #63e3aa1b
 def discover(
-    df: Table,
+    df: Table,  # A table, or a text a line
     *,
     model: Any = None,  # As in `predict`: group only the texts that it finds unfamiliar
     groups: int | None = None,  # How many; by default as many as the texts fall into
-    out: PathLike | None = None,  # Also write the table to this file
+    out: PathLike | None = None,  # Also write the table, with its column of groups, to this file
     text_col: Names | None = None,  # This and the rest are as in `train`
     sheet: str | None = None,
     encoding: str | None = None,

@@ -84,22 +84,19 @@ def first_line(error: BaseException) -> str:
 _EXTRAS = {"onnx": "onnx", "onnxscript": "onnx", "onnxruntime": "onnx", "ray": "ray"}  # by module
 
 
-def missing_module(name: str) -> InputError:
-    "The error for a module that the install lacks."
-    name = name.partition(".")[0]
-    wanted = f'".[{_EXTRAS[name]}]"' if name in _EXTRAS else "."
-    light = ", or for the light install, pip install './slim[ray]'" if name == "ray" else ""
-    return InputError(
-        f"This needs {name}, which is not installed. In a clone of fastai_lp, run: pip install {wanted}{light}"
-    )
-
-
 @contextmanager
 def explaining_imports() -> Iterator[None]:
+    "Say how to install a module that the block lacks."
     try:
         yield
     except ModuleNotFoundError as error:
-        raise missing_module(error.name or str(error)) from error
+        name = (error.name or str(error)).partition(".")[0]
+        command = f'pip install ".[{_EXTRAS[name]}]"' if name in _EXTRAS else "pip install ."
+        if name == "ray":
+            command += ", or for the light install, pip install './slim[ray]'"
+        raise InputError(
+            f"This needs {name}, which is not installed. In a clone of fastai_lp, run: {command}"
+        ) from error
 
 
 def optional_module(name: str) -> Any:

@@ -6,6 +6,7 @@
 __all__ = ['sample_tickets', 'demo']
 
 # %% ../nbs/sample.ipynb #1288df04
+from importlib import resources
 from pathlib import Path
 from typing import Literal
 
@@ -25,9 +26,7 @@ def sample_tickets(
     "The packaged sample, with the columns `text` and `label`."
     if split not in ("train", "test"):
         raise InputError(f"split is {split!r}; give 'train' or 'test'.")
-    import fastai_lp  # a notebook has no __file__ of its own
-
-    return pd.read_csv(Path(fastai_lp.__file__).parent / "data" / f"tickets_{split}.csv")
+    return pd.read_csv(resources.files("fastai_lp") / "data" / f"tickets_{split}.csv")
 
 # %% ../nbs/sample.ipynb #a296511e
 def demo(

@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.classes import Classes, read_classes
-from fastai_lp.corpus.intake import NoLabel, find_columns, joined, plain_table
-from fastai_lp.corpus.labels import UNLABELED, label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.intake import find_columns, joined, plain_table
+from fastai_lp.corpus.labels import label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, text_key
 from fastai_lp.corpus.targets import NO_CLASS, Kind, OneLabel
 from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
-from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, Names, for_labeling, one_name
+from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, for_labeling
 from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
 from fastai_lp.io.outputs import OutputTable, is_among
 from fastai_lp.io.replacing import has_marker
@@ -33,13 +34,13 @@ from fastai_lp.vote.features import centred
 from fastai_lp.vote.picking import margins, pick
 
 # %% ../nbs/suggestions.ipynb #000fc9d6
-_TOKENS = {"with a model": 1e6, "without": 1e5}  # that are read at most
+_TOKENS_WITH_A_MODEL, _TOKENS_WITHOUT = 1e6, 1e5  # that are read at most
 _MOST_ROWS = 50_000
 
 
 def _pick(classifier: Classifier, rows: TextRows, n: int, seed: int) -> np.ndarray:
     "The positions of `n` uncertain and varied rows, the least certain first."
-    affordable = min(_MOST_ROWS, int(_TOKENS["with a model"] / rows.mean_length))
+    affordable = min(_MOST_ROWS, int(_TOKENS_WITH_A_MODEL / rows.mean_length))
     sample = np.random.default_rng(seed).permutation(len(rows))[: max(n, affordable)]
     reading = classifier.read(rows.texts.iloc[sample])
     margin = margins(classifier.kind.probs(reading.logits), classifier.threshold)
@@ -48,9 +49,9 @@ def _pick(classifier: Classifier, rows: TextRows, n: int, seed: int) -> np.ndarr
 
 def _pick_first(texts: pd.DataFrame, columns: Columns, n: int, seed: int) -> np.ndarray:
     "The positions of `n` varied rows. They are read as `train` reads them, so it finds them in the cache."
-    corpus = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
+    corpus = Corpus.unlabeled(texts, columns)
     encoder = frozen_encoders(corpus)[-1]
-    sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS["without"] / encoder.task.encode(corpus).mean_length))]
+    sample = in_fair_order(texts)[: max(4 * n, int(_TOKENS_WITHOUT / encoder.task.encode(corpus).mean_length))]
     return sample[pick(centred(encoder.layers(texts.iloc[sample])[-1].whole), n, seed)]
 
 
@@ -76,22 +77,18 @@ def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     return [*choices, NO_CLASS] if kind.separator else choices
 
 # %% ../nbs/suggestions.ipynb #c1bac031
+@takes_table_options(but=["valid_df", "unlabeled_df", "multi_label", "hint_col", "map"])
 def suggest(
     model: Any = None,  # A `Learner` of ours or its saved folder; if you have none, start with the table
-    df: Table | Sequence[Table] | None = None,  # One or several; texts that have a label in any are passed over
-    n: int = 50,
+    df: Table | Sequence[Table] | None = None,  # One table or several; texts labeled in any are passed over
+    n: int = 50,  # How many rows
     *,
     classes: Classes = None,  # For a workbook's drop-down list, besides those of the model or the table
-    text_col: Names | None = None,  # By default the column that the model was trained on, or the obvious one
-    label_col: Names | None = None,  # Likewise
-    pair_col: str | None = None,  # Likewise
-    unlabeled_value: NoLabel = None,  # As in `train`
-    sheet: str | None = None,  # Of a workbook, as in `read_table`
-    encoding: str | None = None,  # Of text files; likewise
     seed: int = 0,
     out: PathLike | None = None,  # Also write the rows to this file, or with "-" to standard output
     overwrite: bool = False,  # This and the next are as in `predict_file`
     escape_formulas: bool = True,
+    **kwargs: Any,  # As in `train`, but the columns are by default those that the model was trained on
 ) -> pd.DataFrame:  # The rows with all their columns, a blank label, and `suggested_by`
     "The `n` unlabeled rows most worth labeling next."
     require_positive(n=n)
@@ -100,19 +97,19 @@ def suggest(
         raise InputError(f"{out} is an input file. Its other rows would be lost, so write to another.")
     output = OutputTable(out, "suggest", overwrite, escape_formulas)
     output.check()
-    names, kind = (
-        Columns(one_name(text_col), one_name(label_col), pair_col),
-        OneLabel() if learn is None else learn.dls.task.kind,
-    )
+    options = TableOptions(**kwargs)
+    names, kind = Columns.named_in(options), OneLabel() if learn is None else learn.dls.task.kind
     if learn is not None:
         names = Columns(*(name or own for name, own in zip(names, learn.dls.task.columns, strict=True)))
 
     with notes_to("stderr"):
-        tables = [read_table(table, columns=names, sheet=sheet, encoding=encoding) for table in given]
-        if text_col is not None or learn is None:
+        tables = [read_table(table, columns=names, sheet=options.sheet, encoding=options.encoding) for table in given]
+        if options.text_col is not None or learn is None:
             names = find_columns(tables, names, kind, named)
-        parts = [plain_table(table, names, kind, "optional" if label_col is None else "required") for table in tables]
-        texts, labels = joined(parts, kind, unlabeled_value, [*named, *(learn.dls.task.classes if learn else ())])
+        parts = [plain_table(table, names, kind, "required" if options.label_col else "optional") for table in tables]
+        texts, labels = joined(
+            parts, kind, options.unlabeled_value, [*named, *(learn.dls.task.classes if learn else ())]
+        )
         keys, present = text_key(texts), kind.each_label(labels).dropna()
         labeled = labels.notna().to_numpy() if kind.separator else unknown_labels(labels, classes=[])
         free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))

@@ -126,6 +126,13 @@ def test_a_label_outlives_its_row_and_a_failed_write_changes_nothing(tmp_path, n
     assert (book.state.entries, book.state.curve) == ({}, ())
 
 
+def test_a_file_that_becomes_read_only_gets_no_more_labels(tmp_path):
+    book = book_of(make_table(8, 0), file := tmp_path / "labels.csv")
+    file.chmod(0o444)
+    with pytest.raises(InputError, match="read-only"):
+        book.apply(book.labeling([0], ["fruit"], PICKED))
+
+
 def test_a_description_from_the_page_outlives_the_same_command(tmp_path):
     df, file = make_table(8, 0), tmp_path / "labels.csv"
     (book := book_of(df, file, classes={"a": "first", "b": ""})).apply(book.naming("a", "a", "from the page"))

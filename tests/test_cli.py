@@ -1,3 +1,5 @@
+import importlib
+import inspect
 import io
 import json
 import os
@@ -8,7 +10,7 @@ import pandas as pd
 import pytest
 from helpers import make_table, make_valid
 
-from fastai_lp.cli import main
+from fastai_lp.cli import _COMMANDS, _parser, main
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +82,16 @@ sys.exit(main(["predict", "model/onnx-int8", "new.csv"]))
 """
     result = in_new_process(code)
     assert result.returncode == 0 and len(pd.read_csv(io.StringIO(result.stdout))) == 30
+
+
+@pytest.mark.parametrize("command", _COMMANDS)
+def test_each_parameter_has_a_flag_with_help(command):
+    module, _, name = _COMMANDS[command][0].rpartition(".")
+    parameters = inspect.signature(getattr(importlib.import_module(f"fastai_lp.{module}"), name)).parameters
+    parser = _parser()._actions[-1].choices[command]
+    helps = {flag.dest: flag.help for flag in parser._actions[1:]}
+    assert set(helps) - {"onnx", "transformers", "texts"} == set(parameters) - {"wait"}
+    assert all(text.partition("(default")[0].strip() for text in helps.values()) and parser.format_help()
 
 
 def test_help_and_a_wrong_file_name_import_nothing_heavy():

@@ -1,4 +1,4 @@
-"""The labeling page, served by the real command and driven in a real browser."""
+"""The labeling page, served by the real command or by its function, and driven in a real browser."""
 
 import http.client
 import json
@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from urllib.parse import urlparse
 
 import pandas as pd
@@ -23,26 +24,31 @@ SLOW = 120_000  # milliseconds, for a child process to import and to train
 
 
 @pytest.fixture
-def serve(tmp_path, tiny):
+def serve(tmp_path, tiny, monkeypatch):
+    """Serve a table from this process, and return its address."""
+    monkeypatch.chdir(tmp_path)
+    with ExitStack() as stack:
+
+        def start(df, **options):
+            df.to_csv("t.csv", index=False)
+            page = label("t.csv", "labels.csv", model=tiny(), wait=False, **options)
+            stack.callback(page.stop)
+            return page.url
+
+        yield start
+
+
+@pytest.fixture
+def launch(tmp_path, tiny):
     """Start the command on a table, and return its process and its address."""
     processes = []
 
     def start(df=None, *flags, model=None):
         if df is not None:
             df.to_csv(tmp_path / "t.csv", index=False)
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "fastai_lp",
-            "label",
-            "t.csv",
-            "--out",
-            "labels.csv",
-            "--model",
-            model or tiny(),
-        ]
-        processes.append(subprocess.Popen([*command, *flags], cwd=tmp_path, stdout=subprocess.PIPE, text=True))
+        arguments = ["label", "t.csv", "--out", "labels.csv", "--model", model or tiny(), *flags]
+        command = [sys.executable, "-P", "-m", "fastai_lp", *arguments]
+        processes.append(subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True))
         return processes[-1], re.search(r"http\S+", processes[-1].stdout.readline())[0]
 
     yield start
@@ -90,10 +96,11 @@ def on_disk(folder):
     )
 
 
-def test_from_names_to_a_saved_model(serve, tab, tmp_path):
+@pytest.mark.slow
+def test_from_names_to_a_saved_model(launch, tab, tmp_path):
     truth = sample_tickets("test").set_index("text").label
     names = sorted(set(truth))
-    _, url = serve(
+    _, url = launch(
         truth.reset_index()[["text"]].assign(channel="mail"), "--classes", ",".join(names), model=DEFAULT_MODEL
     )
     before, page, guessed = (tmp_path / "t.csv").read_bytes(), tab(url), {}
@@ -118,8 +125,8 @@ def test_from_names_to_a_saved_model(serve, tab, tmp_path):
     assert (tmp_path / "t.csv").read_bytes() == before
 
 
-def test_undo_skip_and_a_restart_after_a_kill(serve, tab, tmp_path):
-    process, url = serve(make_table(40, 0)[["text"]], "--classes", "fruit,metal")
+def test_undo_skip_and_a_restart_after_a_kill(launch, tab, tmp_path):
+    process, url = launch(make_table(40, 0)[["text"]], "--classes", "fruit,metal")
     page = tab(url)
     first, second, skipped = press(page, "1"), press(page, "2"), press(page, "s")
     assert on_disk(tmp_path) == {first: "fruit", second: "metal"}
@@ -132,14 +139,14 @@ def test_undo_skip_and_a_restart_after_a_kill(serve, tab, tmp_path):
     page.keyboard.press("1")
     expect(page.locator("#error")).to_contain_text("not saved")
 
-    page = tab(serve(None, "--classes", "fruit,metal")[1])
+    page = tab(launch(None, "--classes", "fruit,metal")[1])
     expect(page.locator("#count")).to_contain_text("2 of 40")
     third = press(page, "3")
     assert third != skipped and on_disk(tmp_path) == {first: "fruit", second: "water", third: "water"}
 
 
 def test_two_tabs_lose_nothing_of_each_others(serve, tab, tmp_path):
-    _, url = serve(make_table(40, 0)[["text"]], "--classes", ",".join(CLASSES))
+    url = serve(make_table(40, 0)[["text"]], classes=CLASSES)
     one, two = tab(url), tab(url)
     given = {press(page, key): CLASSES[int(key) - 1] for page, key in [(one, "1"), (two, "2"), (two, "2"), (one, "1")]}
     assert len(given) == 4 and on_disk(tmp_path) == given
@@ -154,7 +161,7 @@ def test_two_tabs_lose_nothing_of_each_others(serve, tab, tmp_path):
 
 
 def test_a_key_waits_for_a_slow_server_but_never_labels_a_row_unseen(serve, tab, tmp_path):
-    page, held = tab(serve(make_table(40, 0)[["text"]], "--classes", ",".join(CLASSES))[1]), []
+    page, held = tab(serve(make_table(40, 0)[["text"]], classes=CLASSES)), []
     first = shown(page)
     page.route("**/api/show", lambda route: held.append(route), times=1)
     page.keyboard.press("c")
@@ -172,7 +179,7 @@ def test_markup_stays_text_by_keyboard_alone_in_a_narrow_dark_window(serve, tab,
     text, name = "=1+1 <img src=x onerror=alert(1)> </script> " + "W" * 300, "<svg onload=alert(2)>"
     df = pd.concat([make_tagged(20, 0), pd.DataFrame({"text": [text], "<i>note</i>": "<b>x</b>"})])
     page = tab(
-        serve(df, "--multi-label", "|", "--classes", "fruit,metal")[1],
+        serve(df, multi_label="|", classes="fruit,metal"),
         viewport={"width": 340, "height": 640},
         color_scheme="dark",
     )
@@ -204,7 +211,7 @@ def test_only_the_page_itself_is_answered(tmp_path, tiny):
 
     def status_of(path="/api/label", **headers):
         connection = http.client.HTTPConnection(address.hostname, address.port)
-        body = json.dumps({"tab": "", "row": 20, "classes": ["fruit"], "was": None})
+        body = json.dumps({"row": 20, "classes": ["fruit"], "was": None})
         connection.request("POST" if path.startswith("/api") else "GET", path, body, headers)
         return connection.getresponse().status
 
@@ -252,11 +259,8 @@ def labels_in(folder, name="labels.csv"):
 
 
 def test_77_classes_on_a_phone(serve, tab, tmp_path):
-    (tmp_path / "queue.py").write_text("raise SystemExit")
-    page = tab(
-        serve(make_table(40, 0).assign(text=lambda df: df.text + "\nline" * 60), "--classes", many_classes())[1],
-        **PHONE,
-    )
+    df = make_table(40, 0).assign(text=lambda df: df.text + "\nline" * 60)
+    page = tab(serve(df, classes=many_classes()), **PHONE)
     page.keyboard.press("PageDown")
     assert page.evaluate("document.getElementById('text').scrollTop") > 0 and fits(page)
     page.keyboard.type("/card arrival")
@@ -271,10 +275,9 @@ def test_77_classes_on_a_phone(serve, tab, tmp_path):
     expect(page.locator("#classes button")).to_have_count(77)
     assert labels_in(tmp_path) == {first: "card_arrival_late"}
     page.locator("#classes button").first.dblclick(delay=150)
-    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)  # so the child has not met queue.py
+    expect(page.locator("#count")).to_contain_text("2 of 40")
+    skipped = press(page, "s")  # its turn comes after that of any second label
     assert len(labels_in(tmp_path)) == 2
-
-    skipped = press(page, "s")
     page.keyboard.press("r")
     page.select_option("#review-class", label="Skipped rows")
     expect(page.locator("#review-rows button")).to_have_count(1)
@@ -284,7 +287,7 @@ def test_77_classes_on_a_phone(serve, tab, tmp_path):
 
 
 def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
-    page = tab(serve(make_table(40, 9))[1], **PHONE)
+    page = tab(serve(make_table(40, 9)), **PHONE)
     page.keyboard.press("c")
     for name in CLASSES:
         page.get_by_label(f"Description of {name}").fill(f"about {name}")
@@ -306,7 +309,7 @@ def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
 
 def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
     truth = make_table(240, 240).drop_duplicates("text").set_index("text").label
-    page = tab(serve(truth.reset_index()[["text"]])[1], **PHONE)
+    page = tab(serve(truth.reset_index()[["text"]]), **PHONE)
     expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
     page.keyboard.press("g")
     expect(page.locator("#groups article").first).to_be_visible()
@@ -338,7 +341,7 @@ def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
 
 def test_review_pages_through_all_and_stays_open_and_outside_edits_count(serve, tab, tmp_path):
     df = make_table(200, 200).drop_duplicates("text")[:130].rename(columns={"label": "category"})
-    page = tab(serve(df.assign(category=df.category[:120]))[1], **PHONE)
+    page = tab(serve(df.assign(category=df.category[:120])), **PHONE)
     page.keyboard.press("r")
     for shown_rows in ("1 to 50", "51 to 100", "101 to 120"):
         expect(page.locator("#review-total")).to_have_text(f"120 rows; {shown_rows}")
@@ -356,10 +359,10 @@ def test_review_pages_through_all_and_stays_open_and_outside_edits_count(serve, 
     expect(page.locator("#count")).to_contain_text("121 of 130 rows labeled, saved in labels.csv. Your edits")
 
 
-def test_several_labels_by_mouse_and_under_a_proxys_path(serve, tab, tmp_path, browser):
-    process, _ = serve(make_tagged(20, 0), "--multi-label", "|", "--classes", ",".join(CLASSES))
+def test_several_labels_by_mouse_and_under_a_proxys_path(launch, tmp_path, browser):
+    process, _ = launch(make_tagged(20, 0), "--multi-label", "|", "--classes", ",".join(CLASSES))
     process.kill(), process.wait()
-    url, page = serve()[1], browser.new_page()  # with no flag
+    url, page = launch()[1], browser.new_page()  # with no flag
     page.route(
         "**/*",
         lambda route: (
@@ -379,8 +382,9 @@ def test_several_labels_by_mouse_and_under_a_proxys_path(serve, tab, tmp_path, b
 
 def test_every_screen_by_keyboard_with_77_classes_on_a_phone(serve, tab, tmp_path):
     df = make_table(240, 60).drop_duplicates("text")
-    page, own = tab(serve(df, "--classes", many_classes())[1], **PHONE), df.label.notna().sum()
-    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
+    (tmp_path / "queue.py").write_text("raise SystemExit")
+    page, own = tab(serve(df, classes=many_classes()), **PHONE), df.label.notna().sum()
+    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)  # so the child has not met queue.py
 
     page.keyboard.press("b")
     expect(page.locator("#bulk-rows bdi").nth(1)).to_be_visible(timeout=SLOW)

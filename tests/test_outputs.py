@@ -12,7 +12,7 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import CASES, make_table, make_valid
+from helpers import CASES, listed, make_table, make_valid
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.chart import BarChart
@@ -291,13 +291,14 @@ def test_formulas_stay_text_and_numbers_numbers(writers, command):
     def written(name, *flags):
         assert write(writers[command], name, *flags, source="t.jsonl") == 0
         lines = Path(name).read_text("utf-8-sig").splitlines()
-        return [row[:2] for row in csv.reader(lines, delimiter="\t" if name.endswith("tsv") else ",")]
+        return {tuple(row[:2]) for row in csv.reader(lines, delimiter="\t" if name.endswith("tsv") else ",")}
 
-    safe = [[f"'{text}", change.replace("=", "'=")] for text, change in FORMULAS[1:]]
+    raw = set(map(tuple, FORMULAS[1:]))
+    safe = {(f"'{text}", change.replace("=", "'=")) for text, change in raw}
     for name in ("o.csv", "o.tsv"):
-        assert all(row in written(name) for row in safe)
-        assert all(row in read_table(name)[["text", "change"]].to_numpy().tolist() for row in FORMULAS[1:])
-    assert all(row in written("raw.csv", "--no-escape-formulas") for row in FORMULAS[1:])
+        assert safe <= written(name)
+        assert raw <= set(listed(read_table(name)[["text", "change"]]))
+    assert raw <= written("raw.csv", "--no-escape-formulas")
     written("o.jsonl")
     assert set(rows.text) <= {json.loads(line)["text"] for line in Path("o.jsonl").read_text().splitlines()}
 

@@ -33,6 +33,11 @@ def test_suggested_rows_come_back_once_and_only_the_random_ones_are_scored(
     assert len(suggest("model", files, n=500)) == len(df) - 18
 
 
+def test_an_option_that_does_not_apply_is_refused():
+    with pytest.raises(TypeError, match="valid_df"):
+        suggest(make_table(), valid_df=make_table())
+
+
 def test_suggestions_are_less_sure_than_the_rest(short_run):
     df = make_table(600)
     learn = short_run(df, max_steps=30, check=False)

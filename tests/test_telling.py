@@ -41,7 +41,7 @@ def test_a_doubtful_validation_row_is_named_by_its_place_among_blank_ones(short_
 
 
 def test_on_uneven_labels_the_score_stands_beside_the_commonest_answer(short_run, capsys):
-    short_run(CASES / "imbalance_hard.csv", "quick", model=DEFAULT_MODEL)
+    short_run(CASES / "imbalance_hard.csv", "quick")
     said = capsys.readouterr().out
     assert "Always answering 'ok' would be right on 99.5%" in said
     assert re.search("The rarest class, 'fraud', has 3 rows; the model finds [0-3]", said)

@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from fastai_lp.asking.answers import AnswerLog
 from fastai_lp.asking.local import EntailmentModel, local_model
-from fastai_lp.asking.question import Question
+from fastai_lp.asking.question import AnswerLog, Question
 from fastai_lp.corpus.intake import read_corpus, texts_of
 from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key
@@ -48,9 +47,8 @@ def _texts_to_ask(corpus: Corpus, rows: int | None) -> list[str]:
     order, unlabeled = in_fair_order(corpus.texts), distinct_unlabeled(corpus)
     if rows is not None and rows < len(unlabeled):
         unlabeled = _by_use(corpus, unlabeled)[:rows]
-    texts = corpus.texts["text"].iloc[
-        np.concatenate([order[(corpus.is_labeled & corpus.is_distinct)[order]], unlabeled])
-    ]
+    labeled = order[(corpus.is_labeled & corpus.is_distinct)[order]]
+    texts = corpus.texts["text"].iloc[np.concatenate([labeled, unlabeled])]
     return texts[~text_key(texts).duplicated().to_numpy()].tolist()
 
 
@@ -92,7 +90,7 @@ def ask(
         raise InputError("The answers are kept beside the output, so that none is paid for twice. Give --out a file.")
     output = OutputTable(out, "ask", overwrite, escape_formulas)
     output.check([df, kwargs.get("classes")])
-    corpus, _, _, [table] = read_corpus(df, pair_col=None, valid_df=None, unlabeled_df=None, **kwargs)
+    corpus, _, _, [table] = read_corpus(df, **kwargs)
     check_columns(table, [hint_col], overwrite)
     question = Question(corpus.classes, corpus.descriptions, corpus.kind)
     if url is None:

@@ -14,8 +14,7 @@ import numpy as np
 import torch
 import transformers as hf
 
-from fastai_lp.asking.answers import AnswerLog
-from fastai_lp.asking.question import Question, shortened
+from fastai_lp.asking.question import AnswerLog, Question, shortened
 from fastai_lp.corpus.targets import NO_CLASS
 from fastai_lp.data.loaders import usable_device
 from fastai_lp.data.subwords import hub_options, load_config, loading, weight_options

@@ -18,8 +18,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from fastai_lp.asking.answers import AnswerLog
-from fastai_lp.asking.question import Question
+from fastai_lp.asking.question import AnswerLog, Question
 from fastai_lp.messages import InputError, first_line, note
 
 # %% ../../nbs/asking/remote.ipynb #316ec858
@@ -104,10 +103,8 @@ class RemoteModel:
         constrained = {"response_format": {"type": "json_schema", "json_schema": schema}}
         steady = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
         for self._settings in (constrained | steady, constrained, steady):
-            try:
+            with suppress(*_REFUSALS):
                 return self._reply(text)
-            except _REFUSALS:
-                continue
         self._settings = {}
         return self._reply(text)
 

@@ -6,9 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/corpus/audit.ipynb #2d393de1
-import csv
 import difflib
-import io
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -19,12 +17,14 @@ import pandas as pd
 
 from fastai_lp.corpus.labels import Label, label_key
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
+from fastai_lp.io.columns import comma_separated
 from fastai_lp.messages import InputError, listing
 
 _LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
 _MOST_SLIPS, _EDITS_OF_A_SLIP, _SHORTEST_MISSPELT = 2, 2, 5  # rows; letters added or dropped; letters
 _MOST_SUSPECTS = 30  # the rarest classes
 _SEPARATOR = re.compile(r"[,;|#/+&]| and ")
+_QUOTED_LIST, _LIKE_A_LIST = re.compile(r"\[\s*['\"].*\]"), re.compile(r"[;|]|^[\[{]")
 
 
 def _which(corpus: Corpus, places: np.ndarray) -> str:
@@ -74,13 +74,8 @@ def _same_classes(rows: Corpus) -> Iterator[tuple[Label, Label]]:
 def refuse_unclear_classes(rows: Corpus, meant: Iterable[Any]) -> None:
     "Stop at a class that is probably several, or another one misspelt, unless it is among those `meant`."
     keys, meant = set(map(label_key, rows.classes)), set(map(label_key, meant))
-    several = [
-        label
-        for label in rows.classes
-        if label_key(label) not in meant and len(_parts(label)) > 1
-        if keys.issuperset(_parts(label)) or re.fullmatch(r"\[\s*['\"].*\]", str(label))
-    ]
-    if several:
+    unnamed = [label for label in rows.classes if label_key(label) not in meant and len(_parts(label)) > 1]
+    if several := [label for label in unnamed if keys.issuperset(_parts(label)) or _QUOTED_LIST.fullmatch(str(label))]:
         raise InputError(
             f"Some cells seem to hold several labels: {listing(several, 5)}. To split them, give --multi-label "
             f"'{_separator_in(several)}'; to keep each as a class, {_flag('classes', several)} instead."
@@ -94,17 +89,13 @@ def refuse_unclear_classes(rows: Corpus, meant: Iterable[Any]) -> None:
 
 
 def _flag(name: str, values: list[Any]) -> str:
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(values)
-    return f"--{name}={shlex.quote(line.getvalue())}"
+    return f"--{name}={shlex.quote(comma_separated(values))}"
 
 
 def _classes(rows: Corpus) -> Iterator[str]:
     classes, keys = rows.classes, {label_key(label) for label in rows.classes}
-    if several := [
-        label
-        for label in classes
-        if len(_parts(label)) > 1 and (keys.intersection(_parts(label)) or re.search(r"[;|]|^[\[{]", str(label)))
-    ]:
+    in_parts = [label for label in classes if len(_parts(label)) > 1]
+    if several := [label for label in in_parts if keys.intersection(_parts(label)) or _LIKE_A_LIST.search(str(label))]:
         yield (
             f"Some cells may hold several labels, and each counts as one class: {listing(several, 5)}. "
             f"To split them, give --multi-label '{_separator_in(several)}', or multi_label= in Python."
@@ -124,11 +115,10 @@ def _texts(rows: Corpus) -> Iterator[str]:
         yield f"Empty texts: {len(empty):,} ({_which(rows, empty)})."
     labeled = np.flatnonzero(rows.is_labeled)
     keys = text_key(rows.texts.iloc[labeled])
+    labels_of_text = pd.Series(rows.kind.cells(rows.labels, rows.classes)).groupby(keys).transform("nunique")
     if len(labeled) > 1 and keys.nunique() == 1:
         yield "The labeled texts are all alike, so no model can tell their classes apart. Check --text-col."
-    elif len(
-        clash := labeled[pd.Series(rows.kind.cells(rows.labels, rows.classes)).groupby(keys).transform("nunique") > 1]
-    ):
+    elif len(clash := labeled[labels_of_text > 1]):
         yield f"The same text has different labels in {_which(rows, clash)}. All are kept."
 
 

@@ -48,9 +48,8 @@ def labels_in(cell: Any, separator: str) -> list[Any] | None:
     cell = _literal(cell) if isinstance(cell, str) else cell
     cell = cell.get("choices", cell) if isinstance(cell, dict) else cell
     if isinstance(cell, str):
-        return [
-            label for whole in _unbracketed(cell) for part in whole.split(separator) for label in _unbracketed(part)
-        ]
+        parts = (part for whole in _unbracketed(cell) for part in whole.split(separator))
+        return [label for part in parts for label in _unbracketed(part)]
     if not pd.api.types.is_list_like(cell):
         return [cell]
     if isinstance(cell, dict) or any(map(pd.api.types.is_list_like, cell)):
@@ -60,16 +59,10 @@ def labels_in(cell: Any, separator: str) -> list[Any] | None:
 
 def by_position(lists: list[list[Any] | None]) -> list[list[Any] | None]:
     "`lists`; or if they are rows of 0s and 1s, the positions of the 1s."
-    filled = [[label_key(item) for item in labels] for labels in lists if labels]
+    filled = {tuple(map(label_key, labels)) for labels in lists if labels}
     is_binary = all(key in ("0", "1", "true", "false") for keys in filled for key in keys)
-    if not (
-        is_binary
-        and len({*map(len, filled)}) == 1
-        and len(filled[0]) > 1
-        and any(keys != ["0", "1"] for keys in filled)
-    ):
+    widths = set(map(len, filled))
+    if not is_binary or len(widths) != 1 or widths == {1} or filled == {("0", "1")}:
         return lists
-    return [
-        labels and ([i for i, item in enumerate(labels) if label_key(item) in ("1", "true")] or NoneApply())
-        for labels in lists
-    ]
+    ones = ([i for i, item in enumerate(labels or ()) if label_key(item) in ("1", "true")] for labels in lists)
+    return [labels and (places or NoneApply()) for labels, places in zip(lists, ones, strict=True)]

@@ -9,15 +9,19 @@ __all__ = []
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fastai_lp.corpus.classes import marks_among
 from fastai_lp.corpus.labels import UNLABELED, Label, label_key, only_label, spelt_classes
-from fastai_lp.corpus.targets import NO_CLASS, Kind, has_label
-from fastai_lp.io.columns import Names, column, columns_called, has_column, one_name, plain_name
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.table import Columns, Corpus, is_empty, text_key
+from fastai_lp.corpus.targets import NO_CLASS, Kind, has_label, keeping
+from fastai_lp.io.columns import column, columns_called, has_column, one_name, plain_name
 from fastai_lp.messages import InputError, counted, listing, note
 
 # %% ../../nbs/corpus/hints.ipynb #77c60d32
@@ -39,40 +43,36 @@ def class_finder(classes: Sequence[Label]) -> Callable[[Any], Label | None]:
 _FEWEST_OF_A_CLASS = 3  # answers, where the hints have to name the classes
 
 
-def hint_names(tables: list[pd.DataFrame], hint_col: Names | None, taken: Sequence[Any] = ()) -> list[str]:
-    "The columns that `hint_col` names. Some table has each, and none is `taken` for the texts or labels."
-    names = columns_called(tables[0], one_name(hint_col)) if hint_col else []
-    for name in names:
+def read_hints(tables: list[pd.DataFrame], options: TableOptions, kind: Kind) -> dict[str, pd.Series]:
+    "The parsed answers in each of the hint columns, for the rows of all `tables`."
+    hints, taken = {}, [plain_name(name) for name in Columns.named_in(options) if name is not None]
+    for name in columns_called(tables[0], one_name(options.hint_col)) if options.hint_col else []:
         if not any(has_column(table, name) for table in tables):
             column(tables[0], name, "hint")  # says which there are
-        if plain_name(name) in (plain_name(other) for other in taken if other is not None):
+        if plain_name(name) in taken:
             raise InputError(f"{name!r} can't be a hint as well as the texts or labels. Give it to one flag only.")
-    return list(dict.fromkeys(names))
+        parts = (column(df, name, "hint") if has_column(df, name) else [None] * len(df) for df in tables)
+        cells = kind.parse(pd.Series([cell for part in parts for cell in part], dtype=object), options.unlabeled_value)
+        if not kind.separator:
+            cells = cells.map(only_label).map(lambda cell: cell if label_key(cell) else None, na_action="ignore")
+        hints[name] = cells
+    return hints
 
 
-def without_hints(df: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    return df.loc[:, [plain_name(name) not in map(plain_name, names) for name in df.columns]] if names else df
-
-
-def hint_cells(tables: list[pd.DataFrame], name: str, kind: Kind, no_label: Any) -> pd.Series:
-    "The parsed answers of one source, for the rows of all `tables`."
-    parts = (
-        column(df, name, "hint").astype(object) if has_column(df, name) else pd.Series([None] * len(df), dtype=object)
-        for df in tables
-    )
-    cells = kind.parse(pd.concat(parts, ignore_index=True), no_label)
-    return cells if kind.separator else cells.map(only_label).map(_unless_blank, na_action="ignore")
-
-
-def _unless_blank(cell: Any) -> Any:
-    return cell if label_key(cell) else None
-
-
-def classes_of_hints(sources: Sequence[pd.Series], kind: Kind) -> list[Label]:
+def classes_of_hints(hints: dict[str, pd.Series], kind: Kind) -> list[Label]:
     "The answers that are given more than a few times, each in its commonest spelling."
-    answers = pd.concat([kind.each_label(cells).dropna() for cells in sources]).astype(object)
+    answers = pd.concat([kind.each_label(cells).dropna() for cells in hints.values()]).astype(object)
     counts, spelt = Counter(map(loose_key, answers)), {loose_key(one): one for one in spelt_classes(answers)[::-1]}
     return [label for key, label in spelt.items() if key and counts[key] >= _FEWEST_OF_A_CLASS]
+
+
+def named_by_hints(
+    offered: Sequence[Label], in_labels: Sequence[Label] = (), meant: Sequence[Any] = ()
+) -> dict[Any, str]:
+    "The classes, where the labels have too few: those `offered` by the hints too, in the labels' spelling."
+    spelt = list({loose_key(label): label for label in (*offered, *in_labels)}.values())
+    marks = marks_among(spelt, meant)
+    return {label: "" for label in spelt if label not in marks}
 
 
 def encode_hint(cells: pd.Series, kind: Kind, classes: Sequence[Label]) -> tuple[np.ndarray, Counter[Any]]:
@@ -90,7 +90,7 @@ def encode_hint(cells: pd.Series, kind: Kind, classes: Sequence[Label]) -> tuple
     return targets, Counter(answers[found.isna().to_numpy()])
 
 
-def about_hint(name: str, targets: np.ndarray, unmatched: Counter[Any]) -> str:
+def _about(name: str, targets: np.ndarray, unmatched: Counter[Any]) -> str:
     "A finding. It is saved with the model, so the answers that match no class, which could be texts, are only shown."
     found = f"The hint {name!r} has an answer for {counted(has_label(targets).sum(), 'row')}."
     if common := [answer for answer, count in unmatched.most_common(5) if count >= _FEWEST_OF_A_CLASS]:
@@ -98,8 +98,18 @@ def about_hint(name: str, targets: np.ndarray, unmatched: Counter[Any]) -> str:
     return f"{found} It matches no class in {counted(unmatched.total(), 'other answer')}." if unmatched else found
 
 
-def shared_by_copies(targets: np.ndarray, keys: pd.Series) -> np.ndarray:
+def _shared_by_copies(targets: np.ndarray, keys: pd.Series) -> np.ndarray:
     "`targets`, where a row with none takes those of the first copy of its text that has any."
     places = pd.Series(np.arange(len(keys))).where(has_label(targets))
     source = places.fillna(places.groupby(keys.to_numpy()).transform("first")).fillna(-1).astype(int)
     return np.concatenate([targets, np.full_like(targets[:1], UNLABELED)])[source]
+
+
+def with_hints(corpus: Corpus, sources: dict[str, pd.Series]) -> tuple[Corpus, list[str]]:
+    "`corpus` with the hints that were parsed for its rows, and a finding on each."
+    hints, findings = {}, []
+    for name, cells in sources.items():
+        targets, unmatched = encode_hint(cells, corpus.kind, corpus.classes)
+        findings.append(_about(name, targets, unmatched))
+        hints[name] = keeping(_shared_by_copies(targets, text_key(corpus.texts)), ~is_empty(corpus.texts))
+    return replace(corpus, hints=hints), findings

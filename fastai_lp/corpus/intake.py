@@ -9,7 +9,6 @@ __all__ = []
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,32 +17,13 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from fastai_lp.corpus.audit import audit, refuse_unclear_classes
-from fastai_lp.corpus.classes import all_classes, read_classes
-from fastai_lp.corpus.hints import (
-    about_hint,
-    classes_of_hints,
-    encode_hint,
-    hint_cells,
-    hint_names,
-    loose_key,
-    shared_by_copies,
-    without_hints,
-)
+from fastai_lp.corpus.classes import NoLabel, all_classes, parsed_labels, read_classes
+from fastai_lp.corpus.hints import classes_of_hints, named_by_hints, read_hints, with_hints
 from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
-from fastai_lp.corpus.marks import NoLabel, marks_among, parsed_labels
 from fastai_lp.corpus.options import TableOptions
-from fastai_lp.corpus.renaming import page_record, read_map, renamed, require_known, separator_for
+from fastai_lp.corpus.renaming import page_record, read_map, renamed, separator_for
 from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
-from fastai_lp.corpus.targets import (
-    NO_CLASS,
-    Kind,
-    find_one_hot,
-    has_label,
-    has_unknown,
-    keeping,
-    kind_for,
-    label_cells,
-)
+from fastai_lp.corpus.targets import NO_CLASS, Kind, find_one_hot, has_label, has_unknown, kind_for, label_cells
 from fastai_lp.io.columns import (
     IN_BULK,
     LABEL_NAMES,
@@ -64,6 +44,7 @@ from fastai_lp.io.columns import (
     text_column_for,
     text_columns,
     without_answers,
+    without_columns,
 )
 from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.messages import InputError, listing, note
@@ -120,16 +101,6 @@ def joined(
     return pd.concat(parts, ignore_index=True).filter(["text", "pair"]), labels
 
 
-def _undoubled(corpus: Corpus, ours: np.ndarray) -> np.ndarray:
-    "A mask that keeps one copy of each of `ours`, the rows that we wrote: the last that has a label, if any has."
-    if not ours.any():
-        return np.ones(len(corpus), dtype=bool)
-    keys, answers = text_key(corpus.texts), ours & corpus.is_labeled
-    is_answer = answers & ~keys.where(answers).duplicated(keep="last").to_numpy()
-    is_spare = keys.isin(keys[answers]) | (ours & keys.isin(keys[~ours]))
-    return is_answer | ~is_spare.to_numpy()
-
-
 class Scored(NamedTuple):
     "The rows of a table that a model is scored on."
 
@@ -173,9 +144,8 @@ def scored_rows(
     if with_unknown:
         classes = [*classes, *spelt_classes(others)]
         targets = kind.encode(labels, classes)
-    origin = Origin(
-        "", (df.index.to_numpy() if numbered else np.arange(len(df))) + 1, row_ids(df, (columns.text, columns.pair))
-    )
+    places = df.index.to_numpy() if numbered else np.arange(len(df))
+    origin = Origin("", places + 1, row_ids(df, (columns.text, columns.pair)))
     rows = Corpus(texts, targets, table.suggested.to_numpy(), classes, columns, (origin,), kind)
     unknown = [decoded(label) if is_scalar(label) else str(label) for label in others.groupby(level=0).first()]
     return Scored(rows.subset(rows.is_labeled & ~is_blank), unknown, int(is_blank.sum()))
@@ -198,16 +168,15 @@ def _label_column(df: pd.DataFrame, names: Columns, kind: Kind) -> str:
     return one_hot or find_label_column(df, (*names_in(names.text), names.pair))
 
 
-def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Collection[Any]) -> str:
+def _label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Collection[Any]) -> str:
     "As a table may have no labels, a column counts only if it is called so, or holds one of `classes`."
     with suppress(InputError):
         found = _label_column(df, names, kind)
         if len(columns_called(df, found)) > 1:
             return found
         labels = kind.each_label(kind.parse(label_cells(df, found, kind.separator))).dropna()
-        if plain_name(found) in (LABEL_NAMES[:2] if classes else LABEL_NAMES):
-            return found
-        if set(map(label_key, labels)) & set(map(label_key, classes)):
+        is_called_so = plain_name(found) in (LABEL_NAMES[:2] if classes else LABEL_NAMES)
+        if is_called_so or set(map(label_key, labels)) & set(map(label_key, classes)):
             return found
         if plain_name(found) in LABEL_NAMES and len(labels):
             note(f"Note: {found!r} holds none of the classes, so it is not read. If it has labels, give --label-col.")
@@ -216,17 +185,17 @@ def label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: C
 
 def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Collection[Any] | None) -> Columns:
     "The `given` names, with the obvious one for each that is `None`. With `classes`, labels are optional."
-    first, ours = tables[0], [table for table in tables if is_ours(table).any()]
+    first, ours = tables[0], [table for table in tables[1:] if is_ours(table).any()]
     taken = (*names_in(given.label), given.pair)
     names = given._replace(text=find_text_column(first, taken) if given.text is None else given.text)
     text_columns(first[:0], names.text, None)  # a name that was given must be there
     if given.label is not None:
         return names
     for table in ours:
-        if table is not first and has_column(first, written := _before_marker(table)):
+        if has_column(first, written := _before_marker(table)):
             return names._replace(label=written)
-    if classes is not None or any(table is not first for table in ours):
-        return names._replace(label=label_column_if_any(first, names, kind, classes or ()))
+    if classes is not None or ours:
+        return names._replace(label=_label_column_if_any(first, names, kind, classes or ()))
     return names._replace(label=_label_column(first, names, kind))
 
 
@@ -240,26 +209,8 @@ def _renamed_classes(named: dict[Any, str], new_names: dict[str, Any]) -> dict[A
 def _with_classes_of_page(named: dict[Any, str], page: dict[str, Any]) -> dict[Any, str]:
     own = {label_key(name): (name, text) for name, text in page.get("classes", {}).items()}
     given = _renamed_classes(named, {key: new for key, new in page.get("map", {}).items() if key not in own})
-    return dict(
-        (
-            own | {label_key(name): (name, text) for name, text in given.items() if text or label_key(name) not in own}
-        ).values()
-    )
-
-
-def _text_column_if_any(df: pd.DataFrame) -> Any:
-    with suppress(InputError):
-        return find_text_column(df)
-
-
-def with_hints(corpus: Corpus, sources: dict[str, pd.Series]) -> tuple[Corpus, list[str]]:
-    "`corpus` with the hints that were parsed for its rows, and a finding on each."
-    hints, findings = {}, []
-    for name, cells in sources.items():
-        targets, unmatched = encode_hint(cells, corpus.kind, corpus.classes)
-        findings.append(about_hint(name, targets, unmatched))
-        hints[name] = keeping(shared_by_copies(targets, text_key(corpus.texts)), ~is_empty(corpus.texts))
-    return replace(corpus, hints=hints), findings
+    added = {label_key(name): (name, text) for name, text in given.items() if text or label_key(name) not in own}
+    return dict((own | added).values())
 
 
 def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, labels: pd.Series, kind: Kind) -> list[str]:
@@ -272,12 +223,11 @@ def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, label
     return findings
 
 
-def _validation_rows(corpus: Corpus, options: TableOptions) -> tuple[Corpus, list[str]]:
+def _validation_rows(corpus: Corpus, options: TableOptions, new_names: dict[str, Any]) -> tuple[Corpus, list[str]]:
     "The validation rows that can score a model of `corpus`, and findings on the others."
     if options.valid_df is None:
         return corpus.subset(slice(0)), []
     table = read_numbered(options.valid_df, corpus.columns, options.sheet, options.encoding)
-    new_names = read_map(options.map)
     valid, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, numbered=True, new_names=new_names)
     is_known = text_key(valid.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
     if is_known.all():
@@ -297,8 +247,9 @@ def _read_tables(given: list[Table], wanted: Columns, options: TableOptions) -> 
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
     if options.unlabeled_df is None:
         return tables
-    known = wanted._replace(text=wanted.text or _text_column_if_any(tables[0]))
-    return [*tables, read_numbered(options.unlabeled_df, known, options.sheet, options.encoding)]
+    with suppress(InputError):
+        wanted = wanted._replace(text=wanted.text or find_text_column(tables[0]))
+    return [*tables, read_numbered(options.unlabeled_df, wanted, options.sheet, options.encoding)]
 
 
 def _need_of_labels(tables: list[pd.DataFrame], label_col: str | None, has_classes: bool) -> Labels:
@@ -310,20 +261,23 @@ def _need_of_labels(tables: list[pd.DataFrame], label_col: str | None, has_class
     return "optional" if len(tables) > 1 and any(has_column(table, label_col) for table in tables) else "required"
 
 
-def _named_by_hints(offered: Sequence[Label], in_labels: list[Label], meant: list[Any]) -> dict[Any, str]:
-    "The classes, where the labels have too few: those `offered` by the hints too, in the labels' spelling."
-    spelt = list({loose_key(label): label for label in (*offered, *in_labels)}.values())
-    marks = marks_among(spelt, meant)
-    return {label: "" for label in spelt if label not in marks}
-
-
 def _without_doubles(corpus: Corpus, ours: np.ndarray, named: Collection[Any]) -> Corpus:
-    "One copy of each of `ours`, the rows that we wrote. A class goes if corrections leave it no row, unless `named`."
-    if (kept := _undoubled(corpus, ours)).all():
+    "One copy of each of `ours`, the rows that we wrote: the last that has a label, if any has."
+    if not ours.any():
+        return corpus
+    keys, answers = text_key(corpus.texts), ours & corpus.is_labeled
+    is_answer = answers & ~keys.where(answers).duplicated(keep="last").to_numpy()
+    is_spare = keys.isin(keys[answers]) | (ours & keys.isin(keys[~ours]))
+    if (kept := is_answer | ~is_spare.to_numpy()).all():
         return corpus
     corpus, named_keys = corpus.subset(kept), set(map(label_key, named))
     is_named = [label_key(label) in named_keys for label in corpus.classes]
-    return corpus.with_classes(np.flatnonzero((corpus.counts > 0) | is_named))
+    return corpus.with_classes(np.flatnonzero((corpus.counts > 0) | is_named))  # corrections may leave a class no row
+
+
+def _check_map(new_names: dict[str, Any], classes: list[Any]) -> None:
+    if unknown := sorted(set(new_names) - set(map(label_key, classes))):
+        raise InputError(f"The map renames {listing(unknown)}, but the classes are {listing(dict.fromkeys(classes))}.")
 
 
 def _announce(corpus: Corpus, findings: list[str]) -> None:
@@ -338,16 +292,15 @@ def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> 
     options, given = TableOptions(*in_order, **by_name), list(df) if isinstance(df, list | tuple) and df else [df]
     page = next(filter(None, map(page_record, given[::-1])), {})
     page_names, new_names = page.get("map", {}), read_map(options.map)
-    wanted = Columns(one_name(options.text_col), one_name(options.label_col), options.pair_col)
+    wanted = Columns.named_in(options)
     kind = kind_for(separator_for(page, options.multi_label))
     named = _with_classes_of_page(read_classes(options.classes), page)
     tables = _read_tables(given, wanted, options)
 
     # Which columns hold what
-    sources = hint_names(tables, options.hint_col, taken=wanted)
-    hints = {name: hint_cells(tables, name, kind, options.unlabeled_value) for name in sources}
-    offered = list(named) or (classes_of_hints(list(hints.values()), kind) if hints else None)
-    plain = [without_hints(table, sources) for table in tables[: len(given)]]
+    hints = read_hints(tables, options, kind)
+    offered = list(named) or (classes_of_hints(hints, kind) if hints else None)
+    plain = [without_columns(table, hints) for table in tables[: len(given)]]
     names = find_columns(plain, wanted, kind, offered)
     need = _need_of_labels(plain, wanted.label, has_classes=offered is not None)
     parts = [plain_table(table, names, kind, need) for table in plain]
@@ -358,11 +311,12 @@ def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> 
     texts, labels = joined(parts, kind, options.unlabeled_value, meant)
     ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
     labels = labels.where(ours, renamed(labels, kind, page_names)) if page else labels
-    require_known(new_names, [*spelt_classes(kind.each_label(labels)), *named] if new_names else [])
+    if new_names:
+        _check_map(new_names, [*spelt_classes(kind.each_label(labels)), *named])
     labels, named = renamed(labels, kind, new_names), _renamed_classes(named, new_names)
     hints = {name: renamed(renamed(cells, kind, page_names), kind, new_names) for name, cells in hints.items()}
     if hints and not named and len(in_labels := spelt_classes(kind.each_label(labels))) < 2:
-        named = _named_by_hints(offered or (), in_labels, meant)
+        named = named_by_hints(offered or (), in_labels, meant)
     classes, descriptions = all_classes(kind.each_label(labels), named)
     targets = kind.encode(labels, classes)
     if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
@@ -373,7 +327,7 @@ def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> 
     corpus, about_hints = with_hints(corpus, hints)
     corpus = _without_doubles(corpus, ours, named)
     refuse_unclear_classes(corpus, [*named, *new_names.values()])
-    valid, about_valid = _validation_rows(corpus, options)
+    valid, about_valid = _validation_rows(corpus, options, new_names)
 
     findings = _about_table(plain[0], names, options.text_col is not None, labels, kind) + about_hints
     if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():

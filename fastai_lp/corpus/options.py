@@ -6,10 +6,11 @@
 __all__ = []
 
 # %% ../../nbs/corpus/options.ipynb #0dcfcb04
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 # %% ../../nbs/corpus/options.ipynb #48caaaac
 def _option(value: str, meaning: str) -> Any:
@@ -39,14 +40,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def takes_table_options(but: Sequence[str] = ()) -> Callable[[Function], Function]:
-    "Show the options in place of a function's `**kwargs`. fastcore's `delegates` needs an `__init__` that has source."
+    "Put the options in place of a function's `**kwargs`. fastcore's `delegates` needs an `__init__` that has source."
 
-    def shown(function: Function) -> Function:
+    def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
         *own, _ = signature.parameters.values()
         names = [name for name in TABLE_OPTIONS if name not in (*but, *signature.parameters)]
         more = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
-        vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
-        return function
+        signature = vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
 
-    return shown
+        @functools.wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            signature.bind(*args, **kwargs)  # refuses those that the function doesn't take
+            return function(*args, **kwargs)
+
+        return cast(Function, checked)
+
+    return decorate

@@ -35,13 +35,10 @@ def read_map(given: ClassMap) -> dict[str, Any]:
     return {label_key(old): new if new is not None and label_key(new) else None for old, new in (given or {}).items()}
 
 
-def require_known(names: dict[str, Any], labels: Any) -> None:
-    if unknown := sorted(set(names) - set(map(label_key, labels))):
-        raise InputError(f"The map renames {listing(unknown)}, but the classes are {listing(dict.fromkeys(labels))}.")
-
-
 def renamed(cells: pd.Series, kind: Kind, names: dict[str, Any]) -> pd.Series:
     "Parsed `cells`, with their labels under the new `names`."
+    if not names:
+        return cells
 
     def new(label: Any) -> Any:
         return names.get(label_key(label), label)
@@ -49,11 +46,8 @@ def renamed(cells: pd.Series, kind: Kind, names: dict[str, Any]) -> pd.Series:
     def of_cell(cell: Any) -> Any:
         return [label for label in map(new, cell) if label is not None] if kind.separator else new(only_label(cell))
 
-    return (
-        pd.Series([of_cell(c) if has else c for c, has in zip(cells, cells.notna(), strict=True)], cells.index, object)
-        if names
-        else cells
-    )
+    found = [of_cell(cell) if has_label else cell for cell, has_label in zip(cells, cells.notna(), strict=True)]
+    return pd.Series(found, cells.index, object)
 
 
 def page_file(labels: Any) -> Path:

@@ -15,7 +15,9 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.labels import UNLABELED, Label
+from fastai_lp.corpus.options import TableOptions
 from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, keeping
+from fastai_lp.io.columns import one_name
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/corpus/table.ipynb #4ee0433d
@@ -25,6 +27,11 @@ class Columns(NamedTuple):
     text: str = "text"
     label: str = "label"
     pair: str | None = None
+
+    @classmethod
+    def named_in(cls, options: TableOptions) -> "Columns":
+        "With `None` for each that is still to be found."
+        return cls(one_name(options.text_col), one_name(options.label_col), options.pair_col)
 
 
 class Origin(NamedTuple):
@@ -48,9 +55,8 @@ def text_key(texts: pd.DataFrame | pd.Series) -> pd.Series:
 
 def is_empty(texts: pd.DataFrame) -> np.ndarray:
     "A mask of the rows that hold nothing but spaces."
-    return np.logical_and.reduce(
-        [np.array([not text.strip() for text in texts[name].tolist()], bool) for name in texts]
-    )
+    by_column = [np.array([not text.strip() for text in texts[name].tolist()], bool) for name in texts]
+    return np.logical_and.reduce(by_column)
 
 
 _FINGERPRINT_BYTES = 6  # two of a million texts are mistaken for each other in one table of 500
@@ -58,9 +64,8 @@ _FINGERPRINT_BYTES = 6  # two of a million texts are mistaken for each other in 
 
 def fingerprints(texts: pd.DataFrame) -> list[str]:
     "A short hash of each row's `text_key`, from which the text can't be read back."
-    return [
-        hashlib.sha256(key.encode(errors="replace")).hexdigest()[: 2 * _FINGERPRINT_BYTES] for key in text_key(texts)
-    ]
+    hashes = (hashlib.sha256(key.encode(errors="replace")) for key in text_key(texts))
+    return [each.digest()[:_FINGERPRINT_BYTES].hex() for each in hashes]
 
 
 def in_fair_order(texts: pd.DataFrame) -> np.ndarray:
@@ -87,6 +92,10 @@ class Corpus:
     kind: Kind = field(default_factory=OneLabel)
     descriptions: dict[Label, str] = field(default_factory=dict)  # of the classes that have one
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by column: its answers, encoded as targets are
+
+    @classmethod
+    def unlabeled(cls, texts: pd.DataFrame, columns: Columns) -> "Corpus":
+        return cls(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -36,14 +36,16 @@ def positions_of(df: pd.DataFrame, name: str) -> list[int]:
     return exact or [i for i, own in enumerate(df.columns) if plain_name(own) == plain_name(name)]
 
 
+def comma_separated(values: Sequence[Any]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(values)
+    return line.getvalue()
+
+
 def one_name(names: Names | None) -> Any:
     "Several columns' `names` as one, as on the command line: `title,body`."
     if not isinstance(names, list | tuple):
         return names
-    if len(names) < 2:
-        return next(iter(names), None)
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
-    return line.getvalue()
+    return comma_separated(names) if len(names) > 1 else next(iter(names), None)
 
 
 def names_in(name: str) -> list[str]:
@@ -63,8 +65,12 @@ def has_column(df: pd.DataFrame, name: str) -> bool:
     return all(positions_of(df, part) for part in columns_called(df, name))
 
 
-def _name_it(role: str) -> str:
-    return f"Name the {role} column with --{role}-col, or {role}_col= in Python."
+def without_columns(df: pd.DataFrame, names: Iterable[str | None]) -> pd.DataFrame:
+    dropped = {plain_name(part) for name in names if name is not None for part in columns_called(df, name)}
+    return df.loc[:, [plain_name(name) not in dropped for name in df.columns]]
+
+
+_NAME_IT = "Name the {0} column with --{0}-col, or {0}_col= in Python."
 
 
 def column(df: pd.DataFrame, name: str, role: str) -> pd.Series:
@@ -73,7 +79,7 @@ def column(df: pd.DataFrame, name: str, role: str) -> pd.Series:
     if len(found) > 1:
         raise InputError(f"The table has {len(found)} columns called {name!r}. Rename all but one.")
     if not found:
-        raise InputError(f"The table has no column {name!r}; it has {listing(df.columns)}. {_name_it(role)}")
+        raise InputError(f"The table has no column {name!r}; it has {listing(df.columns)}. {_NAME_IT.format(role)}")
     return df.iloc[:, found[0]].reset_index(drop=True)
 
 
@@ -121,13 +127,12 @@ def from_arrow(data: Any) -> Any:
 
     if not hasattr(data, "schema"):
         return pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [data]).to_pylist()
-    table, plain = pa.table(data), {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    schema = pa.schema(
-        field.with_type(plain.get(field.type, field.type)) for field in table.schema
-    )  # pandas has no views
-    return (table if schema == table.schema else table.cast(schema)).to_pandas(
-        types_mapper=pd.ArrowDtype, ignore_metadata=True
-    )
+    table = pa.table(data)
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # pandas has no views
+    schema = pa.schema(field.with_type(plain.get(field.type, field.type)) for field in table.schema)
+    if schema != table.schema:
+        table = table.cast(schema)
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
 
 
 def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame:
@@ -140,12 +145,8 @@ def input_table(items: Any, text_col: str, pair_col: str | None) -> pd.DataFrame
     if isinstance(items, pd.Series) and not is_named and pair_col is None:
         return items.to_frame(text_col)
     is_pair = pair_col is not None and isinstance(items, tuple) and all(isinstance(part, str) for part in items)
-    is_row = isinstance(items, Mapping) or is_named
-    items = (
-        [items]
-        if is_pair or is_row or isinstance(items, str | bytes) or not isinstance(items, Iterable)
-        else list(items)
-    )
+    is_one = is_pair or is_named or isinstance(items, Mapping | str | bytes) or not isinstance(items, Iterable)
+    items = [items] if is_one else list(items)
     if items and all(isinstance(item, Mapping | pd.Series) for item in items):
         return pd.DataFrame([{name: _mended(cell) for name, cell in item.items()} for item in items])
     records = [item if isinstance(item, tuple | list) else (item,) for item in items]
@@ -171,26 +172,29 @@ def text_columns(df: pd.DataFrame, text_col: str, pair_col: str | None) -> pd.Da
     return pd.DataFrame({role: _joined(df, name, role) for role, name in names.items()})
 
 # %% ../../nbs/io/columns.ipynb #fdb93ae7
+_JUDGED_ROWS, _JUDGED_CHARACTERS = 2000, 500
+_WORDS_OF_A_TEXT, _CHARACTERS_OF_A_LABEL = 2.5, 60  # on average: at least, and at most
+
+
 def _filled(cells: pd.Series) -> pd.Series:
-    cells = cells.dropna()
-    strings = as_text(cells).str.strip()
-    return strings[strings != ""][:2000]
+    strings = as_text(cells.dropna()).str.strip()
+    return strings[strings != ""][:_JUDGED_ROWS]
 
 
 def _like_texts(cells: pd.Series, alone: bool) -> bool:
     "Whether `cells` are sentences. A column that is the only one left needs only to have words."
-    words = [len(re.findall(r"[^\W\d]{2,}", text[:500])) for text in _filled(cells)]
+    words = [len(re.findall(r"[^\W\d]{2,}", text[:_JUDGED_CHARACTERS])) for text in _filled(cells)]
     if alone:
         return any(words) or not words
-    return sum(words) > 2.5 * len(words) and not _like_labels(cells, alone)
+    return sum(words) > _WORDS_OF_A_TEXT * len(words) and not _like_labels(cells, alone)
 
 
 def _like_labels(cells: pd.Series, alone: bool) -> bool:
     "Whether `cells` are short and repeat. A column that is the only one left needs only to be no row id."
     filled = _filled(cells)
     if alone:
-        return filled.nunique() < len(cells[:2000])
-    return 2 <= filled.nunique() <= len(filled) / 2 and filled.str.len().mean() < 60
+        return filled.nunique() < len(cells[:_JUDGED_ROWS])
+    return 2 <= filled.nunique() <= len(filled) / 2 and filled.str.len().mean() < _CHARACTERS_OF_A_LABEL
 
 
 def _find(
@@ -202,14 +206,13 @@ def _find(
         or [name for name in free if plain_name(name) in names]
         or [name for name, cells in free.items() if looks_so(cells, len(free) == 1)]
     )
-    if len(candidates) != 1:
-        options = (
-            f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
-        )
-        pairs = " Give several as title,body to join them. To classify pairs, name the second with --pair-col."
-        pairs = pairs if role == "text" and len(candidates) > 1 else ""
-        raise InputError(f"The table has no column {names[0]!r}, and {options}. {_name_it(role)}{pairs}")
-    return candidates[0]
+    if len(candidates) == 1:
+        return candidates[0]
+    cause = f"the candidates are {listing(candidates)}" if candidates else f"none of {listing(df.columns)} is like one"
+    fix = _NAME_IT.format(role)
+    if role == "text" and candidates:
+        fix += " Give several as title,body to join them. To classify pairs, name the second with --pair-col."
+    raise InputError(f"The table has no column {names[0]!r}, and {cause}. {fix}")
 
 
 def find_text_column(df: pd.DataFrame, taken: Sequence[str | None] = ()) -> str:
@@ -233,8 +236,7 @@ def without_answers(df: pd.DataFrame) -> pd.DataFrame:
 
 def other_text_columns(df: pd.DataFrame, taken: Sequence[str | None]) -> list[str]:
     "The columns that look like texts, and are not among `taken`."
-    used = {plain_name(part) for name in (*taken, SUGGESTED) if name is not None for part in columns_called(df, name)}
-    return [name for name, cells in df.items() if plain_name(name) not in used and _like_texts(cells, alone=False)]
+    return [name for name, cells in without_columns(df, [*taken, SUGGESTED]).items() if _like_texts(cells, alone=False)]
 
 
 _IDENTIFIER = r"[!-~]{0,64}"  # with no space, and so no text: reports that name rows by it are shared
@@ -242,10 +244,8 @@ _IDENTIFIER = r"[!-~]{0,64}"  # with no space, and so no text: reports that name
 
 def row_ids(df: pd.DataFrame, inputs: Sequence[str | None]) -> pd.Series | None:
     "The column that identifies the rows of `df`, if there is one besides the model's `inputs`."
-    read = {plain_name(part) for name in inputs if name is not None for part in columns_called(df, name)}
-    for name, cells in df.items():
-        is_id = re.search(r"(^|_)(uu)?id$|^(key|ticket|number)$", plain_name(name)) or str(name).endswith(("Id", "ID"))
-        if is_id and plain_name(name) not in read:
+    for name, cells in without_columns(df, inputs).items():
+        if re.search(r"(^|_)(uu)?id$|^(key|ticket|number)$", plain_name(name)) or str(name).endswith(("Id", "ID")):
             ids = as_text(cells)
             if ids.is_unique and ids.str.fullmatch(_IDENTIFIER).all():
                 return ids
@@ -263,9 +263,8 @@ def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def for_labeling(rows: pd.DataFrame, label_col: str, labels: Sequence[Any] | None, marks: Any) -> pd.DataFrame:
     "`rows`, ending in a label column and our marker. Where each class had a column, those make way for one."
-    replaced = {plain_name(name) for name in (*columns_called(rows, label_col), SUGGESTED)}
-    rows = rows.loc[:, [plain_name(name) not in replaced for name in rows.columns]]
-    name = str(label_col) if len(replaced) == 2 else "label"
+    name = str(label_col) if len(columns_called(rows, label_col)) == 1 else "label"
+    rows = without_columns(rows, [label_col, SUGGESTED])
     return rows.assign(**{name: pd.Series(labels, rows.index, object), SUGGESTED: marks})
 
 

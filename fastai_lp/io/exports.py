@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/io/exports.ipynb #8bbc99a2
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,14 +48,10 @@ def with_task_data(df: pd.DataFrame) -> pd.DataFrame:
     return df.assign(**fields)
 
 
-def _is_submitted(annotation: dict[str, Any]) -> bool:
-    return not annotation.get("was_cancelled")
-
-
-def _answers(annotations: Any) -> dict[str, set[tuple[str, ...]]]:
-    "For each question of a task, the different answers that people submitted."
+def _answers(submitted: list[dict[str, Any]]) -> dict[str, set[tuple[str, ...]]]:
+    "For each question of a task, the different answers that people `submitted`."
     answers: dict[str, set[tuple[str, ...]]] = {}
-    for annotation in filter(_is_submitted, annotations):
+    for annotation in submitted:
         for result in annotation.get("result") or ():
             value = result.get("value") or {}
             if chosen := value.get("choices") or [" / ".join(path) for path in value.get("taxonomy") or ()]:
@@ -65,20 +60,17 @@ def _answers(annotations: Any) -> dict[str, set[tuple[str, ...]]]:
 
 
 def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
-    annotations = [list(cell) if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"]]
-    tasks, table = list(map(_answers, annotations)), pd.DataFrame(df["data"].tolist(), index=df.index)
+    annotations = (cell if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"])
+    submitted = [[each for each in of_task if not each.get("was_cancelled")] for of_task in annotations]
+    tasks, table = list(map(_answers, submitted)), pd.DataFrame(df["data"].tolist(), index=df.index)
     questions = list(dict.fromkeys(question for task in tasks for question in task))
     # A label among the data was imported with the task, and no one has accepted it.
     table = table.rename(columns=lambda name: f"imported_{name}" if plain_name(name) in LABEL_NAMES else name)
     for question in questions or ["label"]:
-        agreed: list[list[Any]] = [list(*task[question]) if len(task.get(question, ())) == 1 else [] for task in tasks]
-        read = (
-            question not in task and any(map(_is_submitted, done))
-            for task, done in zip(tasks, annotations, strict=True)
-        )
-        cells = [
-            NoneApply() if has_none else one_or_list(chosen) for chosen, has_none in zip(agreed, read, strict=True)
-        ]
+        cells: list[Any] = [NoneApply() if of_task else None for of_task in submitted]
+        for place, task in enumerate(tasks):
+            if answers := task.get(question):
+                cells[place] = one_or_list(list(*answers)) if len(answers) == 1 else None
         table[question if len(questions) > 1 else "label"] = pd.Series(cells, df.index, object)
     disputed = sum(any(len(answers) > 1 for answers in task.values()) for task in tasks)
     note(
@@ -103,10 +95,9 @@ def _merged_answers(df: pd.DataFrame) -> pd.DataFrame:
     classes, keys = set(df["label"].dropna()), df["text"].map(str)
 
     def labels(rows: pd.DataFrame) -> Any:
-        accepted, rejected = (
-            list(dict.fromkeys(rows["label"][rows["answer"] == verdict])) for verdict in _VERDICTS[:2]
-        )
-        return one_or_list(accepted) if accepted or set(rejected) != classes else NoneApply()
+        accepted = list(dict.fromkeys(rows["label"][rows["answer"] == "accept"]))
+        rejected = set(rows["label"][rows["answer"] == "reject"])
+        return one_or_list(accepted) if accepted or rejected != classes else NoneApply()
 
     by_text, first = {key: labels(rows) for key, rows in df.groupby(keys)}, ~keys.duplicated()
     note(f"This is a Prodigy export. Its {len(df):,} answers are merged into the labels of {len(by_text):,} texts.")
@@ -114,14 +105,11 @@ def _merged_answers(df: pd.DataFrame) -> pd.DataFrame:
 
 
 def _from_prodigy(df: pd.DataFrame) -> pd.DataFrame:
-    accepted, is_yes_or_no = (
-        df["answer"] == "accept",
-        "accept" not in df and df["label"].map(pd.api.types.is_scalar).all(),
-    )
+    accepted = df["answer"] == "accept"
+    is_yes_or_no = "accept" not in df and df["label"].map(pd.api.types.is_scalar).all()
     if is_yes_or_no and df["label"].nunique() == 1:
-        note(
-            f"This is a Prodigy export on only {df['label'].dropna().iloc[0]!r}, so the classes are accept and reject."
-        )
+        question = df["label"].dropna().iloc[0]
+        note(f"This is a Prodigy export on only {question!r}, so the classes are accept and reject.")
         return df.assign(label=df["answer"].astype(object).where(df["answer"].isin(_VERDICTS[:2]), None))
     if is_yes_or_no and "text" in df and df["text"].map(str).duplicated().any():
         return _merged_answers(df)
@@ -147,35 +135,23 @@ def _from_surveymonkey(df: pd.DataFrame) -> pd.DataFrame:
     "A question with boxes to tick has a column for each, and only the first has its name."
     note("This is a SurveyMonkey export. The row under its header describes the columns, and is left out.")
     options, rows, columns = df.iloc[0].tolist(), df.iloc[1:], []
-    for places in np.split(
-        np.arange(df.shape[1]), [i for i, name in enumerate(df.columns) if i and not is_blank(name)]
-    ):
-        name, cells = df.columns[places[0]], [rows.iloc[:, place] for place in places]
-        is_box = [
-            all(is_blank(cell) or cell == options[place] for cell in each)
-            for place, each in zip(places, cells, strict=True)
-        ]
-        if sum(is_box) > 1:
-            ticks = zip(*itertools.compress(cells, is_box), strict=True)
-            columns.append(
-                pd.Series([one_or_list([c for c in row if not is_blank(c)]) for row in ticks], rows.index, object, name)
-            )
-        others = (
-            (place, each)
-            for place, each, box in zip(places, cells, is_box, strict=True)
-            if not (box and sum(is_box) > 1)
-        )
-        columns += [each.rename(name if len(places) == 1 else f"{name} {options[place]}") for place, each in others]
+    starts = [i for i, name in enumerate(df.columns) if i and not is_blank(name)]
+    for places in np.split(np.arange(df.shape[1]), starts):
+        name = df.columns[places[0]]
+        boxes = [i for i in places if all(is_blank(cell) or cell == options[i] for cell in rows.iloc[:, i])]
+        if len(boxes) > 1:
+            ticked = ([cell for cell in row if not is_blank(cell)] for row in rows.iloc[:, boxes].to_numpy(object))
+            columns.append(pd.Series(map(one_or_list, ticked), rows.index, object, name))
+        others = np.setdiff1d(places, boxes) if len(boxes) > 1 else places
+        columns += [rows.iloc[:, i].rename(name if len(places) == 1 else f"{name} {options[i]}") for i in others]
     return pd.concat(columns, axis=1)
 
 
 def _is_chat(df: pd.DataFrame) -> bool:
-    turns = (
-        (turn for cell in df["messages"] for turn in (cell if pd.api.types.is_list_like(cell) else [cell]))
-        if "messages" in df
-        else ()
-    )
-    return "messages" in df and "text" not in df and all(isinstance(turn, dict) and "role" in turn for turn in turns)
+    if "messages" not in df or "text" in df:
+        return False
+    turns = (turn for cell in df["messages"] for turn in (cell if pd.api.types.is_list_like(cell) else [cell]))
+    return all(isinstance(turn, dict) and "role" in turn for turn in turns)
 
 
 def _said(messages: Sequence[dict[str, Any]], role: str) -> str | None:
@@ -185,10 +161,8 @@ def _said(messages: Sequence[dict[str, Any]], role: str) -> str | None:
 
 def _from_chat(df: pd.DataFrame) -> pd.DataFrame:
     note("These are chats. The text is the user's last message, and the label is the assistant's answer to it.")
-    answers = [_said(turns[-1:], "assistant") for turns in df["messages"]]
-    return df.assign(
-        text=[_said(turns, "user") for turns in df["messages"]], **{"label": answers} if "label" not in df else {}
-    )
+    df = df.assign(text=[_said(turns, "user") for turns in df["messages"]])
+    return df if "label" in df else df.assign(label=[_said(turns[-1:], "assistant") for turns in df["messages"]])
 
 
 LAYOUTS = {

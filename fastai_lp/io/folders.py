@@ -84,9 +84,8 @@ def save_tensors(tensors: dict[str, Any], file: Path, metadata: dict[str, str] |
     "Write a safetensors file. The library's own writer makes it private, and reports a full disk as its own error."
     from safetensors.torch import save  # imports torch
 
-    file.write_bytes(
-        save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}, metadata)
-    )
+    plain = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    file.write_bytes(save(plain, metadata))
 
 
 def read_versioned(file: Path, newest: int, what: str) -> dict[str, Any]:

@@ -71,16 +71,8 @@ def _check_header(name: str, header: Row, below: list[Row], wanted: Sequence[str
         )
 
 
-class Header(list[Any]):
-    "The names of a grid's columns, and the `row` that a spreadsheet shows them in."
-
-    def __init__(self, names: Iterable[Any], row: int) -> None:
-        super().__init__(names)
-        self.row = row
-
-
 def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[str]) -> Iterator[Row]:
-    "From numbered `rows`: the header, then each row at the header's width, or `[]` for a line with no row."
+    "From numbered `rows`: the header, then for each line its row at the header's width, or `[]` if it has none."
     rows, ahead = itertools.tee(rows)
     top = list(itertools.islice((pair for pair in ahead if _width(pair[1])), 100))
     del ahead
@@ -91,7 +83,8 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
     _check_header(name, header, [row for _, row in top[at + 1 :]], wanted)
     if at:
         note(f"The header of {name} is on line {start}; what is above it is left out.")
-    yield Header(("" if cell is None else str(cell) for cell in header), row=start)
+    yield ["" if cell is None else str(cell) for cell in header]
+    yield from [[]] * start  # so that each row has the number that a spreadsheet shows
     for number, row in itertools.dropwhile(lambda pair: pair[0] <= start, rows):
         if not row or (row == header and len(header) > 1):  # joined files repeat the header
             yield []

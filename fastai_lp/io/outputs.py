@@ -18,8 +18,8 @@ from typing import Any
 
 import pandas as pd
 
-from fastai_lp.io.folders import INCOMING, ONNX_PARTS, PathLike, staged
-from fastai_lp.io.replacing import digest, model_marker
+from fastai_lp.io.folders import CLASSIFIER_FILE, INCOMING, ONNX_FILE, ONNX_PARTS, STATIC_FILE, PathLike, staged
+from fastai_lp.io.replacing import digest
 from fastai_lp.io.tables import files_of
 from fastai_lp.io.workbooks import sheet_names
 from fastai_lp.io.writing import CHOICES_SHEET, Form, write_chunks
@@ -91,6 +91,16 @@ _UNWRITABLE = re.compile(
 )
 
 
+def _model_marker(file: Path) -> Path | None:
+    "The marker of the model that `file` belongs to, if it does."
+    for marker in (file.with_name(name) for name in (CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE) if file.name):
+        with suppress(OSError, ValueError, AttributeError):
+            listed = json.loads(marker.read_bytes()).get("files")
+            if file == marker or (file.name in listed if listed else file.suffix in (".json", ".safetensors", ".onnx")):
+                return marker
+    return None
+
+
 def check_file(file: Path) -> None:
     "Refuse what no flag allows: a format that we can't write, a folder, a read-only file, a model's, or other sheets."
     if found := _UNWRITABLE.search(file.name):
@@ -99,7 +109,7 @@ def check_file(file: Path) -> None:
         raise InputError(f"{file} is a folder; give a file to write to.")
     if not file.is_file():
         return
-    if marker := model_marker(file.resolve()):
+    if marker := _model_marker(file.resolve()):
         raise InputError(f"{file} is part of the model in {marker.parent}. Write to another file.")
     _check_writable(file)
     sheets = [name for name in sheet_names(file) if name != CHOICES_SHEET]
@@ -120,6 +130,9 @@ def check_columns(df: pd.DataFrame, new: Iterable[str], overwrite: bool) -> None
         raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
 
 
+_OR_OVERWRITE = "Write to another file, or add --overwrite."
+
+
 @dataclass(frozen=True)
 class OutputTable:
     "The table that a `command` is to write to `path`: `-` for standard output, or `None` for nowhere."
@@ -133,14 +146,11 @@ class OutputTable:
     def _file(self) -> Path | None:
         return None if self.path in (None, "-") else Path(str(self.path))
 
-    @staticmethod
-    def _receipt(file: Path) -> Path:
-        return file.resolve().with_name(f".{file.resolve().name}.fastai_lp")
-
-    def _is_own(self, file: Path) -> bool:
-        with suppress(OSError):
-            return self._receipt(file).read_bytes() == f"{self.command} {digest(file)}\n".encode()
-        return False
+    def _receipt(self, file: Path) -> tuple[Path, bytes]:
+        "Where that of `file` is kept, and what it holds if this command wrote the file as it is now."
+        return file.resolve().with_name(
+            f".{file.resolve().name}.fastai_lp"
+        ), f"{self.command} {digest(file)}\n".encode()
 
     def check(self, inputs: Sequence[Any] = ()) -> None:
         "Refuse to replace any file that has content, unless it is this command's own output and none of its `inputs`."
@@ -150,12 +160,12 @@ class OutputTable:
         if self.overwrite or not file.is_file() or not file.stat().st_size:
             return
         if is_among(file, inputs):
-            cause = "is an input file"
-        elif self._is_own(file):
-            return
-        else:
-            cause = f"exists, and is not as {self.command} wrote it"
-        raise InputError(f"{file} {cause}. Write to another file, or add --overwrite.")
+            raise InputError(f"{file} is an input file. {_OR_OVERWRITE}")
+        with suppress(OSError):
+            receipt, content = self._receipt(file)
+            if receipt.read_bytes() == content:
+                return
+        raise InputError(f"{file} exists, and is not as {self.command} wrote it. {_OR_OVERWRITE}")
 
     def write(self, chunks: Iterable[pd.DataFrame], form: Form | None = None) -> None:
         "Write `chunks` as one table, and its receipt."
@@ -168,6 +178,7 @@ class OutputTable:
 
         write_chunks(checked(), self.path, self.escape_formulas, form)
         if (file := self._file) is not None and file.is_file():
-            receipt = self._receipt(file)
-            with suppress(OSError), staged(receipt.parent) as scratch:  # with none, the next run only asks for a flag
-                (scratch / receipt.name).write_bytes(f"{self.command} {digest(file)}\n".encode())
+            with suppress(OSError):  # with no receipt, the next run only asks for a flag
+                receipt, content = self._receipt(file)
+                with staged(receipt.parent) as scratch:
+                    (scratch / receipt.name).write_bytes(content)

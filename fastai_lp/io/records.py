@@ -31,6 +31,7 @@ from fastai_lp.messages import InputError, first_line
 
 MAX_JSON = 2**27  # bytes in a JSON document, which must be parsed whole
 FASTTEXT = re.compile(r"((?:__label__\S+\s+)*)(.*)", re.DOTALL)
+_TEXT_FILES = "[!.]*.[tT][xX][tT]"
 _ENTITY = re.compile(r"\[([^][]+)\](?:\([^()]*\)|\{[^{}]*\})")
 TREC = re.compile(r"([A-Z]+):([a-z]+)[ \t](.*)", re.DOTALL)
 
@@ -120,10 +121,9 @@ def _check_parquet(source: Source, file: Any) -> None:
     if not source.streams and facts.num_rows > MAX_PACKED_ROWS:
         raise too_large(source.name, "rows in a compressed file", MAX_PACKED_ROWS)
     groups = [facts.row_group(i) for i in range(facts.num_row_groups)]
-    sizes = [
-        group.total_byte_size * (min(1, _BATCH_ROWS / max(1, group.num_rows)) if source.streams else 1)
-        for group in groups
-    ]
+    sizes = [group.total_byte_size for group in groups]
+    if source.streams:
+        sizes = [group.total_byte_size * _BATCH_ROWS / max(_BATCH_ROWS, group.num_rows) for group in groups]
     total: Any = max if source.streams else sum
     if total([0, *sizes]) <= MAX_UNPACKED:
         flat = [c for c in map(facts.schema.column, range(facts.num_columns)) if not c.max_repetition_level]
@@ -215,17 +215,14 @@ def rasa_rows(source: Source) -> Iterator[Row]:
             intents = [block for block in yaml.load(file, yaml.BaseLoader)["nlu"] if "intent" in block]
         yield ["text", "label"]
         for block in intents:
-            examples = block["examples"]
-            texts = (
-                re.findall(r"(?m)^\s*-\s*(.*\S)", examples)
-                if isinstance(examples, str)
-                else (e["text"] for e in examples)
-            )
+            if isinstance(examples := block["examples"], str):
+                texts = re.findall(r"(?m)^\s*-\s*(.*\S)", examples)
+            else:
+                texts = [example["text"] for example in examples]
             yield from ([_ENTITY.sub(r"\1", text.strip()), block["intent"]] for text in texts)
     except (yaml.YAMLError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{source.name} is not Rasa's list of intents ({first_line(error)}). Give a CSV file."
-        ) from error
+        cause = first_line(error)
+        raise InputError(f"{source.name} is not Rasa's list of intents ({cause}). Give a CSV file.") from error
 
 
 def trec_rows(source: Source) -> Iterator[Row]:
@@ -238,15 +235,11 @@ def trec_rows(source: Source) -> Iterator[Row]:
 
 def read_class_folders(path: Path, only: str = "[!.]*", encoding: str | None = None) -> pd.DataFrame:
     "A row for each `.txt` file in the subfolders of `path`. A subfolder's name is the label; `unsup` is none."
-    rows = [
-        (
-            "".join(read_lines(file, encoding)),
-            None if folder.name == "unsup" else folder.name,
-            str(file.relative_to(path)),
-        )
-        for folder in sorted(path.glob(f"{only}/"))
-        for file in sorted(folder.rglob("[!.]*.[tT][xX][tT]"))
-    ]
+    rows = []
+    for folder in sorted(path.glob(f"{only}/")):
+        label = None if folder.name == "unsup" else folder.name
+        for file in sorted(folder.rglob(_TEXT_FILES)):
+            rows.append(("".join(read_lines(file, encoding)), label, str(file.relative_to(path))))
     if not rows:
         raise InputError(f"Found no .txt files in subfolders of {path}. Make one subfolder for each class.")
     return pd.DataFrame(rows, columns=["text", "label", "file"])
@@ -254,10 +247,9 @@ def read_class_folders(path: Path, only: str = "[!.]*", encoding: str | None = N
 
 def read_folder(root: Path, train: str = "train", encoding: str | None = None) -> pd.DataFrame:
     "The class folders in `root`, or in its subfolder `train`. With no subfolders, its files are unlabeled."
-    if not any(root.glob("[!.]*/")) and (files := sorted(root.glob("[!.]*.[tT][xX][tT]"))):
-        return pd.DataFrame(
-            {"text": ["".join(read_lines(file, encoding)) for file in files], "file": [f.name for f in files]}
-        )
+    if not any(root.glob("[!.]*/")) and (files := sorted(root.glob(_TEXT_FILES))):
+        texts = ["".join(read_lines(file, encoding)) for file in files]
+        return pd.DataFrame({"text": texts, "file": [file.name for file in files]})
     if not any((root / train).glob("*/")):
         return read_class_folders(root, encoding=encoding)
     beside = [read_class_folders(root, "unsup", encoding)] if (root / "unsup").is_dir() else []  # as in fastai's IMDB

@@ -16,17 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fastai_lp.io.folders import (
-    CLASSIFIER_FILE,
-    INCOMING,
-    ONNX_FILE,
-    PARTIAL,
-    STATIC_FILE,
-    PathLike,
-    flush,
-    scratch_folder,
-    write_json,
-)
+from fastai_lp.io.folders import INCOMING, PARTIAL, PathLike, flush, scratch_folder, write_json
 from fastai_lp.messages import InputError, is_main_process, note
 
 # %% ../../nbs/io/replacing.ipynb #866b3d00
@@ -132,16 +122,6 @@ def _state(folder: Path, marker: str) -> tuple[Path, bytes]:
 
 def has_marker(folder: PathLike, marker: str) -> bool:
     return bool(_state(Path(folder), marker)[1])
-
-
-def model_marker(file: Path) -> Path | None:
-    "The marker of the model that `file` belongs to, if it does."
-    for marker in (file.with_name(name) for name in (CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE) if file.name):
-        with suppress(OSError, ValueError, AttributeError):
-            listed = json.loads(marker.read_bytes()).get("files")
-            if file == marker or (file.name in listed if listed else file.suffix in (".json", ".safetensors", ".onnx")):
-                return marker
-    return None
 
 
 def read_whole(folder: PathLike, marker: str, read: Callable[[Path], Loaded]) -> Loaded:

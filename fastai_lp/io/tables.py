@@ -11,6 +11,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -29,11 +30,9 @@ _GRIDS = (".csv", ".tsv", ".tab")
 
 
 def _is_json_object(line: str) -> bool:
-    try:
-        record = json.loads(line, strict=False)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(record, dict)
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(line, strict=False), dict)
+    return False
 
 
 def _text_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
@@ -78,26 +77,24 @@ def _chunks(
         found = records.arrow_rows(batches)
     else:
         found = _text_rows(source, wanted)
-    header = next(found)
-    body = _numbered(found, header.row if isinstance(header, grids.Header) else 0, keep_empty)
+    header, body = next(found), _numbered(found, keep_empty)
     yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
     while chunk := dict(itertools.islice(body, rows)):
         yield _frame(source.name, header, chunk)
 
 
-def _numbered(rows: Iterable[Row], first: int, keep_empty: bool) -> Iterator[tuple[int, Row]]:
-    "The rows with their places, from `first`. Empty ones count, but are left out, unless kept between others."
+def _numbered(rows: Iterable[Row], keep_empty: bool) -> Iterator[tuple[int, Row]]:
+    "The rows with their places. Empty ones count, but are left out, unless kept between others."
     waiting: list[tuple[int, Row]] = []
-    for place, row in enumerate(rows, first):
+    for place, row in enumerate(rows):
         if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
             continue  # it closes a table that was copied from Markdown
-        if (not row or is_blank(row[0])) and all(map(is_blank, row)):
-            waiting += [(place, row)] if keep_empty and row else []
-            continue
-        if waiting:
+        if row and not (is_blank(row[0]) and all(map(is_blank, row))):
             yield from waiting
+            yield place, row
             waiting = []
-        yield place, row
+        elif row and keep_empty:
+            waiting.append((place, row))
 
 
 def _frame(name: str, header: Row, rows: dict[int, Row]) -> pd.DataFrame:
@@ -112,10 +109,8 @@ def _frame(name: str, header: Row, rows: dict[int, Row]) -> pd.DataFrame:
 
 
 def _from_dataset(dataset: Any) -> pd.DataFrame:
-    df = dataset.to_pandas()
-    return df.assign(
-        **{name: exports.named_classes(df[name], kind) for name, kind in dataset.features.to_dict().items()}
-    )
+    df, features = dataset.to_pandas(), dataset.features.to_dict()
+    return df.assign(**{name: exports.named_classes(df[name], feature) for name, feature in features.items()})
 
 
 def _parts(folder: Path) -> Iterator[tuple[Path, dict[str, str | None]]]:
@@ -164,10 +159,8 @@ def read_chunks(
         if not parts:
             yield records.read_folder(Path(table), encoding=encoding)
     else:
+        names = [str(part) for name in wanted if name is not None for part in (name, *names_in(name))]
         with opened(table, encoding, streams) as source:
-            names = [
-                str(part) for name in wanted if name is not None for part in dict.fromkeys([name, *names_in(name)])
-            ]
             yield from _chunks(source, rows, names, keep_empty, sheet)
 
 

@@ -63,7 +63,7 @@ def _other_sheets(file: IO[bytes]) -> Sheets:
     return {s.name: (s.visible == SheetVisibleEnum.Visible, partial(rows, s.name)) for s in book.sheets_metadata}
 
 
-def open_sheets(source: Source, stack: ExitStack) -> Sheets:
+def _open_sheets(source: Source, stack: ExitStack) -> Sheets:
     file, is_usual = stack.enter_context(source.open()), False
     if next(source.blocks(), b"").startswith(b"PK"):
         archive = zipfile.ZipFile(file)
@@ -88,9 +88,8 @@ def sheet_names(file: Path) -> list[str]:
 def _choose(name: str, sheets: Sheets, sheet: str | None, wanted: Sequence[str]) -> str:
     def promise(title: str) -> tuple[bool, int]:
         is_visible, rows = sheets[title]
-        return is_visible, max(
-            (known_names(row, wanted) for row in itertools.islice(rows(), TOP) if any(row)), default=-1
-        )
+        top = filter(any, itertools.islice(rows(), TOP))
+        return is_visible, max((known_names(row, wanted) for row in top), default=-1)
 
     if sheet in sheets:
         return str(sheet)
@@ -108,7 +107,7 @@ def workbook_rows(source: Source, wanted: Sequence[str], sheet: str | None) -> I
 
     try:
         with ExitStack() as stack:
-            sheets = open_sheets(source, stack)
+            sheets = _open_sheets(source, stack)
             rows = enumerate(sheets[_choose(source.name, sheets, sheet, wanted)][1](), 1)
             yield (header := next(table := under_header(source.name, rows, wanted)))
             for count, row in enumerate(table, 1):

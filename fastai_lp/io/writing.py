@@ -33,9 +33,9 @@ CHOICES_SHEET = "fastai_lp choices"
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
 
-def escaped(text: str) -> str:
+def escaped(cell: Any) -> Any:
     "A text that looks escaped already is escaped again, so that `unescaped` gives it back."
-    return f"'{text}" if _FORMULA.match(text.lstrip("'")) else text
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell.lstrip("'")) else cell
 
 
 def unescaped(cell: Any) -> Any:
@@ -43,17 +43,12 @@ def unescaped(cell: Any) -> Any:
     return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell.lstrip("'")) else cell
 
 
-def _columns(chunks: Iterable[pd.DataFrame]) -> Iterator[list[list[Any]]]:
-    "The header, then each chunk, as the cells of each column. A missing one is `None`."
-    names = None
-    for chunk in _alike(chunks):
-        if names is None:
-            yield (names := [[name] for name in chunk.columns])
-        yield [_cells(column) for _, column in chunk.items()]
-
-
-def _rows(chunks: Iterable[pd.DataFrame]) -> Iterator[list[Any]]:
-    return (list(row) for columns in _columns(chunks) for row in zip(*columns, strict=True))
+def _rows(chunks: Iterable[pd.DataFrame]) -> Iterator[Sequence[Any]]:
+    "The header, then each row. A missing cell is `None`."
+    for number, chunk in enumerate(_alike(chunks)):
+        if not number:
+            yield list(chunk.columns)
+        yield from zip(*(cells.to_numpy(object, na_value=None).tolist() for _, cells in chunk.items()), strict=True)
 
 
 def _alike(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -72,22 +67,12 @@ def _alike(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
             )
 
 
-def _cells(column: pd.Series) -> list[Any]:
-    return column.to_numpy(object, na_value=None).tolist()
-
-
-def write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
+def write_delimited(rows: Iterable[Sequence[Any]], sink: IO[str], separator: str, escape: bool) -> None:
     writer = csv.writer(sink, delimiter=separator, lineterminator="\n")
     quoting_writer = csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for columns in _columns(chunks):
-        texts = [[cell for cell in cells if isinstance(cell, str)] for cells in columns]
-        if escape:
-            columns = [[escaped(cell) if isinstance(cell, str) else cell for cell in cells] for cells in columns]
-        if not any("\r" in "".join(cells) for cells in texts):  # which csv would leave bare
-            writer.writerows(zip(*columns, strict=True))
-            continue
-        for row in zip(*columns, strict=True):
-            (quoting_writer if any(isinstance(cell, str) and "\r" in cell for cell in row) else writer).writerow(row)
+    for row in rows:
+        has_return = "\r" in "".join([cell for cell in row if isinstance(cell, str)])  # which csv would leave bare
+        (quoting_writer if has_return else writer).writerow(map(escaped, row) if escape else row)
 
 
 def _distinct(names: Iterable[Any]) -> list[str]:
@@ -99,7 +84,7 @@ def _distinct(names: Iterable[Any]) -> list[str]:
     return found
 
 
-def _write_json(rows: Iterator[list[Any]], sink: IO[str], by_line: bool) -> None:
+def _write_json(rows: Iterator[Sequence[Any]], sink: IO[str], by_line: bool) -> None:
     header = _distinct(next(rows))
     sink.write("" if by_line else "[")
     for i, row in enumerate(rows):
@@ -108,14 +93,6 @@ def _write_json(rows: Iterator[list[Any]], sink: IO[str], by_line: bool) -> None
             record = json.dumps(json.loads(record, parse_constant=str), ensure_ascii=False)
         sink.write(f"{record}\n" if by_line else f"{',' if i else ''}\n{record}")
     sink.write("" if by_line else "\n]\n")
-
-
-@contextmanager
-def _as_os_error(wrapper: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except wrapper as error:
-        raise error.args[0] from None
 
 
 class Form(NamedTuple):
@@ -147,31 +124,36 @@ def _lay_out(book: Any, sheet: Any, df: pd.DataFrame, form: Form) -> None:
         sheet.data_validation(1, place, len(df), place, rule)
 
 
+def _fill(book: Any, chunks: Iterable[pd.DataFrame], form: Form | None) -> None:
+    sheet = book.add_worksheet()
+    if form is not None:
+        chunks = [whole := pd.concat(chunks)]
+        _lay_out(book, sheet, whole, form)
+    for number, row in enumerate(_rows(chunks)):
+        for i, cell in enumerate(row):
+            exact = isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15)
+            if exact or isinstance(cell, datetime.date | datetime.time):
+                status = sheet.write(number, i, cell)
+            else:
+                status = 0 if cell is None or cell == "" else sheet.write_string(number, i, str(cell))
+            if status:
+                raise InputError(
+                    f"Row {number:,} does not fit in Excel, which holds {_EXCEL_ROWS:,} rows and "
+                    f"{_EXCEL_CELL:,} characters in a cell. Write a .csv or .parquet file."
+                )
+
+
 def _write_workbook(chunks: Iterable[pd.DataFrame], file: Path, form: Form | None) -> None:
     import xlsxwriter  # slow to import
 
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "remove_timezone": True}
     content = io.BytesIO()  # on a full disk, the library leaves a half-closed archive that complains later
-    with (
-        _as_os_error(xlsxwriter.exceptions.FileCreateError),
-        xlsxwriter.Workbook(content, {**options, "nan_inf_to_errors": True, "tmpdir": file.parent}) as book,
-    ):
-        sheet = book.add_worksheet()
-        if form is not None:
-            chunks = [whole := pd.concat(chunks)]
-            _lay_out(book, sheet, whole, form)
-        for number, row in enumerate(_rows(chunks)):
-            for i, cell in enumerate(row):
-                exact = isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < 10**15)
-                if exact or isinstance(cell, datetime.date | datetime.time):
-                    status = sheet.write(number, i, cell)
-                else:
-                    status = 0 if cell is None or cell == "" else sheet.write_string(number, i, str(cell))
-                if status:
-                    raise InputError(
-                        f"Row {number:,} does not fit in Excel, which holds {_EXCEL_ROWS:,} rows and "
-                        f"{_EXCEL_CELL:,} characters in a cell. Write a .csv or .parquet file."
-                    )
+    options |= {"nan_inf_to_errors": True, "tmpdir": file.parent}
+    try:
+        with xlsxwriter.Workbook(content, options) as book:
+            _fill(book, chunks, form)
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from None  # the OSError
     file.write_bytes(content.getvalue())
 
 
@@ -216,7 +198,7 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
 
 # %% ../../nbs/io/writing.ipynb #9977bae9
 @contextmanager
-def in_place_of(out: PathLike) -> Iterator[Path]:
+def _in_place_of(out: PathLike) -> Iterator[Path]:
     "A new file, whose content `out` gets when the block ends well."
     target = Path(out)
     if target.exists() and (not target.is_file() or target.stat().st_nlink > 1):  # a pipe, a device or a hard link
@@ -235,10 +217,10 @@ def in_place_of(out: PathLike) -> Iterator[Path]:
 def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, escape: bool = True, form: Form | None = None) -> None:
     "Write `chunks` as one table. CSV that is a `form` gets a byte-order mark, by which Excel knows UTF-8."
     if out == "-":
-        return write_delimited(chunks, sys.stdout, ",", escape)
+        return write_delimited(_rows(chunks), sys.stdout, ",", escape)
     name = Path(out).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    with in_place_of(out) as file:
+    with _in_place_of(out) as file:
         if name.endswith(".xlsx"):
             return _write_workbook(chunks, file, form)
         if name.endswith(".parquet"):
@@ -249,4 +231,4 @@ def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, escape: bool = T
         with opener(file, "wt", encoding=encoding, errors="replace", newline="") as sink:
             if is_json:
                 return _write_json(_rows(chunks), sink, by_line=suffix != ".json")
-            return write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", escape)
+            return write_delimited(_rows(chunks), sink, "\t" if suffix == ".tsv" else ",", escape)

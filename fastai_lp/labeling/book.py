@@ -7,17 +7,17 @@ __all__ = []
 
 # %% ../../nbs/labeling/book.ipynb #7e551099
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.corpus.intake import NoLabel, label_column_of, plain_table, texts_of
+from fastai_lp.corpus.classes import NoLabel, parsed_labels
+from fastai_lp.corpus.intake import label_column_of, plain_table, texts_of
 from fastai_lp.corpus.labels import label_key, only_label, spelt_classes
-from fastai_lp.corpus.marks import parsed_labels
 from fastai_lp.corpus.renaming import PAGE_FORMAT, page_file, page_record
 from fastai_lp.corpus.table import Columns, text_key
 from fastai_lp.corpus.targets import NO_CLASS, Kind
@@ -42,6 +42,13 @@ class State:
     curve: tuple[dict[str, Any], ...] = ()  # the estimates so far
     old_names: dict[str, str | None] = field(default_factory=dict)  # the map for the table's own labels
 
+    def classes_of(self, row: int) -> list[str] | None:
+        return list(self.entries[row].classes) if row in self.entries else None
+
+    def free(self, rows: Iterable[int]) -> Iterator[int]:
+        "Those of `rows` that are neither labeled nor skipped."
+        return (row for row in rows if row not in self.entries and row not in self.skipped)
+
 
 class Change(NamedTuple):
     labels: dict[int, Entry | None]  # for the file of labels; `None` takes one away
@@ -51,6 +58,10 @@ class Change(NamedTuple):
 
 def _hashed(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _names_by_place(cells: pd.Series, kind: Kind, no_label: NoLabel, classes: Iterable[Any]) -> dict[int, list[Any]]:
@@ -68,6 +79,7 @@ class LabelBook:
         self, table: pd.DataFrame, columns: Columns, kind: Kind, named: dict[Any, str], no_label: NoLabel, file: Path
     ) -> None:
         self.columns, self.kind, self.file, self._no_label = columns, kind, file, no_label
+        self.lock = threading.RLock()  # to hold while changing it
         self._no_rows = for_labeling(table[:0], columns.label, None, None)
         self.sheet, saved = Sheet(file, columns, self._no_rows), page_record(file)
         own, earlier = plain_table(table, columns, kind, "optional"), self.sheet.df
@@ -82,9 +94,8 @@ class LabelBook:
         if self.texts.empty:
             raise InputError(f"No row has a text in the column {columns.text!r}. Name another with --text-col.")
         rows = self._rows.get_indexer(keys[: len(table)])
-        own_names = _names_by_place(
-            own.label, kind, no_label, [*named, *saved.get("classes", ()), *saved.get("map", ())]
-        )
+        meant = [*named, *saved.get("classes", ()), *saved.get("map", ())]
+        own_names = _names_by_place(own.label, kind, no_label, meant)
         self._own = {int(rows[i]): names for i, names in own_names.items() if rows[i] >= 0}
         self._offered = saved.get("offered", {}) | {label_key(name): text for name, text in named.items()}
         skipped = self.keys.map(_hashed).isin(saved["skipped"]) if saved.get("skipped") else self.keys.isna()
@@ -109,8 +120,11 @@ class LabelBook:
     def _adopt_file(self) -> None:
         "Take the labels from the sheet. Where a text has several, the last one holds."
         rows, df = self._rows.get_indexer(text_key(self._texts_in_file())).tolist(), self.sheet.df
-        self._label_name, self._added = label_column_of(df, self.columns.label), set[int]()
-        self._index(rows)
+        self._label_name = label_column_of(df, self.columns.label)
+        self._sheet_rows, self._first_added = (
+            rows,
+            len(rows),
+        )  # the book's row at each place; where this sitting's begin
         cells, marks = (df.iloc[:, self.sheet.place_of(name)] for name in (self._label_name, SUGGESTED))
         found = _names_by_place(cells, self.kind, self._no_label, self.state.classes)
         own = (name for names in self._own.values() for name in names if label_key(name) not in self.state.old_names)
@@ -119,34 +133,23 @@ class LabelBook:
         classes = self.state.classes | {name: "" for name in spelt.values() if name not in self.state.classes}
         for name in classes:
             self._check_name(name)
-        self._given = {
-            rows[place]: Entry(
-                tuple(dict.fromkeys(spelt[label_key(name)] for name in names)),
-                mark if (mark := marks[place]) in MARKS else CORRECTED,
-            )
-            for place, names in found.items()
-            if rows[place] >= 0
-        }
+        self._given: dict[int, Entry] = {}
+        for place, names in found.items():
+            if rows[place] >= 0:
+                distinct = _distinct(spelt[label_key(name)] for name in names)
+                self._given[rows[place]] = Entry(distinct, marks[place] if marks[place] in MARKS else CORRECTED)
         self._settle(replace(self.state, classes=classes), anew=True)
-
-    def _index(self, rows: list[int]) -> None:
-        self._sheet_rows, self._places = rows, defaultdict[int, list[int]](list)
-        for place, row in enumerate(rows):
-            self._places[row].append(place)
 
     def _settle(self, state: State, anew: bool) -> None:
         "Adopt `state`, with the table's labels under today's names and the file's over them."
         if anew:
             names = {label_key(name): name for name in state.classes} | state.old_names
             of_label = {name: names.get(label_key(name)) for labels in self._own.values() for name in set(labels)}
-            mapped = (
-                (row, tuple(dict.fromkeys(filter(None, map(of_label.get, own))))) for row, own in self._own.items()
-            )
-            self._own_entries = {row: Entry(found, None) for row, found in mapped if found or self.kind.separator}
+            mapped = {row: _distinct(map(of_label.get, own)) for row, own in self._own.items()}
+            self._own_entries = {row: Entry(own, None) for row, own in mapped.items() if own or self.kind.separator}
         entries = self._own_entries | self._given
-        self.state = replace(
-            state, entries=entries, curve=tuple(at for at in state.curve if at["labels"] <= len(entries))
-        )
+        curve = tuple(point for point in state.curve if point["labels"] <= len(entries))
+        self.state = replace(state, entries=entries, curve=curve)
 
     def refresh(self) -> bool:
         "Read the file again if another program has changed it, and say whether one has."
@@ -177,32 +180,24 @@ class LabelBook:
     def _write_labels(self, labels: dict[int, Entry | None]) -> None:
         "A row that this sitting added goes with its label. Any other only has its cell emptied."
         label_place, mark_place = map(self.sheet.place_of, (self._label_name, SUGGESTED))
-        new = {row: entry for row, entry in labels.items() if entry and row not in self._places}
-        removed = {self._places[row][0] for row, entry in labels.items() if not entry and row in self._added}
+        found = {place: labels[row] for place, row in enumerate(self._sheet_rows) if row in labels}
         cells: dict[tuple[int, int], Any] = {}
-        for place, entry in ((place, entry) for row, entry in labels.items() for place in self._places.get(row, ())):
+        for place, entry in found.items():
             cells[place, label_place] = self._cell(entry)
             if entry and self.sheet.rows[place][mark_place] in (*MARKS, "", None):
                 cells[place, mark_place] = entry.mark
-        added = for_labeling(
-            self.table.iloc[list(new)],
-            self.columns.label,
-            list(map(self._cell, new.values())),
-            [e.mark for e in new.values()],
-        )
+        removed = {place for place, entry in found.items() if not entry and place >= self._first_added}
+        in_file = {self._sheet_rows[place] for place in found}
+        new = {row: entry for row, entry in labels.items() if entry and row not in in_file}
+        new_cells, marks = list(map(self._cell, new.values())), [entry.mark for entry in new.values()]
+        added = for_labeling(self.table.iloc[list(new)], self.columns.label, new_cells, marks)
         self.sheet.change(cells, added.set_axis([*added.columns[:-2], self._label_name, SUGGESTED], axis=1), removed)
 
-        if removed:
-            self._index([row for place, row in enumerate(self._sheet_rows) if place not in removed])
-        for row in new:
-            self._places[row].append(len(self._sheet_rows))
-            self._sheet_rows.append(row)
-        self._added = (
-            {row for row in self._added | new.keys() if row in self._places} if removed else self._added | new.keys()
-        )
+        self._sheet_rows = [row for place, row in enumerate(self._sheet_rows) if place not in removed] + list(new)
         for row, entry in labels.items():
             self._given.pop(row, None)
-            self._given.update({row: entry} if entry else {})
+            if entry:
+                self._given[row] = entry
 
     def apply(self, change: Change) -> Change:
         "Make `change`, and return its opposite. The labels go first: a kill can then only leave a class unused."
@@ -217,13 +212,23 @@ class LabelBook:
         self.commit(classes=change.classes, old_names=state.old_names if change.old_names is None else change.old_names)
         return opposite._replace(classes=state.classes, old_names=state.old_names)
 
-    def labeling(self, rows: list[int], classes: list[str] | None, mark: str) -> Change:
-        "The change that gives `rows` these classes; or with `None`, takes back what was given here."
-        chosen = tuple(name for name in self.state.classes if name in (classes or ()))
+    def checked_row(self, row: Any) -> int:
+        if type(row) is not int or not 0 <= row < len(self.texts):
+            raise InputError(f"There is no row {row!r}. Load the page again.")
+        return row
+
+    def checked_class(self, name: Any) -> str:
+        if not isinstance(name, str) or name not in self.state.classes:
+            raise InputError(f"There is no class {name!r} any more.")
+        return name
+
+    def labeling(self, rows: list[int], classes: list[str], mark: str) -> Change:
+        "The change that gives `rows` these classes. Where the table has the same, the file needs no label."
+        chosen = tuple(name for name in self.state.classes if name in classes)
 
         def entry(row: int) -> Entry | None:
             own, before = self._own_entries.get(row), self.state.entries.get(row)
-            if classes is None or (own and set(own.classes) == set(chosen)):
+            if own and set(own.classes) == set(chosen):
                 return None
             return Entry(chosen, mark if before is None else before.mark or CORRECTED)
 
@@ -248,7 +253,7 @@ class LabelBook:
         "The change that merges the class `old` into another, or with `None` deletes it."
 
         def moved(entry: Entry) -> Entry | None:
-            names = tuple(dict.fromkeys(filter(None, (into if name == old else name for name in entry.classes))))
+            names = _distinct(into if name == old else name for name in entry.classes)
             return entry._replace(classes=names) if names or self.kind.separator else None
 
         labels = {row: moved(entry) for row, entry in self._given.items() if old in entry.classes}

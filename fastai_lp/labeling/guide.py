@@ -16,13 +16,11 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.hints import encode_hint
-from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
 from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of
 from fastai_lp.io.columns import AT_RANDOM
+from fastai_lp.labeling.background import Advice, Groups
 from fastai_lp.labeling.book import Entry, State
-from fastai_lp.labeling.groups import Groups
-from fastai_lp.labeling.session import Advice
 from fastai_lp.messages import notes_to
 from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
@@ -99,15 +97,9 @@ class Guide:
     "Advice on labeling `texts`. `options` are the `model` and `teachers` of `train`, and `hints` its parsed cells."
 
     def __init__(
-        self,
-        texts: pd.DataFrame,
-        columns: Columns,
-        kind: Kind,
-        options: dict[str, Any],
-        hints: dict[str, pd.Series] | None = None,
+        self, texts: pd.DataFrame, columns: Columns, kind: Kind, options: dict[str, Any], hints: dict[str, pd.Series]
     ) -> None:
-        self.hints = hints or {}
-        self.blank = Corpus(texts, np.full(len(texts), UNLABELED), np.zeros(len(texts), bool), [], columns)
+        self.blank, self.hints = Corpus.unlabeled(texts, columns), hints
         self.kind, self.options, self.portions_read = kind, options, 0
         self._panel: tuple[Any, Features] | None = None
         self._estimated: dict[int, Entry] = {}  # the labels at the last estimate
@@ -120,19 +112,19 @@ class Guide:
     def _pool(self, n_classes: int) -> np.ndarray:
         rows = self.encoders[0].task.encode(replace(self.blank, classes=list(range(n_classes))))
         order = in_fair_order(self.blank.texts)
-        is_hinted = np.any([cells.notna().to_numpy()[order] for cells in self.hints.values()] or [order < 0], axis=0)
+        is_hinted = pd.DataFrame(self.hints, self.blank.texts.index).notna().any(axis=1).to_numpy()[order]
         return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(rows).pool]
 
     def _corpus(self, state: State) -> Corpus:
-        names, of_row = list(state.classes), list if self.kind.separator else itemgetter(0)
+        names: list[Any] = list(state.classes)
+        of_row = list if self.kind.separator else itemgetter(0)
         labels = {row: of_row(entry.classes) for row, entry in state.entries.items()}
         cells = pd.Series(labels, dtype=object).reindex(self.blank.texts.index)
         described: dict[Any, str] = {name: description for name, description in state.classes.items() if description}
         targets, picked = self.kind.encode(cells, names), np.ones(len(cells), bool)
         picked[[row for row, entry in state.entries.items() if entry.mark == AT_RANDOM]] = False
         hints = {name: encode_hint(cells, self.kind, names)[0] for name, cells in self.hints.items()}
-        classes = {"classes": list(names), "kind": self.kind, "descriptions": described}
-        return replace(self.blank, targets=targets, suggested=picked, hints=hints, **classes)  # type: ignore[arg-type]
+        return Corpus(self.blank.texts, targets, picked, names, self.blank.columns, (), self.kind, described, hints)
 
     def _read_on(self, corpus: Corpus) -> np.ndarray:
         "Read the next portion into the cache, and return the rows for the views."
@@ -155,9 +147,7 @@ class Guide:
     def __call__(self, state: State) -> Advice:
         corpus = self._corpus(state)
         unclear = unclear_names(corpus)
-        known = np.flatnonzero(
-            [n or name not in unclear for name, n in zip(corpus.classes, corpus.counts, strict=True)]
-        )
+        known = np.flatnonzero((corpus.counts > 0) | ~np.isin(corpus.classes, unclear))
         corpus = corpus.narrowed(known)
         with notes_to(None):
             rows = self._read_on(corpus)

@@ -12,7 +12,7 @@ import re
 import secrets
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from html import escape
 from importlib import resources
@@ -28,18 +28,18 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from fastai_lp.corpus.classes import Classes, read_classes
-from fastai_lp.corpus.hints import classes_of_hints, hint_cells, hint_names, without_hints
-from fastai_lp.corpus.intake import NoLabel, find_columns
-from fastai_lp.corpus.marks import marks_among
+from fastai_lp.corpus.hints import classes_of_hints, named_by_hints, read_hints
+from fastai_lp.corpus.intake import find_columns
+from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import page_file, page_record, separator_for
 from fastai_lp.corpus.table import Columns
 from fastai_lp.corpus.targets import kind_for
-from fastai_lp.io.columns import Names, has_column, one_name
+from fastai_lp.io.columns import has_column, without_columns
 from fastai_lp.io.folders import CLASSIFIER_FILE, PathLike
 from fastai_lp.io.outputs import check_file, check_model_folder, is_among
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.labeling.book import Change, LabelBook
-from fastai_lp.labeling.session import ACTIONS, Session
+from fastai_lp.labeling.session import Session
 from fastai_lp.messages import InputError, note, notes_to
 from fastai_lp.serving.core import listen
 
@@ -62,19 +62,15 @@ def _refusal(request: Request, hosts: Sequence[str], token: str) -> str | None:
 
 def _page(nonce: str) -> str:
     files = resources.files("fastai_lp.labeling") / "page"
-    html, style, *scripts = (
-        (files / name).read_text(encoding="utf-8") for name in ("page.html", "page.css", *_SCRIPTS)
-    )
+    html, style, *scripts = ((files / name).read_text("utf-8") for name in ("page.html", "page.css", *_SCRIPTS))
     script = "\n".join(scripts)
-    return html.replace("<!--style-->", f"<style>{style}</style>").replace(
-        "<!--script-->", f'<script type="module" nonce="{nonce}">{script}</script>'
-    )
+    html = html.replace("<!--style-->", f"<style>{style}</style>")
+    return html.replace("<!--script-->", f'<script type="module" nonce="{nonce}">{script}</script>')
 
 
-async def _act(session: Session, request: Request) -> Response:
-    action = request.path_params["name"].removeprefix("api/")
+async def _act(session: Session, action: Callable[..., Any], request: Request) -> Response:
     try:
-        arguments = inspect.signature(getattr(session, action)).bind(**await request.json()).arguments
+        arguments = inspect.signature(action).bind(**await request.json()).arguments
     except (TypeError, ValueError):
         return JSONResponse({"error": "The request is not one that the page makes."}, 400)
     try:
@@ -86,17 +82,19 @@ async def _act(session: Session, request: Request) -> Response:
 
 
 def _app(session: Session, hosts: Sequence[str], token: str) -> Starlette:
+    actions = {f"api/{name}": action for name, action in session.actions.items()}
+
     async def answer(request: Request) -> Response:
         name, nonce = request.path_params["name"], secrets.token_urlsafe()
         response: Response = PlainTextResponse("There is no such page.", 404)
         if refusal := _refusal(request, hosts, token):
             response = PlainTextResponse(refusal, 403)
-        elif request.method == "POST" and name in (f"api/{action}" for action in ACTIONS):
-            response = await _act(session, request)
+        elif request.method == "POST" and name in actions:
+            response = await _act(session, actions[name], request)
         elif not name:
             response = HTMLResponse(_page(nonce))
-        elif name == "report" and session.report.exists():
-            response = HTMLResponse(session.report.read_bytes())
+        elif name == "report" and session.trainer.report.exists():
+            response = HTMLResponse(session.trainer.report.read_bytes())
         policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:"
         response.headers["Content-Security-Policy"] = f"{policy}; connect-src 'self'; frame-ancestors 'none'"
         response.headers.update({"Cache-Control": "no-store", "Referrer-Policy": "same-origin"})
@@ -119,10 +117,8 @@ class LabelingPage:
     def __init__(self, session: Session, listener: socket.socket, cleanup: ExitStack, hosts: Sequence[str]) -> None:
         port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
         self.url, self._cleanup = f"http://{_HOST}:{port}/?token={token}", cleanup
-        config = uvicorn.Config(
-            _app(session, hosts, token), log_config=None, access_log=False, lifespan="off", ws="none"
-        )
-        self._server = uvicorn.Server(config)
+        app = _app(session, hosts, token)
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none"))
         self._thread = threading.Thread(target=self._serve, args=(listener,), daemon=True)
         self._thread.start()
 
@@ -148,43 +144,36 @@ class LabelingPage:
         return f'<a href="{escape(self.url)}" target="_blank">Open the labeling page</a>'
 
 # %% ../../nbs/labeling/server.ipynb #e1743178
+@takes_table_options(but=["pair_col", "valid_df", "unlabeled_df", "map"])
 def label(
     df: Table,  # The rows to label, of which some may have labels; it is never changed
     out: PathLike,  # The file of labels, to write or to go on with; `train([df, out])` takes it
     *,
     classes: Classes = None,  # Besides those in the table; more can be added on the page
-    multi_label: str | None = None,  # This and the next eight are as in `train`
-    text_col: Names | None = None,
-    label_col: Names | None = None,
-    unlabeled_value: NoLabel = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    hint_col: Names | None = None,
-    model: PathLike | None = None,
+    model: PathLike | None = None,  # This and the next are as in `train`
     teachers: Sequence[PathLike] = (),
-    model_out: PathLike | None = None,  # Where the page's button saves a model; by default beside `out`
+    model_out: PathLike | None = None,  # Where the page's button saves a model; by default beside the labels
     overwrite: bool = False,  # Let it replace even a model of another task
-    port: int = 0,  # By default any that is free
+    port: int = 0,  # 0 takes any that is free
     allow_host: str | None = None,  # The name of a proxy through which you reach the page, such as a JupyterHub
     wait: bool | None = None,  # Serve until Ctrl-C, rather than return at once; by default, unless in a notebook
+    **kwargs: Any,  # The table's options, as in `train`
 ) -> LabelingPage:  # With `url` and `stop()`
     "Serve a page for labeling `df`, and print its address."
-    file, named, saved = Path(out), read_classes(classes), page_record(out)
-    kind = kind_for(multi_label := separator_for(saved, multi_label))
+    options, file, named, saved = TableOptions(**kwargs), Path(out), read_classes(classes), page_record(out)
+    kind = kind_for(multi_label := separator_for(saved, options.multi_label))
     if out == "-" or is_among(file, [df]):
         raise InputError("The labels need a file of their own, as the table is never changed. Give another --out.")
     check_file(file)
     check_file(page_file(file))
-    folder = (
-        file.with_name(f"{Path(file.name.removesuffix('.gz')).stem}-model") if model_out is None else Path(model_out)
-    )
-    given = Columns(one_name(text_col), one_name(label_col))
-    table = read_table(df, columns=given, sheet=sheet, encoding=encoding)
+    folder = Path(model_out or file.with_name(f"{Path(file.name.removesuffix('.gz')).stem}-model"))
+    given = Columns.named_in(options)
+    table = read_table(df, columns=given, sheet=options.sheet, encoding=options.encoding)
     if table.empty:
         raise InputError("The table has no rows. Give one with texts to label.")
-    hints = hint_names([table], hint_col, taken=given)
+    hints = read_hints([table], options, kind)
     with notes_to("stderr"):
-        columns = find_columns([without_hints(table, hints)], given, kind, [*named, *saved.get("classes", ())])
+        columns = find_columns([without_columns(table, hints)], given, kind, [*named, *saved.get("classes", ())])
         has_labels = has_column(table, columns.label)
         labels = f", and labels in {columns.label!r}" if has_labels else ""
         note(f"The texts are in the column {columns.text!r}{labels}.")
@@ -192,17 +181,17 @@ def label(
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))
         listener = cleanup.enter_context(listen(_HOST, port))
-        book = LabelBook(table, columns, kind, named, unlabeled_value, file)
-        cells = [hint_cells([table], name, kind, unlabeled_value) for name in hints]
-        of_hints = sorted(map(str, classes_of_hints(cells, kind))) if cells and not book.state.classes else []
-        first = book.state.classes or {name: "" for name in of_hints if name not in marks_among(of_hints, [])}
+        book = LabelBook(table, columns, kind, named, options.unlabeled_value, file)
+        first = book.state.classes
+        if hints and not first:
+            first = named_by_hints(sorted(map(str, classes_of_hints(hints, kind))))
         check_model_folder(folder, CLASSIFIER_FILE, [*first, *book.state.old_names], columns.label, overwrite)
         book.apply(Change({}, first))  # so a file that can't be written shows now
-        options: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
-        options |= {"text_col": columns.text, "unlabeled_value": unlabeled_value, "hint_col": hints}
-        options["label_col"] = columns.label if has_labels else None
-        options["overwrite"] = True  # the folder was checked, and the page may rename every class
-        session = Session(book, table, options)
+        training: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
+        training |= {"text_col": columns.text, "unlabeled_value": options.unlabeled_value, "hint_col": list(hints)}
+        training["label_col"] = columns.label if has_labels else None
+        training["overwrite"] = True  # the folder was checked, and the page may rename every class
+        session = Session(book, table, read_hints([book.table], options, kind), training)
         cleanup.callback(session.close)
         page = LabelingPage(session, listener, cleanup.pop_all(), [_HOST, "localhost", *filter(None, [allow_host])])
     note(f"Open {page.url}")

@@ -6,37 +6,23 @@
 __all__ = []
 
 # %% ../../nbs/labeling/session.ipynb #a3bf9f54
-import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.corpus.hints import hint_cells
 from fastai_lp.corpus.table import in_fair_order
-from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SUGGESTED, names_in, plain_name
+from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SUGGESTED, without_columns
+from fastai_lp.labeling.background import Advisor, Trainer
 from fastai_lp.labeling.book import Change, Entry, LabelBook, State
-from fastai_lp.labeling.child import Child
-from fastai_lp.labeling.groups import Groups
 from fastai_lp.messages import InputError, excerpt
 
 # %% ../../nbs/labeling/session.ipynb #dab47da7
 SCREENFUL, _FEWEST_GUESSED, _REVIEWED = 12, 5, 50  # rows
 _ROUND = 400  # rows, on the screenfuls of all classes together
-
-
-class Advice(NamedTuple):
-    "What the guide makes of the labels so far."
-
-    queue: list[int]  # rows to label next
-    read: float  # the share of the pool
-    guesses: dict[int, tuple[str, ...]] = {}  # for each row that was read, its likeliest classes  # noqa: RUF012
-    doubts: dict[int, float] = {}  # of each row's label, or if it has none, of the guess  # noqa: RUF012
-    in_bulk: Sequence[int] = ()  # the unlabeled rows, in the order in which screenfuls take them
-    estimate: dict[str, Any] | None = None  # a new point of the curve
-    groups: Groups | None = None  # new ones
+_RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
+_SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
 
 
 def is_random_turn(state: State) -> bool:
@@ -48,242 +34,141 @@ def guessed_at_once(n_classes: int) -> int:
     "The rows on a screenful of one guess. With many classes they are fewer, so that every class has its turn early."
     return max(_FEWEST_GUESSED, min(SCREENFUL, _ROUND // max(1, n_classes)))
 
-
+# %% ../../nbs/labeling/session.ipynb #cc65748a
 class Step(NamedTuple):
     opposite: Change
     left: dict[int, Entry | None]  # the labels as the step left them
     classes: dict[str, str]  # likewise
-    skipped: int | None = None
-
-# %% ../../nbs/labeling/session.ipynb #cc65748a
-ACTIONS = (
-    *("status", "next", "show", "label", "skip", "undo", "name_class", "merge_class", "review", "train"),
-    *("screenful", "label_many", "groups", "change_groups"),
-)
-_RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
-_SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
+    skipped: int | None
 
 
-class Session:
-    "The labeling of `book`, whose rows come from `table`. `options` are those of `train`."
+class Edits:
+    "The changes to `book`. Each returns the number of its step."
 
-    def __init__(self, book: LabelBook, table: pd.DataFrame, options: dict[str, Any]) -> None:
-        self.book, self.table, self.options = book, table, options
-        self.advice, self.trouble, self.training = Advice([], 0.0), "", {"state": "idle", "message": ""}
-        self.lock, self._changed = threading.RLock(), threading.Event()  # the lock guards the book
-        self._order: list[int] = in_fair_order(book.texts).tolist()
-        self._reserved = set(self._order[: min(_MOST_RESERVED, int(_RESERVED * len(self._order)))])
-        self._drawn = {row for row, entry in book.state.entries.items() if entry.mark == AT_RANDOM}
-        self._shown, self._steps, self._unticked = dict[str, int](), dict[int, Step](), list[int]()
-        self._last_step, self._outside_edits = 0, 0
-        self._groups: Groups | None = None
-        models = {name: options[name] for name in ("model", "teachers")}
-        hints = {
-            name: hint_cells([book.table], name, book.kind, options["unlabeled_value"]) for name in options["hint_col"]
-        }
-        self._children = [Child("fastai_lp.labeling.guide.Guide", book.texts, book.columns, book.kind, models, hints)]
-        self._is_open = True
-        threading.Thread(target=self._keep_advising, daemon=True).start()
+    def __init__(self, book: LabelBook) -> None:
+        self.book, self._steps, self._last_step = book, dict[int, Step](), 0
 
-    def close(self) -> None:
-        with self.lock:
-            self._is_open = False
-        self._changed.set()
-        for child in self._children:
-            child.stop()
-
-    def _keep_advising(self) -> None:
-        while self._is_open:
-            self._changed.clear()
-            try:
-                self.advice, self.trouble = self._children[0](self.book.state), ""
-                with self.lock:
-                    if self.advice.groups and not (self._groups and self._groups.is_edited):
-                        self._groups = self.advice.groups
-                    if (point := self.advice.estimate) and self._is_open:
-                        self.book.commit(
-                            curve=(*(at for at in self.book.state.curve if at["labels"] < point["labels"]), point)
-                        )
-            except (InputError, OSError) as error:
-                self.trouble = f"Rows come at random, and your labels are still saved, but nothing learns. {error}"
-            if self.advice.read == 1 or self.trouble:
-                self._changed.wait()
-
-    def act(self, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        with self.lock:
-            if self.book.refresh():
-                self._outside_edits += 1
-                self._changed.set()
-            return {
-                "result": None if action == "status" else getattr(self, action)(**arguments),
-                "status": self.status(),
-            }
-
-    def status(self, tab: str = "") -> dict[str, Any]:
-        state = self.book.state
-        counts = Counter(name for entry in state.entries.values() for name in entry.classes)
-        progress = {"message": self._children[-1].last_line} if self.training["state"] == "running" else {}
-        return {
-            "classes": [
-                {"name": name, "description": text, "rows": counts[name]} for name, text in state.classes.items()
-            ],
-            "several": bool(self.book.kind.separator),
-            "labeled": len(state.entries),
-            "rows": len(self.book.texts),
-            "file": self.book.file.name,
-            "outside_edits": self._outside_edits,
-            "read": self.advice.read,
-            "trouble": self.trouble,
-            "curve": state.curve,
-            "training": self.training | progress,
-            "has_report": self.report.exists(),
-        }
-
-    # One row at a time
-
-    def _row(self, row: Any) -> int:
-        if type(row) is not int or not 0 <= row < len(self.book.texts):
-            raise InputError(f"There is no row {row!r}. Load the page again.")
-        return row
-
-    def _class(self, name: Any) -> str:
-        if not isinstance(name, str) or name not in self.book.state.classes:
-            raise InputError(f"There is no class {name!r} any more.")
-        return name
-
-    def _classes_of(self, row: int) -> list[str] | None:
-        entry = self.book.state.entries.get(row)
-        return None if entry is None else list(entry.classes)
-
-    def _guess(self, row: int) -> tuple[str, ...] | None:
-        guess = None if row in self._drawn else self.advice.guesses.get(row)
-        return guess if guess is None or all(name in self.book.state.classes for name in guess) else None
-
-    def _free(self, rows: Iterable[int]) -> Iterator[int]:
-        state = self.book.state
-        return (row for row in rows if row not in state.entries and row not in state.skipped)
-
-    def show(self, tab: str, row: int) -> dict[str, Any]:
-        "A row with its other columns. One that was drawn at random has no guess or hint, which would sway its label."
-        self._shown[tab] = self._row(row)
-        names = (*self.book.columns[:2], SUGGESTED, *(self.options["hint_col"] if row in self._drawn else ()))
-        hidden = {plain_name(part) for name in names for part in (name, *names_in(name))}
-        cells = [
-            (str(name), cell) for name, cell in self.book.table.iloc[row].items() if plain_name(name) not in hidden
-        ]
-        return {
-            "row": row,
-            "text": excerpt(self.book.texts["text"][row], _SHOWN_CHARACTERS),
-            "columns": [
-                (name, excerpt(str(cell), _LISTED_CHARACTERS))
-                for name, cell in cells
-                if not (pd.api.types.is_scalar(cell) and (pd.isna(cell) or cell == ""))
-            ],
-            "classes": self._classes_of(row),
-            "at_random": row in self._drawn,
-            "guess": self._guess(row),
-        }
-
-    def next(self, tab: str) -> dict[str, Any] | None:
-        "The row to label now, which no other tab is showing unless there is no other. The vote's mistakes come first."
-        elsewhere = {row for other, row in self._shown.items() if other != tab}
-        queue = [] if is_random_turn(self.book.state) else [*self._unticked, *self.advice.queue]
-        for picked in self._free(queue):
-            if picked not in elsewhere and picked not in self._drawn:
-                return self.show(tab, picked)
-        any_free = next(self._free(self._order), None)
-        if (row := next((row for row in self._free(self._order) if row not in elsewhere), any_free)) is None:
-            return None
-        self._drawn.add(row)
-        return self.show(tab, row)
-
-    # Changes
-
-    def _step(self, *makers: Any, skipped: int | None = None) -> int:
-        "Make the changes that `makers` give, in turn, as one step."
-        opposite = Change({})
-        for make in makers:
-            own = self.book.apply(make())
-            opposite = (own if opposite.classes is None else opposite)._replace(labels=own.labels | opposite.labels)
+    def _step(self, opposite: Change, skipped: int | None = None) -> int:
         state, self._last_step = self.book.state, self._last_step + 1
-        self._steps[self._last_step] = Step(
-            opposite, {row: state.entries.get(row) for row in opposite.labels}, state.classes, skipped
-        )
-        self._changed.set()
+        left = {row: state.entries.get(row) for row in opposite.labels}
+        self._steps[self._last_step] = Step(opposite, left, state.classes, skipped)
         return self._last_step
 
-    def _labeled(self, rows: list[int], classes: Any, mark: str, new_class: bool) -> int:
-        if not isinstance(classes, list) or (len(classes) != 1 and not self.book.kind.separator):
-            raise InputError("Give one class.")
-        new = [str(name).strip() for name in classes if new_class and name not in self.book.state.classes]
-        chosen = new or list(map(self._class, classes))
-        return self._step(
-            *(lambda name=name: self.book.naming(None, name, "") for name in new),
-            lambda: self.book.labeling(rows, chosen, mark),
-        )
-
-    def _changed_elsewhere(self, row: int) -> InputError:
-        now = ", ".join(self._classes_of(row) or ()) or "no label"
+    def changed_elsewhere(self, row: int) -> InputError:
+        now = ", ".join(self.book.state.classes_of(row) or ()) or "no label"
         return InputError(
             f"Another tab, or an edit of the file, has changed this row to {now}. Choose again to replace that."
         )
 
-    def label(self, tab: str, row: int, classes: list[str], was: list[str] | None, new_class: bool = False) -> int:
-        "Replace the classes that `row` `was` given."
-        if self._classes_of(self._row(row)) not in (was, classes):
-            raise self._changed_elsewhere(row)
-        return self._labeled([row], classes, AT_RANDOM if row in self._drawn else PICKED, new_class)
+    def give(self, rows: list[int], classes: Any, mark: str, new_class: bool) -> int:
+        "Label `rows`. With `new_class`, the one class is added if need be."
+        book, opposite = self.book, Change({})
+        if not isinstance(classes, list) or (len(classes) != 1 and (new_class or not book.kind.separator)):
+            raise InputError("Give one class.")
+        if new_class and classes[0] not in book.state.classes:
+            classes = [str(classes[0]).strip()]
+            opposite = book.apply(book.naming(None, classes[0], ""))
+        labels = book.apply(book.labeling(rows, list(map(book.checked_class, classes)), mark)).labels
+        return self._step(opposite._replace(labels=labels))
 
-    def label_many(
-        self, tab: str, rows: list[int], unticked: list[int], classes: list[str], new_class: bool = False
-    ) -> int:
-        "Label those of `rows` that still have no label."
-        free = [row for row in map(self._row, rows) if row not in self.book.state.entries]
-        step = self._labeled(free, classes, IN_BULK, new_class)
-        self._unticked = list(self._free([*self._unticked, *map(self._row, unticked)]))
-        return step
+    def skip(self, row: int) -> int:
+        self.book.commit(skipped=self.book.state.skipped | {self.book.checked_row(row)})
+        return self._step(Change({}), skipped=row)
 
-    def skip(self, tab: str, row: int) -> int:
-        self.book.commit(skipped=self.book.state.skipped | {self._row(row)})
-        return self._step(skipped=row)
+    def name_class(self, old: str | None, name: str, description: str = "") -> int:
+        change = self.book.naming(old and self.book.checked_class(old), str(name), str(description))
+        return self._step(self.book.apply(change))
 
-    def name_class(self, tab: str, old: str | None, name: str, description: str = "") -> int:
-        return self._step(lambda: self.book.naming(old and self._class(old), str(name), str(description)))
-
-    def merge_class(self, tab: str, old: str, into: str | None) -> int:
+    def merge_class(self, old: str, into: str | None) -> int:
         "With no class to merge it `into`, delete it."
         if old == into:
             raise InputError("Choose another class to merge it into.")
-        return self._step(lambda: self.book.merging(self._class(old), into and self._class(into)))
+        change = self.book.merging(self.book.checked_class(old), into and self.book.checked_class(into))
+        return self._step(self.book.apply(change))
 
-    def undo(self, tab: str, step: int) -> int | None:
+    def _is_outdated(self, step: Step) -> bool:
+        "Whether the classes have changed since `step`, or other rows have got one that it added."
+        state, opposite = self.book.state, step.opposite
+        if opposite.classes is None:
+            return any(set(entry.classes) - set(state.classes) for entry in opposite.labels.values() if entry)
+        others = (entry for row, entry in state.entries.items() if entry.mark and row not in step.left)
+        return state.classes != step.classes or any(set(entry.classes) - set(opposite.classes) for entry in others)
+
+    def undo(self, step: int) -> int | None:
         "Take back `step`, unless later changes rest on it. Returns its row, if it had just one."
         if type(step) is not int or (found := self._steps.get(step)) is None:
             return None
-        opposite, state = found.opposite, self.book.state
-        for row in (row for row, entry in found.left.items() if state.entries.get(row) != entry):
-            raise self._changed_elsewhere(row)
-        needed = {name for entry in opposite.labels.values() if entry for name in entry.classes}
-        is_stale = not needed <= state.classes.keys() if opposite.classes is None else state.classes != found.classes
-        added = state.classes.keys() - (state.classes if opposite.classes is None else opposite.classes)
-        if is_stale or any(
-            entry.mark and added & {*entry.classes} for row, entry in state.entries.items() if row not in found.left
-        ):
+        for row, entry in found.left.items():
+            if self.book.state.entries.get(row) != entry:
+                raise self.changed_elsewhere(row)
+        if self._is_outdated(found):
             raise InputError("The classes have changed or been used since, so that can't be undone.")
-        self.book.apply(opposite)
+        self.book.apply(found.opposite)
         if found.skipped is not None:
-            self.book.commit(skipped=state.skipped - {found.skipped})
+            self.book.commit(skipped=self.book.state.skipped - {found.skipped})
         del self._steps[step]
-        self._changed.set()
         return next(iter(found.left)) if len(found.left) == 1 else found.skipped
 
-    # Many rows
+# %% ../../nbs/labeling/session.ipynb #a1155858
+class OneAtATime:
+    "The row that each tab shows. One that was drawn at random has no guess or hint, which would sway its label."
+
+    def __init__(self, edits: Edits, advisor: Advisor, hint_columns: list[str]) -> None:
+        self.book, self.edits, self.advisor, self.hint_columns = edits.book, edits, advisor, hint_columns
+        self.order: list[int] = in_fair_order(self.book.texts).tolist()
+        self.drawn = {row for row, entry in self.book.state.entries.items() if entry.mark == AT_RANDOM}
+        self.unticked: list[int] = []  # on a screenful
+        self._shown: dict[str, int] = {}
+
+    def show(self, tab: str, row: int) -> dict[str, Any]:
+        "A row with its other columns."
+        self._shown[tab], state = self.book.checked_row(row), self.book.state
+        hidden = (*self.book.columns, SUGGESTED, *(self.hint_columns if row in self.drawn else ()))
+        cells = without_columns(self.book.table.iloc[[row]].astype(object), hidden).iloc[0].dropna()
+        guess = None if row in self.drawn else self.advisor.advice.guesses.get(row)
+        return {
+            "row": row,
+            "text": excerpt(self.book.texts["text"][row], _SHOWN_CHARACTERS),
+            "columns": [
+                (str(name), excerpt(str(cell), _LISTED_CHARACTERS)) for name, cell in cells.items() if str(cell)
+            ],
+            "classes": state.classes_of(row),
+            "at_random": row in self.drawn,
+            "guess": guess if all(name in state.classes for name in guess or ()) else None,
+        }
+
+    def next(self, tab: str) -> dict[str, Any] | None:
+        "The row to label now, which no other tab is showing unless there is no other. The vote's mistakes come first."
+        state, elsewhere = self.book.state, {row for other, row in self._shown.items() if other != tab}
+        queue = [] if is_random_turn(state) else [*self.unticked, *self.advisor.advice.queue]
+        for picked in state.free(queue):
+            if picked not in elsewhere and picked not in self.drawn:
+                return self.show(tab, picked)
+        any_free = next(state.free(self.order), None)
+        if (row := next((row for row in state.free(self.order) if row not in elsewhere), any_free)) is None:
+            return None
+        self.drawn.add(row)
+        return self.show(tab, row)
+
+    def label(self, row: int, classes: list[str], was: list[str] | None, new_class: bool = False) -> int:
+        "Replace the classes that `row` `was` given."
+        if self.book.state.classes_of(self.book.checked_row(row)) not in (was, classes):
+            raise self.edits.changed_elsewhere(row)
+        return self.edits.give([row], classes, AT_RANDOM if row in self.drawn else PICKED, new_class)
+
+# %% ../../nbs/labeling/session.ipynb #bab90afe
+class Lists:
+    "Many rows at once: to review, to label in bulk, or in groups."
+
+    def __init__(self, singles: OneAtATime) -> None:
+        self.book, self.advisor, self.singles = singles.book, singles.advisor, singles
+        self._reserved = set(singles.order[: min(_MOST_RESERVED, int(_RESERVED * len(singles.order)))])
 
     def _listed(self, rows: list[int], start: int, count: int) -> dict[str, Any]:
         start = max(0, min(start if type(start) is int else 0, (len(rows) - 1) // count * count))
-        texts = self.book.texts["text"]
+        texts, state = self.book.texts["text"], self.book.state
         items = [
-            {"row": row, "text": excerpt(texts[row], _LISTED_CHARACTERS), "classes": self._classes_of(row)}
+            {"row": row, "text": excerpt(texts[row], _LISTED_CHARACTERS), "classes": state.classes_of(row)}
             for row in rows[start : start + count]
         ]
         return {"total": len(rows), "start": start, "step": count, "rows": items}
@@ -292,67 +177,101 @@ class Session:
         keys, word = self.book.keys.tolist(), " ".join(str(word).casefold().split())
         return [row for row in rows if word in keys[row]]
 
-    def review(self, tab: str, word: str = "", name: str = "", skipped: bool = False, start: int = 0) -> dict[str, Any]:
+    def review(self, word: str = "", name: str = "", skipped: bool = False, start: int = 0) -> dict[str, Any]:
         "The labeled rows, perhaps of one class: the most doubtful first, then the latest. Or the skipped ones."
-        entries, doubts = self.book.state.entries, self.advice.doubts
+        entries, doubts = self.book.state.entries, self.advisor.advice.doubts
         rows = [row for row in reversed(entries) if not name or name in entries[row].classes]
         rows.sort(key=lambda row: -doubts.get(row, 0))
         if skipped:
             rows = sorted(self.book.state.skipped - entries.keys())
         return self._listed(self._with_word(rows, word), start, _REVIEWED)
 
-    def screenful(
-        self, tab: str, word: str = "", group: int | None = None, name: str = "", start: int = 0
-    ) -> dict[str, Any]:
+    def screenful(self, word: str = "", group: int | None = None, name: str = "", start: int = 0) -> dict[str, Any]:
         "Unlabeled rows: those that hold `word`, or of a `group`, or that the vote takes for the class `name`."
+        state, advice, groups = self.book.state, self.advisor.advice, self.advisor.groups
         if word:
-            return self._listed(self._with_word(self._free(self._order[::-1]), word), start, SCREENFUL)
+            return self._listed(self._with_word(state.free(self.singles.order[::-1]), word), start, SCREENFUL)
         if group is not None:
-            rows, count = self._groups.rows_of(group) if self._groups else [], SCREENFUL
+            rows, count = groups.rows_of(group) if groups else [], SCREENFUL
         else:
-            rows = [row for row in self.advice.in_bulk if self.advice.guesses.get(row) == (name,)]
-            count = guessed_at_once(len(self.book.state.classes))
-        passed_over = self._reserved | self._drawn | set(self._unticked)
-        found = self._listed([row for row in self._free(rows) if row not in passed_over], start, count)
-        found["rows"].sort(key=lambda item: self.advice.doubts.get(item["row"], 0))
+            rows = [row for row in advice.in_bulk if advice.guesses.get(row) == (name,)]
+            count = guessed_at_once(len(state.classes))
+        passed_over = self._reserved | self.singles.drawn | set(self.singles.unticked)
+        found = self._listed([row for row in state.free(rows) if row not in passed_over], start, count)
+        found["rows"].sort(key=lambda item: advice.doubts.get(item["row"], 0))
         return found
 
-    def groups(self, tab: str) -> list[dict[str, Any]] | None:
+    def label_many(self, rows: list[int], unticked: list[int], classes: list[str], new_class: bool = False) -> int:
+        "Label those of `rows` that still have no label."
+        free = [row for row in map(self.book.checked_row, rows) if row not in self.book.state.entries]
+        step = self.singles.edits.give(free, classes, IN_BULK, new_class)
+        unticked = [*self.singles.unticked, *map(self.book.checked_row, unticked)]
+        self.singles.unticked = list(self.book.state.free(unticked))
+        return step
+
+    def groups(self) -> list[dict[str, Any]] | None:
         "The largest first; `None` until some of the table is read."
-        if self._groups is None:
+        if self.advisor.groups is None:
             return None
         found = [
-            {"number": number, "words": words, **self._listed(list(self._free(rows)), 0, _TYPICAL_ROWS)}
-            for number, (rows, words) in self._groups.listed().items()
+            {"number": number, "words": words, **self._listed(list(self.book.state.free(rows)), 0, _TYPICAL_ROWS)}
+            for number, (rows, words) in self.advisor.groups.listed().items()
         ]
         return sorted((group for group in found if group["total"]), key=lambda group: -group["total"])
 
-    def change_groups(self, tab: str, change: str, numbers: list[int]) -> list[dict[str, Any]] | None:
-        if self._groups is None or len(numbers) != {"merge": 2, "split": 1, "set_aside": 1}.get(change):
+    def change_groups(self, change: str, numbers: list[int]) -> list[dict[str, Any]] | None:
+        if self.advisor.groups is None or len(numbers) != {"merge": 2, "split": 1, "set_aside": 1}.get(change):
             raise InputError("That can't be done to these groups.")
-        getattr(self._groups, change)(*numbers)
-        return self.groups(tab)
+        getattr(self.advisor.groups, change)(*numbers)
+        return self.groups()
 
-    # The full model
+# %% ../../nbs/labeling/session.ipynb #40eee47e
+class Session:
+    "The labeling of `book`, whose rows come from `table` and have these `hints`. `options` are those of `train`."
 
-    @property
-    def report(self) -> Path:
-        return Path(self.options["out"]) / "report.html"
+    def __init__(
+        self, book: LabelBook, table: pd.DataFrame, hints: dict[str, pd.Series], options: dict[str, Any]
+    ) -> None:
+        self.book, self.trainer, self._outside_edits = book, Trainer(book, table, options), 0
+        self.advisor = Advisor(book, {name: options[name] for name in ("model", "teachers")}, hints)
+        edits = Edits(book)
+        singles = OneAtATime(edits, self.advisor, list(hints))
+        lists = Lists(singles)
+        methods: list[Callable[..., Any]] = [edits.skip, edits.name_class, edits.merge_class, edits.undo]
+        methods += [singles.show, singles.next, singles.label]
+        methods += [lists.review, lists.screenful, lists.label_many, lists.groups, lists.change_groups]
+        self.actions = {each.__name__: each for each in methods} | {"train": self.trainer.start, "status": lambda: None}
 
-    def train(self, tab: str) -> None:
-        "Start training on the table and the file of labels, unless that is under way."
-        if self.training["state"] == "running":
-            return
-        self.book.apply(Change({}, self.book.state.classes))  # so that both files are there
-        child = Child("fastai_lp.labeling.guide.trainer", self.options)
-        self._children[1:], self.training = [child], {"state": "running", "message": ""}
-
-        def wait() -> None:
+    def act(self, action: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        "The result of one of the `actions`, and the status after it."
+        with self.book.lock:
+            before = self.book.state
             try:
-                message = f"{child([self.table, self.book.file])} It is saved in {self.options['out']}."
-                self.training = {"state": "done", "message": message}
-            except InputError as error:
-                self.training = {"state": "failed", "message": str(error)}
-            child.stop()
+                if self.book.refresh():
+                    self._outside_edits += 1
+                return {"result": action(**arguments), "status": self._status()}
+            finally:
+                if self.book.state is not before:
+                    self.advisor.changed.set()
 
-        threading.Thread(target=wait, daemon=True).start()
+    def _status(self) -> dict[str, Any]:
+        state = self.book.state
+        counts = Counter(name for entry in state.entries.values() for name in entry.classes)
+        classes = [{"name": name, "description": text, "rows": counts[name]} for name, text in state.classes.items()]
+        return {
+            "classes": classes,
+            "several": bool(self.book.kind.separator),
+            "labeled": len(state.entries),
+            "rows": len(self.book.texts),
+            "file": self.book.file.name,
+            "outside_edits": self._outside_edits,
+            "read": self.advisor.advice.read,
+            "trouble": self.advisor.trouble,
+            "curve": state.curve,
+            "training": self.trainer.status(),
+            "has_report": self.trainer.report.exists(),
+        }
+
+    def close(self) -> None:
+        self.advisor.stop()
+        self.trainer.stop()

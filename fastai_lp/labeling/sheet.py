@@ -21,7 +21,7 @@ from fastai_lp.io.columns import SUGGESTED, has_column, plain_name, stacked
 from fastai_lp.io.outputs import check_file
 from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_chunks
-from fastai_lp.io.writing import in_place_of, write_chunks, write_delimited
+from fastai_lp.io.writing import Form, write_chunks, write_delimited
 from fastai_lp.messages import InputError, notes_to
 
 # %% ../../nbs/labeling/sheet.ipynb #32568655
@@ -63,9 +63,9 @@ class Sheet:
         self.header: list[Any] = list(df.columns)
         self.rows: list[list[Any]] = df.to_numpy(object, na_value=None).tolist()
 
-    def _signature_now(self) -> tuple[int, int, int] | None:
+    def _signature_now(self) -> tuple[int, ...] | None:
         facts = self.file.stat() if self.file.is_file() else None
-        return facts and (facts.st_mtime_ns, facts.st_size, facts.st_ino)
+        return facts and (facts.st_mtime_ns, facts.st_size, facts.st_ino, facts.st_mode)
 
     @property
     def is_stale(self) -> bool:
@@ -79,17 +79,14 @@ class Sheet:
     def place_of(self, name: str) -> int:
         return [plain_name(each) for each in self.header].index(plain_name(name))
 
-    def _text(self, df: pd.DataFrame) -> str:
-        write_delimited([df], text := io.StringIO(), self._separator or ",", escape=True)
-        return text.getvalue()
-
-    def _append(self, rows: list[list[Any]]) -> None:
+    def _append(self, rows: list[list[Any]], separator: str) -> None:
+        write_delimited(rows, text := io.StringIO(), separator, escape=True)
+        lines = text.getvalue().encode()
         with self.file.open("ab", buffering=0) as sink:
             end = sink.tell()
-            lines = self._text(pd.DataFrame(rows, dtype=object)).partition("\n")[2].encode()
             try:
-                while lines := lines[sink.write(lines) :]:
-                    pass
+                while lines:
+                    lines = lines[sink.write(lines) :]
                 os.fsync(sink.fileno())
             except OSError:
                 sink.truncate(end)  # half a row would spoil the file
@@ -97,19 +94,15 @@ class Sheet:
         self.rows += rows
 
     def _replace(self, df: pd.DataFrame) -> None:
-        if self._separator:
-            with in_place_of(self.file) as file:
-                file.write_text(self._text(df), encoding="utf-8-sig", newline="")
-        else:
-            write_chunks([df], self.file)
+        check_file(self.file)
+        write_chunks([df], self.file, form=Form(SUGGESTED) if self._separator else None)  # for the byte-order mark
         self.header, self.rows = list(df.columns), df.to_numpy(object, na_value=None).tolist()
 
     def change(self, cells: dict[tuple[int, int], Any], added: pd.DataFrame, removed: Collection[int] = ()) -> None:
         "Set `cells`, by row and column; take out the rows `removed`; and add some. If that fails, nothing has changed."
-        check_file(self.file)
         added = stacked([pd.DataFrame(columns=self.header, dtype=object), added.astype(object)])
         if self._separator and self._is_as_we_write and not (cells or removed) and added.shape[1] == len(self.header):
-            self._append(added.to_numpy(object, na_value=None).tolist())
+            self._append(added.to_numpy(object, na_value=None).tolist(), self._separator)
         else:
             df = self.df
             for (row, place), value in cells.items():

@@ -14,7 +14,7 @@ function open(id) {
 
 const openRow = (row) =>
   act(async () => {
-    const shown = await ask("show", { row });
+    const shown = await askRow(row);
     openDialog().close();
     showRow(shown);
   });

@@ -46,10 +46,10 @@ addEventListener("keydown", (event) => {
 const afterDialog = () =>
   act(async () => {
     if (openDialog()) return;
-    const shown = current && (await ask("show", { row: current.row }));
+    const shown = current && (await askRow(current.row));
     const isSame = shown && JSON.stringify(shown.classes) === JSON.stringify(current.classes);
     if (isSame) $("why").textContent = reasonFor(shown);
-    else showRow(await ask("next"));
+    else showRow(await askNext());
   });
 
 for (const dialog of document.querySelectorAll("dialog")) dialog.onclose = afterDialog;
@@ -67,5 +67,5 @@ $("skip").onclick = onSingleClick(skip);
 $("train").onclick = () => act(() => ask("train"));
 $("report").href = `report?token=${encodeURIComponent(token)}`;
 
-await act(async () => showRow(await ask("next")));
+await act(async () => showRow(await askNext()));
 setInterval(() => ask("status").catch((error) => error.isRefusal && ($("error").textContent = error.message)), POLL_MS);

@@ -101,12 +101,12 @@ function confirm() {
 const save = (classes, options = {}) =>
   actOnShown(async () => {
     await change("label", { row: current.row, classes, was: current.classes, ...options });
-    showRow(await ask("next"));
+    showRow(await askNext());
   });
 
 const skip = () =>
   actOnShown(async () => {
     if (!current) return;
     if (!current.classes) await change("skip", { row: current.row });
-    showRow(await ask("next"));
+    showRow(await askNext());
   });

@@ -22,7 +22,7 @@ function make(tag, properties = {}, ...children) {
 
 // Addresses are relative, so the page works under a proxy's path.
 async function ask(action, values = {}) {
-  const request = { method: "POST", headers: { "X-Token": token }, body: JSON.stringify({ tab, ...values }) };
+  const request = { method: "POST", headers: { "X-Token": token }, body: JSON.stringify(values) };
   const response = await fetch(`api/${action}`, request).catch(() => null);
   const answer = await response?.json().catch(() => null);
   if (!answer) throw new Error("The server has stopped, so that was not saved. Start it again, and open the address that it prints.");
@@ -30,6 +30,10 @@ async function ask(action, values = {}) {
   adopt(answer.status);
   return answer.result;
 }
+
+// The server keeps track of the row that each tab shows.
+const askNext = () => ask("next", { tab });
+const askRow = (row) => ask("show", { tab, row });
 
 async function change(action, values) {
   undoable.push(await ask(action, values));
@@ -50,7 +54,7 @@ async function attempt(work) {
     if ((await work()) !== false) line.textContent = "";
   } catch (error) {
     line.textContent = error.message;
-    if (current && error.isRefusal) await ask("show", { row: current.row }).then(showRow, () => {}); // another tab may have changed it
+    if (current && error.isRefusal) await askRow(current.row).then(showRow, () => {}); // another tab may have changed it
   } finally {
     for (const button of document.querySelectorAll(".undo")) button.disabled = !undoable.length;
   }
@@ -66,7 +70,7 @@ const undo = () =>
     });
     undoable.pop();
     if (openDialog()) await refreshDialog();
-    else showRow(await (row === null && !current ? ask("next") : ask("show", { row: row ?? current.row })));
+    else showRow(await (row === null && !current ? askNext() : askRow(row ?? current.row)));
   });
 
 function adopt(latest) {
