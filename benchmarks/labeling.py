@@ -34,7 +34,7 @@ from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
 from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
-from fastai_lp.vote.estimator import Guesses, Vote
+from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
 
 NAMED = ("ag_news", "dbpedia14", "imdb", "banking77", "tweet_sentiment", "sms_spam")
@@ -71,7 +71,7 @@ class Labeler:
         self.order, self.targets = self.rng.permutation(len(truth)), np.full(len(truth), UNLABELED)
         self.state, self.cost, self.turn = State(), 0.0, 0
         self.unticked: list[int] = []
-        self.vote: Guesses | None = None
+        self.vote: PseudoLabels | None = None
 
     @property
     def free(self) -> np.ndarray:

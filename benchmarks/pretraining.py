@@ -3,7 +3,7 @@
 import pandas as pd
 from common import RUNS, arguments, record
 
-from fastai_lp.lm.pretrain import pretrain
+from fastai_lp.lm import pretrain
 
 STEPS = {"awd-lstm-small": 800, "layerparti-retrieval": 150}
 BLOCKS, BLOCK_TOKENS = 16, 72

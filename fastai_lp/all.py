@@ -33,8 +33,8 @@ from fastai_lp.io.tables import read_table
 from fastai_lp.runtime.inference import predict, predict_file
 from fastai_lp.labeling.server import label
 from fastai_lp.learner import semi_supervised_learner
-from fastai_lp.lm.finetune import fine_tune_lm
-from fastai_lp.lm.pretrain import pretrain
+from fastai_lp.lm import fine_tune_lm
+from fastai_lp.lm import pretrain
 from fastai_lp.messages import InputError, TrainingWarning
 from fastai_lp.models.backbone import layer_splitter
 from fastai_lp.export.onnx import export_onnx

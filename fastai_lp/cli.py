@@ -41,7 +41,7 @@ _COMMANDS = {  # the function that each calls, and its summary
     "ask": ("asking.core.ask", "add a column of hints from an LLM"),
     "suggest": ("suggestions.suggest", "pick the rows most worth labeling next"),
     "compare": ("compare.core.compare", "compare methods on a table"),
-    "pretrain": ("lm.pretrain.pretrain", "pretrain a language model on plain text"),
+    "pretrain": ("lm.pretrain", "pretrain a language model on plain text"),
     "export": ("export.onnx.export_onnx", "write a model that runs without fastai_lp"),
 }
 

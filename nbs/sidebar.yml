@@ -67,8 +67,7 @@ website:
             contents:
               - data/loaders.ipynb
               - learner.ipynb
-              - lm/finetune.ipynb
-              - lm/pretrain.ipynb
+              - lm.ipynb
               - blurr.ipynb
               - messages.ipynb
           - section: Callbacks
@@ -170,7 +169,6 @@ website:
               - models/heads.ipynb
               - models/pooling.ipynb
               - models/reading.ipynb
-              - models/packed.ipynb
               - models/kernels.ipynb
           - section: Views
             contents:
@@ -201,7 +199,6 @@ website:
               - callback/batches.ipynb
               - text_fit.ipynb
               - callback/distributed.ipynb
-              - lm/objective.ipynb
           - section: Comparisons and reports
             contents:
               - compare/runs.ipynb

@@ -27,7 +27,7 @@ from fastai_lp.all import (
     train,
 )
 from fastai_lp.data.words import WordTokenizer
-from fastai_lp.lm.objective import save_language_model
+from fastai_lp.lm import save_language_model
 from fastai_lp.models.awdlstm import LstmLM
 
 gc.freeze()  # each collection would otherwise walk through all that the libraries have imported

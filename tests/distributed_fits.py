@@ -1,6 +1,11 @@
-"""Run by test_distributed.py, alone and under torchrun: the same global batches, with the noise off."""
+"""Run by test_distributed.py, alone and under torchrun: the same global batches, with the noise off.
 
+Under torchrun it first runs any commands that it is given, as a launch takes longer than they do.
+"""
+
+import gc
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -15,6 +20,7 @@ from fastai_lp.all import (
     TemporalEnsembling,
     semi_supervised_learner,
 )
+from fastai_lp.cli import main
 
 
 def fits(model, folder):
@@ -52,4 +58,8 @@ def fits(model, folder):
 
 
 if __name__ == "__main__":
-    torch.save(fits(*sys.argv[1:]), Path(sys.argv[2]) / f"rank{os.environ['RANK']}.pt")
+    gc.freeze()  # as in conftest.py
+    model, folder, *commands = sys.argv[1:]
+    for command in commands:
+        assert main(shlex.split(command)) == 0
+    torch.save(fits(model, folder), Path(folder) / f"rank{os.environ['RANK']}.pt")

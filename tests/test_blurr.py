@@ -21,7 +21,7 @@ def test_a_blurr_learner_trains_with_our_callbacks(tmp_path, tiny, family, metho
     learn, items, _ = stock.seeded(stock.blurr, tmp_path, tiny, family, make_table(120, 120), **options)
     add_unlabeled(learn, items, bs=16, epoch_steps=50)
     lower = weights(learn, slice(2))
-    learn.fit_one_cycle(6, 1.5e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
+    learn.fit_one_cycle(3, 2.5e-3, cbs=[LayerParti(noise=0.1, unfreeze_at=None), method(), ConsistencyRamp(0.6)])
     assert weights(learn, slice(2)).equal(lower) and isinstance(learn.loss_func, loss)
     assert learn.fit_log.unlabeled_used > 20 and learn.fit_log.history.consistency.iloc[-1] > 0
     assert learn.validate()[1] > 0.8

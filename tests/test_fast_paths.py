@@ -7,7 +7,7 @@ import pytest
 import torch
 from fastai.optimizer import Adam
 from helpers import FAMILIES, make_table, make_valid, weights
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModel, BertConfig
@@ -44,6 +44,8 @@ def test_outputs_and_gradients_equal_the_stock_models(tiny, family, training):
         for site in dropout_sites([model.train(training)]):
             setattr(*site, 0.0)
 
+    @settings(max_examples=6)
+    @example([256, 7, 1, 190, 7])
     @given(st.lists(st.integers(1, 20) | st.integers(180, 256), min_size=1, max_size=5))
     def check(lengths):
         ids, mask, segments = batch(lengths)

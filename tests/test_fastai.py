@@ -163,6 +163,7 @@ def test_callbacks_that_cannot_work_are_refused(learner, cbs, message):
         learner().fit(1, cbs=cbs)
 
 
+@pytest.mark.slow
 def test_importing_us_leaves_fastai_as_it_was():
     check = """
 from fastai.text.all import *

@@ -1,4 +1,4 @@
-"""Guesses as labels, random spans, and the recipes that use them."""
+"""PseudoLabels as labels, random spans, and the recipes that use them."""
 
 import pytest
 import torch

@@ -185,7 +185,7 @@ def test_the_vote_limits_the_blas_of_todays_wheels():
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        assert on_one_thread(threads)() == {1} and threads() == {2}
+        assert on_one_thread()(threads)() == {1} and threads() == {2}
 
 
 def test_the_page_is_served_where_a_notebook_has_patched_asyncio(tiny, tmp_path):

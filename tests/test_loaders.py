@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from fastai_lp.all import InputError, PiModel, SemiSupervisedDataLoaders
 from fastai_lp.callback.sampling import MixedSampler
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
+from fastai_lp.corpus.options import TABLE_OPTIONS
 from fastai_lp.data.subwords import SubwordTokenizer
 
 
@@ -117,6 +120,15 @@ def test_from_csv_with_more_unlabeled_rows_whose_labels_are_ignored(tiny, tmp_pa
     make_table().to_csv(tmp_path / "t.csv.gz", index=False)
     dls = SemiSupervisedDataLoaders.from_csv(tmp_path / "t.csv.gz", unlabeled_df=make_valid(), model=tiny())
     assert (len(dls.train_ds), dls.train_ds.is_labeled.sum()) == (120, 12)
+
+
+def test_the_loaders_take_the_tables_options_but_no_hints(loaders):
+    shown = inspect.signature(SemiSupervisedDataLoaders.from_df).parameters
+    assert list(shown)[:3] == ["df", "text_col", "label_col"] and set(TABLE_OPTIONS) - set(shown) == {"hint_col"}
+    assert list(loaders(map="metal=fruit").vocab) == ["fruit", "water"]
+    for unknown in ("hint_col", "batch_size"):
+        with pytest.raises(TypeError, match=unknown):
+            loaders(**{unknown: "label"})
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "gpt2", "lstm"])

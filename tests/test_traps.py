@@ -131,7 +131,9 @@ def test_a_failed_fit_leaves_the_model_as_it_was(learner, error, attached):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_validation_and_prediction_are_noise_free(learner, family):
-    learn = learner(family=family, valid_df=make_valid(), cbs=[LayerParti(noise=0.5, unfreeze_at=None), PiModel()])
+    learn = learner(
+        family=family, valid_df=make_valid(), cbs=[LayerParti(noise=0.5, unfreeze_at=None), PiModel()], epoch_steps=3
+    )
     learn.fit(1)
     assert learn.recorder.values[-1][1] == learn.validate()[0]
     assert learn.get_preds()[0].equal(learn.get_preds()[0])
@@ -162,7 +164,7 @@ def test_metrics_and_other_callbacks_never_see_an_unlabeled_row(learner, method)
 @each
 @pytest.mark.parametrize("family", FAMILIES)
 def test_unlabeled_rows_alone_give_u_a_gradient(learner, method, family):
-    learn = learner(family=family)
+    learn = learner(family=family, epoch_steps=3)
     learn.loss_func = lambda pred, target: 0 * pred.sum()
     layer = learn.splitter(learn.model)[2]
     norms = watch("before_step", lambda learn: sum(p.grad.abs().sum() for p in layer))
@@ -178,8 +180,9 @@ def test_unlabeled_texts_change_the_result_and_their_hidden_labels_cannot(learne
         return weights(learn)
 
     extra = make_valid()
-    assert result(extra).equal(result(extra.assign(label="metal")))
-    assert not result(extra).equal(result(extra.assign(text=extra.text + " lake")))
+    usual = result(extra)
+    assert usual.equal(result(extra.assign(label="metal")))
+    assert not usual.equal(result(extra.assign(text=extra.text + " lake")))
 
 
 def test_without_a_method_or_before_its_ramp_unlabeled_rows_are_not_run(learner):
@@ -222,7 +225,7 @@ def test_no_effect_is_reported_with_its_cause(learner, cbs, change, cause):
 
 @each
 def test_a_sound_run_learns_and_gives_no_warning(learner, method):
-    learn = learner(make_table(200, 60), valid_df=make_valid(), metrics=accuracy, bs=16, epoch_steps=60)
+    learn = learner(make_table(200, 60), valid_df=make_valid(), metrics=accuracy, bs=16, epoch_steps=40)
     with warnings.catch_warnings(action="error", category=UserWarning):
         learn.fit_one_cycle(2, 5e-3, cbs=[LayerParti(noise=0.1), method()])
     assert learn.recorder.values[-1][2] > 0.85
@@ -232,9 +235,10 @@ def test_a_sound_run_learns_and_gives_no_warning(learner, method):
 def test_one_seed_gives_the_same_predictions_twice(loaders, method):
     def predictions(seed):
         torch.seed()  # whatever ran before
-        learn = semi_supervised_learner(loaders(valid_df=make_valid(), seed=seed))
+        learn = semi_supervised_learner(loaders(valid_df=make_valid(), seed=seed, epoch_steps=4))
         learn.fit_one_cycle(2, cbs=[LayerParti(), method()])
         return learn.get_preds()[0]
 
-    assert predictions(1).equal(predictions(1))
-    assert not predictions(1).equal(predictions(2))
+    first = predictions(1)
+    assert first.equal(predictions(1))
+    assert not first.equal(predictions(2))

@@ -21,8 +21,7 @@ from fastai_lp.all import (
     train,
 )
 from fastai_lp.data.words import WordTokenizer
-from fastai_lp.lm.objective import masked_tokens
-from fastai_lp.lm.pretrain import _ARCHITECTURES
+from fastai_lp.lm import _ARCHITECTURES, masked_tokens
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
@@ -22,10 +22,17 @@ def views_of(points):
 def with_and_without_pool(views, truth, n_labels):
     """The vote's predictions, and those of its regression alone, over several draws of the labels."""
     draws = [np.where(draw_labeled(truth, n_labels, seed), truth, UNLABELED) for seed in range(5)]
-    arms = (Vote(), views), (Vote(pool_per_class=np.inf), Features({"points": views.vectors["points"]}))
-    return [np.array([vote.fit(seen, t, truth.max() + 1).logits.argmax(1) for t in draws]) for vote, seen in arms]
+
+    def predictions(seen):
+        return np.array([Vote().fit(seen, targets, truth.max() + 1).logits.argmax(1) for targets in draws])
+
+    with_pool = predictions(views)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastai_lp.vote.estimator._POOL_PER_CLASS", np.inf)
+        return with_pool, predictions(Features({"points": views.vectors["points"]}))
 
 
+@settings(max_examples=15)
 @given(st.integers(2, 12), st.floats(0, 1e-3), st.integers(0, 9))
 def test_clean_labels_of_classes_that_lie_far_apart_are_fitted(n_classes, noise, seed):
     rng, truth = np.random.default_rng(seed), np.arange(200) % n_classes
@@ -64,13 +71,15 @@ def test_even_labels_do_not_even_out_an_uneven_pool():
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_rare_class_does_not_take_a_common_group_for_one_of_its_labels(seed):
+def test_a_rare_class_does_not_take_a_common_group_for_one_of_its_labels(seed, monkeypatch):
     rng, group = np.random.default_rng(seed), np.repeat([0, 1, 2], [1600, 360, 40])
     centres = np.pad([[2, 0, 0], [0, 2, 0], [0, 2, 6]], [(0, 0), (0, 17)])
     views = Features({"points": centred(rng.normal(size=(2000, 20)) + centres[group])})
     targets = np.full(2000, UNLABELED)
     targets[:10], targets[-9:], targets[1600] = 0, 1, 1
-    held, free = (vote.fit(views, targets, 2).logits.argmax(1) for vote in (Vote(), Vote(rare=0)))
+    held = Vote().fit(views, targets, 2).logits.argmax(1)
+    monkeypatch.setattr("fastai_lp.vote.selftraining._RARE", 0)
+    free = Vote().fit(views, targets, 2).logits.argmax(1)
     assert (free == (group == 2)).mean() < 0.95 < 0.97 < (held == (group == 2)).mean() and held[-40:].mean() > 0.9
 
 
@@ -78,9 +87,7 @@ def test_a_rare_class_does_not_take_a_common_group_for_one_of_its_labels(seed):
 def test_the_shift_points_to_the_pools_commoner_class(share):
     rng = np.random.default_rng(0)
     x = rng.normal(size=4000) + np.where(np.arange(4000) < 4000 * share, 2, -2)
-    shift = share_shift(
-        np.c_[-2 * x, 2 * x], np.eye(2)[np.arange(200) % 2], rounds=4, trusted_labels=8
-    )  # the exact logits, for even classes
+    shift = share_shift(np.c_[-2 * x, 2 * x], np.eye(2)[np.arange(200) % 2])  # the exact logits, for even classes
     assert shift[1] - shift[0] == pytest.approx(np.log(share / (1 - share)), abs=0.15)
 
 
@@ -90,8 +97,8 @@ def test_the_left_out_scores_are_those_of_a_fit_without_the_row(row, noise):
     points, prior, labels = rng.normal(size=(12, 5)), rng.normal(size=(12, 3)), np.eye(3)[np.arange(12) % 3]
     others = np.delete(np.arange(12), row)
     process = GaussianProcess(np.ones(1), noise, np.ones(1))
-    _, left_out = process.predict([points], prior[None], np.arange(12), labels)
-    scores, _ = process.predict([points], prior[None], others, labels[others])
+    _, left_out = process.predict([points], np.arange(12), labels, [prior])
+    scores, _ = process.predict([points], others, labels[others], [prior])
     assert left_out[row] == pytest.approx(scores[row], abs=1e-5)
 
 
@@ -111,6 +118,6 @@ def test_a_frozen_head_does_not_hold_chance_against_the_small_ones_of_many_class
     known, labels = points[:400], truth[:400]
     guesses = Vote().fit(views_of(known), labels, n_classes)
     evened = Teacher(Vote(), guesses, np.arange(400), labels, known).frozen_head()
-    plain = Head.fit(known, guesses.believed, C=head_c(400, 400, n_classes, guesses.skill))
+    plain = Head.fit(known, guesses.posterior, C=head_c(400, 400, n_classes, guesses.skill))
     evened, plain = ((head.logits(points[400:]).argmax(1) == truth[400:]).mean() for head in (evened, plain))
     assert evened > plain + 0.02

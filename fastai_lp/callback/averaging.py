@@ -92,6 +92,9 @@ class Ensemble(Callback):
         self.learn.pred = pooled_logits(torch.stack(votes), self._several_labels)
 
 # %% ../../nbs/callback/averaging.ipynb #2ffca719
+_FALL = 0.95  # the share of the rate that each cycle takes off
+
+
 class FGE(_Tail):
     "Fast geometric ensembling: keep the model at the bottom of each cycle of the rate, and predict with them all."
 
@@ -122,7 +125,7 @@ class FGE(_Tail):
         return (self.fraction_done - self.start) / (1 - self.start) * self.snapshots + 1e-9
 
     def rate_share(self) -> float:
-        return 1 - 0.95 * (self._cycles() % 1)
+        return 1 - _FALL * (self._cycles() % 1)
 
     def after_batch(self) -> None:
         cycle, per_step = self._cycles(), self.snapshots / (1 - self.start) / self._steps

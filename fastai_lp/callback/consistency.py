@@ -71,9 +71,8 @@ class Consistency(FitCallback):
         if sum(isinstance(cb, Consistency) for cb in self.cbs) > 1:
             raise InputError("This fit has two consistency methods; keep one.")
         sampler, self._tuning = self.mixed_batches.sampler, self.mixed_batches.tuning(self)
-        if not any(isinstance(cb, ConsistencyRamp) for cb in self.cbs):
-            undo.enter_context(self.learn.added_cbs(ConsistencyRamp(*self._tuning.ramp)))
-        self._ramp = next(cb for cb in self.cbs if isinstance(cb, ConsistencyRamp))
+        usual_ramp = ConsistencyRamp(*self._tuning.ramp)
+        self._ramp = next((cb for cb in self.cbs if isinstance(cb, ConsistencyRamp)), usual_ramp)
         self.peak = self.usual_weight() if self.weight is None else self.weight
         slots = self.n_epoch * sampler.epoch_steps * (1 - self._ramp.start) * sampler.n_unlabeled
         sampler.set_pool(max(sampler.n_unlabeled, math.floor(slots / self.visits)), draw=sampler.epochs_done)
@@ -86,7 +85,7 @@ class Consistency(FitCallback):
 
     def current_weight(self) -> float:
         "w(t)."
-        return self.peak * self._ramp.value
+        return self.peak * self._ramp.at(self.fraction_done)
 
     def rows_taught(self) -> Tensor | list[int]:
         "Rows that shaped the model without passing through the term."

@@ -63,7 +63,7 @@ class FitLog(FitCallback):
         self._weights: list[float] = []
         if self._method:
             names = self.recorder.metric_names
-            at = len(names) - bool(self.recorder.add_time)
+            at = len(names) - 1 if self.recorder.add_time else len(names)
             self.recorder.metric_names = names[:at] + ["sup_loss", "cons_loss"] + names[at:]  # noqa: RUF005
 
     def after_loss(self) -> None:

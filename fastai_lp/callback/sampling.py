@@ -29,6 +29,7 @@ class Cycle:
 
 # %% ../../nbs/callback/sampling.ipynb #2cc30094
 FEWEST_STEPS = 50  # in an epoch, by default
+_LABELED_FRACS = (0.25, 0.75)  # the range of a batch's labeled share, by default
 
 
 class MixedSampler:
@@ -50,7 +51,7 @@ class MixedSampler:
         self.seed, self.n_rows, self.n_processes = seed, len(targets), max(1, num_distrib())
         self.labeled, self.unlabeled = np.flatnonzero(targets >= 0), np.flatnonzero(targets < 0)
         if labeled_frac is None:
-            labeled_frac = float(np.clip(len(self.labeled) / len(targets), 0.25, 0.75))
+            labeled_frac = float(np.clip(len(self.labeled) / len(targets), *_LABELED_FRACS))
         check_labeled_frac(labeled_frac)
         n_labeled = max(1, round(bs * labeled_frac)) if len(self.unlabeled) else bs
         self.n_labeled = math.ceil(n_labeled / self.n_processes) * self.n_processes

@@ -20,10 +20,7 @@ from fastai_lp.messages import InputError, require_fraction, require_positive
 
 # %% ../../nbs/callback/schedule.ipynb #b4470636
 class ConsistencyRamp(FitCallback):
-    "The share of its peak weight that the consistency term has. A method adds one if there is none."
-
-    order = 1  # before the consistency method
-    value = 0.0
+    "The share of its peak weight that the consistency term has. A fit with none has a usual one."
 
     def __init__(
         self,
@@ -41,9 +38,6 @@ class ConsistencyRamp(FitCallback):
         to_go = max(0.0, 1 - (done - self.start) / self.up) if self.up else 0.0
         fallen = max(0.0, 1 - (1 - done) / self.down) if self.down else 0.0
         return math.exp(-5 * to_go**2 - 12.5 * fallen**2)
-
-    def before_batch(self) -> None:
-        self.value = self.at(self.fraction_done)
 
 # %% ../../nbs/callback/schedule.ipynb #0d334310
 class TriangularSchedule(FitCallback):

@@ -16,6 +16,8 @@ from fastai_lp.callback.guesses import Guessing
 from fastai_lp.callback.inspection import copy_of
 from fastai_lp.messages import require_fraction
 
+_PARTS, _LEAST_DECAY = 20, 0.5  # by default, the teacher remembers about the last of so many parts of the fit
+
 # %% ../../nbs/callback/teacher.ipynb #7bf8ee20
 class MeanTeacher(Guessing):
     "Pull each unlabeled row's noisy prediction towards that of the averaged model."
@@ -37,7 +39,7 @@ class MeanTeacher(Guessing):
     def begin(self, undo: ExitStack) -> None:
         super().begin(undo)
         steps = self.n_epoch * self.mixed_batches.sampler.epoch_steps
-        self._follow = get_ema_multi_avg_fn(max(0.5, 1 - 20 / steps) if self.decay is None else self.decay)
+        self._follow = get_ema_multi_avg_fn(max(_LEAST_DECAY, 1 - _PARTS / steps) if self.decay is None else self.decay)
         self.teacher = copy_of(self.model).requires_grad_(False).eval()
 
     @torch.no_grad()

@@ -109,11 +109,10 @@ def _warn_of_ignored(model: str, pooling: dict[str, Any], has_chat_template: boo
         warn(f"The {setting} of {model!r} is not applied, so its vectors differ from those of sentence-transformers.")
 
 
-def read_declared(model: str, has_chat_template: bool = False) -> Declared:
+def read_declared(model: str, has_chat_template: bool) -> Declared:
     "What the model of this name or folder declares."
     config, dense = {}, []
-    for module in model_json(model, "modules.json"):
-        kind = module["type"].rpartition(".")[2]
+    for module, kind in zip(model_json(model, "modules.json"), _kinds(model), strict=True):
         if kind == "Pooling":
             config = model_json(model, f"{module['path']}/config.json")
         elif kind == "Dense":

@@ -18,9 +18,9 @@ from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device
 
 from fastai_lp.callback.sampling import FEWEST_STEPS, MixedSampler
-from fastai_lp.corpus.classes import Classes
-from fastai_lp.corpus.intake import NoLabel, read_corpus, scored_rows
+from fastai_lp.corpus.intake import read_corpus, scored_rows
 from fastai_lp.corpus.labels import hold_out
+from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.targets import strata
 from fastai_lp.data.batches import MixedDL, TextDL
 from fastai_lp.data.rows import TextRows
@@ -30,6 +30,8 @@ from fastai_lp.io.folders import PathLike
 from fastai_lp.io.records import read_class_folders, read_folder
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, first_line, require_fraction
+
+_USUAL_BS, _LONG_BS, _FEWEST_LONG_STEPS = 32, 16, 32  # the last two are for long texts
 
 # %% ../../nbs/data/loaders.ipynb #7f68cbc1
 def usable_device(device: Any = None) -> torch.device:
@@ -50,11 +52,10 @@ def mixed_loader(
     if balanced and rows.task.multi_label:
         raise InputError("Batches can't be balanced with several labels a row. Leave out one or the other.")
     assert rows.targets is not None
-    usual_bs, fewest_steps = (16, 32) if rows.is_long else (32, FEWEST_STEPS)
+    usual_bs, fewest_steps = (_LONG_BS, _FEWEST_LONG_STEPS) if rows.is_long else (_USUAL_BS, FEWEST_STEPS)
     bs = usual_bs if bs is None else bs
-    return MixedDL(
-        rows, MixedSampler(strata(rows.targets), bs, labeled_frac, balanced, seed, epoch_steps, fewest_steps)
-    )
+    sampler = MixedSampler(strata(rows.targets), bs, labeled_frac, balanced, seed, epoch_steps, fewest_steps)
+    return MixedDL(rows, sampler)
 
 # %% ../../nbs/data/loaders.ipynb #f93c2609
 class SemiSupervisedDataLoaders(DataLoaders):
@@ -63,20 +64,14 @@ class SemiSupervisedDataLoaders(DataLoaders):
     n_added = 0  # the last rows, which came from `add_unlabeled`
 
     @classmethod
+    @takes_table_options(but=["hint_col"])
     def from_df(
         cls,
-        df: Table
-        | Sequence[Table],  # One row per text, in a table or several; a missing or blank label marks an unlabeled row
+        df: Table | Sequence[Table],  # One table or several; a missing or blank label marks an unlabeled row
         text_col: Names | None = None,  # The column of texts, or several to join; by default the obvious one
         label_col: Names | None = None,  # The column of labels, or with `multi_label` one for each class; likewise
         *,
-        pair_col: str | None = None,  # The second text, to classify pairs
-        multi_label: str | None = None,  # What joins the labels in a cell, if a row may have several
-        valid_df: Table | None = None,  # Labeled rows to validate on
-        valid_pct: float | None = None,  # Or the share of each class's labels to hold out
-        unlabeled_df: Table | None = None,  # More unlabeled rows; any labels in it are ignored
-        unlabeled_value: NoLabel = None,  # A label, or several, that also marks an unlabeled row
-        classes: Classes = None,  # Labels that are classes although they look like no label, such as -1
+        valid_pct: float | None = None,  # The share of each class's labels to validate on, in place of `valid_df`
         model: PathLike | None = None,  # A Hugging Face name, a folder or "awd-lstm"; by default all-MiniLM-L6-v2
         bs: int | None = None,  # Rows in a batch; by default 32, or 16 if texts average over 64 tokens
         labeled_frac: float | None = None,  # Their labeled share; by default the table's, kept within 0.25 to 0.75
@@ -87,22 +82,13 @@ class SemiSupervisedDataLoaders(DataLoaders):
         seed: int | None = 0,  # Governs sampling, the new head and dropout; None picks one
         path: PathLike = ".",  # Where fastai saves models
         device: Any = None,  # By default CUDA or MPS if present
+        **kwargs: Any,  # The table's other options, such as `valid_df`
     ) -> Self:
         "Loaders for the rows of `df`."
-        if valid_df is not None and valid_pct:
+        if kwargs.get("valid_df") is not None and valid_pct:
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
-        corpus, held_out, *_ = read_corpus(
-            df,
-            text_col,
-            label_col,
-            pair_col,
-            valid_df,
-            unlabeled_df,
-            unlabeled_value,
-            multi_label=multi_label,
-            classes=classes,
-        )
+        corpus, held_out, *_ = read_corpus(df, text_col, label_col, hint_col=None, **kwargs)
         task = make_task(corpus, model, max_len, keep)
         rows, valid = task.encode(corpus), task.encode(held_out)
         report_on(rows)
@@ -158,9 +144,8 @@ class SemiSupervisedDataLoaders(DataLoaders):
         "For `add_unlabeled`: loaders with `items` too, and with the `given` arguments of `mixed_loader` changed."
         rows, sampler = self.train_ds.subset(slice(len(self.train_ds) - self.n_added)), self.sampler
         added = self.test_dl(items).dataset.corpus if len(items) else rows.new_empty().corpus
-        joined = TextRows(
-            rows.task, pd.concat([rows.texts, added.texts]), np.concatenate([rows.targets, added.targets])
-        )
+        texts, targets = pd.concat([rows.texts, added.texts]), np.concatenate([rows.targets, added.targets])
+        joined = TextRows(rows.task, texts, targets)
         bs = sampler.n_labeled + sampler.n_unlabeled
         sizes = {"bs": bs, "labeled_frac": sampler.n_labeled / bs if sampler.n_unlabeled else None}
         sizes |= {"epoch_steps": sampler.epoch_steps, "balanced": len(sampler.strata) > 1, "seed": sampler.seed}

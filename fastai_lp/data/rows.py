@@ -21,27 +21,15 @@ from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns, Corpus
 from fastai_lp.corpus.targets import Kind, has_label, kind_for, label_cells
 from fastai_lp.data.declared import Pooling
-from fastai_lp.data.subwords import SubwordTokenizer, Tokenizer, loading
-from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
+from fastai_lp.data.subwords import SubwordTokenizer
+from fastai_lp.data.words import WordTokenizer
 from fastai_lp.io.columns import text_columns
 from fastai_lp.runtime.tokens import padded, tokenized
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+Tokenizer = SubwordTokenizer | WordTokenizer
 
 # %% ../../nbs/data/rows.ipynb #5d8414f8
-def load_tokenizer(model: str | Path, texts: pd.DataFrame | None = None) -> Tokenizer:
-    "The tokenizer of `model`. A word vocabulary also gains the frequent new words in `texts`, as in ULMFiT."
-    folder = lstm_folder(str(model))
-    if folder is None:
-        return SubwordTokenizer.load(str(model))
-    with loading(str(model)):
-        words = read_words(folder)
-    if texts is None:
-        return WordTokenizer(words)
-    sample = texts.sample(min(len(texts), 10_000), random_state=0)
-    return WordTokenizer.from_texts(sample.to_numpy().ravel(), known=words)
-
-
 @dataclass(frozen=True)
 class Task:
     "All that turns a table into tensors, and none of its rows."
@@ -133,10 +121,9 @@ class TextRows:
 
     @property
     def corpus(self) -> Corpus:
-        task = self.task
-        blank = self.targets is None
-        targets = task.kind.encode(pd.Series([None] * len(self)), task.classes) if blank else self.targets
-        assert targets is not None
+        task, targets = self.task, self.targets
+        if targets is None:
+            targets = task.kind.encode(pd.Series([None] * len(self)), task.classes)
         return Corpus(self.texts, targets, np.zeros(len(self), bool), task.classes, task.columns, kind=task.kind)
 
     @property

@@ -9,7 +9,7 @@ __all__ = []
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import tokenizers
 from huggingface_hub.errors import GatedRepoError
@@ -21,18 +21,6 @@ from fastai_lp.messages import InputError, first_line
 from fastai_lp.runtime.tokens import Encoded, encoded_by
 
 ENCODER_FILE = "encoder.json"  # a saved classifier's config.json, under a name that transformers won't load
-
-# %% ../../nbs/data/subwords.ipynb #807dab2c
-class Tokenizer(Protocol):
-    "What the loaders need of a tokenizer."
-
-    pad_id: int
-    limit: int  # the most tokens that the model reads
-
-    def encode(self, texts: list[str], pairs: list[str] | None, max_len: int | None) -> list[Encoded]: ...
-    def decode(self, ids: Sequence[int]) -> str: ...
-    def vocabulary(self) -> dict[str, int]: ...
-    def save(self, folder: Path) -> None: ...
 
 # %% ../../nbs/data/subwords.ipynb #6cdb8ae4
 @contextmanager
@@ -95,13 +83,13 @@ def closing_template(token: str, token_id: int, separator: tuple[str, int] | Non
 class SubwordTokenizer:
     "Wraps the transformers tokenizer `hf` of a model with the configuration `config`."
 
-    def __init__(self, hf: Any, config: Any, close: bool = True) -> None:
+    def __init__(self, hf: Any, config: Any) -> None:
         self.hf = hf
         self.backend = tokenizers.Tokenizer.from_str(hf.backend_tokenizer.to_str())
         self.backend.no_padding()
         self.backend.no_truncation()
         # GPT-2 and its kin add no token, which would leave an empty text with none and a pair with no seam.
-        is_closed = close and not self.backend.encode("").ids and hf.eos_token is not None
+        is_closed = not self.backend.encode("").ids and hf.eos_token is not None
         self.closes_document = is_closed and is_causal(config)  # with a token after which the model starts afresh
         if is_closed:
             self.backend.post_processor = closing_template(hf.eos_token, hf.eos_token_id)

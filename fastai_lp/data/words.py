@@ -18,8 +18,8 @@ from fastai.data.external import URLs, untar_data
 from fastai.text.core import BOS, FLD, PAD, UNK, SpacyTokenizer, TokenizeWithRules
 from fastai.text.data import make_vocab
 
-from fastai_lp.data.subwords import Encoded
 from fastai_lp.messages import InputError, first_line
+from fastai_lp.runtime.tokens import Encoded
 
 WORDS_FILE = "words.json"
 
@@ -72,7 +72,8 @@ class WordTokenizer:
     def from_texts(cls, texts: Iterable[str], known: Sequence[str] = (), most: int = 30_000) -> "WordTokenizer":
         "A tokenizer for the `known` words, followed by up to `most` others that occur three times in `texts`."
         counts = Counter(word for words in _splitter()(texts) for word in words)
-        return cls([*known, *_without(make_vocab(counts, min_freq=3, max_vocab=most), known)])
+        taken = {*known, "xxfake"}  # make_vocab pads its list with xxfake
+        return cls([*known, *(word for word in make_vocab(counts, min_freq=3, max_vocab=most) if word not in taken)])
 
     def _numbers(self, texts: list[str], opening: str) -> list[list[int]]:
         unknown = self.ids[UNK]
@@ -97,8 +98,3 @@ class WordTokenizer:
 
     def save(self, folder: Path) -> None:
         (folder / WORDS_FILE).write_text(json.dumps(self.words), encoding="utf-8")
-
-
-def _without(words: Iterable[str], known: Sequence[str]) -> list[str]:
-    seen = {*known, "xxfake"}  # make_vocab pads its list with xxfake
-    return [word for word in words if word not in seen]

@@ -21,7 +21,7 @@ from fastai_lp.data.rows import Task
 from fastai_lp.data.subwords import SubwordTokenizer
 from fastai_lp.messages import InputError
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.packed import Layout, packed_layout
+from fastai_lp.models.kernels import Layout, packed_layout
 
 # %% ../../nbs/export/stock.ipynb #35aa397e
 _SHRINK = 1e-3  # of the added layer's input

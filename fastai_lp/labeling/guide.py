@@ -32,7 +32,7 @@ from fastai_lp.training import train
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
-from fastai_lp.vote.estimator import Guesses, Vote
+from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.picking import drawn_by_doubt, margins, pick
 
@@ -42,18 +42,22 @@ TYPICAL_FIRST = 16  # labels
 _FOCUS, _BULK_FOCUS = 3, 1  # on doubtful rows; less in bulk, where each mistake costs a correction
 
 
-def _by_doubt(vote: Guesses, rows: np.ndarray, focus: float, seed: int) -> np.ndarray:
+def _by_doubt(vote: PseudoLabels, rows: np.ndarray, focus: float, seed: int) -> np.ndarray:
     order = drawn_by_doubt(margins(vote.probs, vote.threshold), focus, seed)
     return order[np.isin(order, rows)]
 
 
-def bulk_order(vote: Guesses, free: np.ndarray) -> np.ndarray:
+def bulk_order(vote: PseudoLabels, free: np.ndarray) -> np.ndarray:
     "The rows `free`, in the order in which screenfuls take them."
     return _by_doubt(vote, free, _BULK_FOCUS, seed=0)
 
 
 def next_rows(
-    embedding: np.ndarray, vote: Guesses | None, targets: np.ndarray, free: np.ndarray, hints: Iterable[np.ndarray] = ()
+    embedding: np.ndarray,
+    vote: PseudoLabels | None,
+    targets: np.ndarray,
+    free: np.ndarray,
+    hints: Iterable[np.ndarray] = (),
 ) -> np.ndarray:
     "Of the rows `free`, those to label next, in order."
     n_labeled = int(has_label(targets).sum())

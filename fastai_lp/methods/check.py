@@ -25,7 +25,7 @@ from fastai_lp.methods.student import Voted
 from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.models.reading import read
 from fastai_lp.stats.folds import Fold, fair_folds
-from fastai_lp.vote.estimator import Guesses
+from fastai_lp.vote.estimator import PseudoLabels
 
 # %% ../../nbs/methods/check.ipynb #9352049a
 _CONTRASTIVE_EFFORT, _STUDENT_EFFORT = 0.5, 2 / 3  # of the run's steps, for a fold's share of the labels
@@ -37,7 +37,7 @@ def by_vote(voted: Voted) -> Scores:
     return joined(parts, len(voted.read.classes))
 
 
-def _by_head(voted: Voted, fold: Fold, guesses: Guesses) -> Scores:
+def _by_head(voted: Voted, fold: Fold, guesses: PseudoLabels) -> Scores:
     known, vectors = voted.student.task.encode(voted.read.subset(fold.train)), voted.student.whole
     familiarity = familiarity_of(known, lambda places: vectors[fold.train[places]])
     logits = voted.teacher(guesses, fold.train).frozen_head().logits(vectors[fold.held])
@@ -102,7 +102,7 @@ def held_out(voted: Voted, recipe: Recipe, student: Fitted, labels_only: Voted |
     return HeldOut(scores, "the vote", "vote", arms)
 
 # %% ../../nbs/methods/check.ipynb #d051eeea
-def _with_own_hints(voted: Voted, fold: Fold, guesses: Guesses) -> np.ndarray:
+def _with_own_hints(voted: Voted, fold: Fold, guesses: PseudoLabels) -> np.ndarray:
     evidence = guesses.trust.evidence(voted.read.subset(fold.held).hints) if guesses.trust else 0
     return voted.read.kind.decide(voted.read.kind.probs(guesses.logits[fold.held] + evidence), guesses.threshold)
 

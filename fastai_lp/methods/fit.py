@@ -30,7 +30,7 @@ from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.io.folders import save_tensors, staged
 from fastai_lp.learner import loss_for, semi_supervised_learner
-from fastai_lp.lm.finetune import fine_tune_lm
+from fastai_lp.lm import fine_tune_lm
 from fastai_lp.messages import is_main_process, note, warn
 from fastai_lp.methods.checkpoint import Checkpoint, RefuseNaN, explaining_damage, start_from
 from fastai_lp.methods.method import Fitted, Job

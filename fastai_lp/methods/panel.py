@@ -220,7 +220,7 @@ def _with_findings(fitted: Fitted, voted: Voted, unseen: np.ndarray) -> Fitted:
         return replace(fitted, held_out=HeldOut(scores, "the vote", "vote"))
     if labeled.any():
         wrong_share = guesses.wrong_share if read.counts.all() else 0.0  # stand-ins are not the user's
-        fitted = replace(fitted, posterior=Posterior(voted.places[labeled], guesses.believed[labeled], wrong_share))
+        fitted = replace(fitted, posterior=Posterior(voted.places[labeled], guesses.posterior[labeled], wrong_share))
     if fitted.temperature or not len(unseen):
         return fitted
     error = 1 - voted.vote.expected_accuracy(voted.features, read.targets, guesses)

@@ -25,7 +25,7 @@ from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.folds import Fold, fair_folds
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.panel import Teacher, soft_targets
-from fastai_lp.vote.estimator import Guesses, Vote
+from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.head import unexplained
 
@@ -33,7 +33,7 @@ from fastai_lp.vote.head import unexplained
 _LAYER_COST = 0.002  # the share of the vote's variance that a layer has to explain to be worth its time
 
 
-def choose_student(job: Job, recipe: Recipe, encoders: Sequence[Encoder], read: Corpus, guesses: Guesses) -> Layer:
+def choose_student(job: Job, recipe: Recipe, encoders: Sequence[Encoder], read: Corpus, guesses: PseudoLabels) -> Layer:
     "Of the layers that are deep enough for the recipe. A resumed run keeps its own."
     candidates = [encoder for encoder in encoders if job.model is None or encoder.task.model == str(job.model)]
     layers = [layer for encoder in candidates for layer in encoder.layers(read.texts)]
@@ -67,7 +67,7 @@ class Voted:
     places: np.ndarray  # of the rows that were read, sorted
     vote: Vote
     features: Features
-    guesses: Guesses
+    guesses: PseudoLabels
     student: Layer
 
     @cached_property
@@ -80,16 +80,16 @@ class Voted:
         targets[self.places] = corrected
         return self.student.task.encode(replace(self.corpus, targets=targets))
 
-    def teacher(self, guesses: Guesses, which: Any = slice(None)) -> Teacher:
+    def teacher(self, guesses: PseudoLabels, which: Any = slice(None)) -> Teacher:
         "Of the rows that were read, it teaches only those `which`."
-        some = replace(guesses, **{name: getattr(guesses, name)[which] for name in ("logits", "targets", "believed")})
+        some = replace(guesses, **{name: getattr(guesses, name)[which] for name in ("logits", "targets", "posterior")})
         return Teacher(self.vote, some, self.places[which], self.read.targets[which], self.student.whole[which])
 
-    def votes_without(self, folds: Sequence[Fold]) -> list[Guesses]:
+    def votes_without(self, folds: Sequence[Fold]) -> list[PseudoLabels]:
         return list(self.vote.cross_validate(self.features, self.read.targets, len(self.read.classes), folds))
 
     @cached_property
-    def fold_votes(self) -> list[tuple[Fold, Guesses]]:
+    def fold_votes(self) -> list[tuple[Fold, PseudoLabels]]:
         most = _VOTE_FOLDS if len(self.read.labels) <= _MANY else _VOTE_FOLDS_MANY
         folds = fair_folds(self.read, most, self.job.seed)
         return list(zip(folds, self.votes_without(folds), strict=True))

@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/models/awdlstm.ipynb #fc0abefa
-import json
 from pathlib import Path
 
 import torch
@@ -79,6 +78,7 @@ class LstmLM(LanguageModel):
 
     def __init__(self, tokenizer: WordTokenizer, **sizes: int) -> None:
         super().__init__()
+        self.tokenizer = tokenizer
         self.backbone: LstmBackbone = LstmBackbone(tokenizer, **sizes)
         self.head = LinearDecoder(len(tokenizer.words), sizes["emb_sz"], tie_encoder=self.backbone.lstm.encoder)
         speed_up(self.head)
@@ -109,8 +109,3 @@ class LstmLM(LanguageModel):
         self.backbone.save_config(folder)
         weights = self._as_fastai().state_dict()
         save_file({name: value.cpu().clone() for name, value in weights.items()}, folder / "model.safetensors")
-
-
-def empty_lstm(folder: Path, tokenizer: WordTokenizer) -> LstmBackbone:
-    "A backbone of the sizes that `save_config` wrote, with random weights."
-    return LstmBackbone(tokenizer, **json.loads((folder / SIZES_FILE).read_text(encoding="utf-8")))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastai_lp.data.subwords import Tokenizer
+from fastai_lp.data.rows import Tokenizer
 from fastai_lp.messages import InputError
 from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
 
@@ -97,20 +97,17 @@ def transformer_groups(model: nn.Module) -> list[Group]:
     *layers, last = stacks[path]
     return [below, *([layer] for layer in layers), [last, *above]]
 
-
-def layer_groups(model: Any) -> list[Group]:
-    "The module groups of a whole classifier, the head last."
-    if hasattr(model, "layer_groups"):
-        return model.layer_groups()
-    body = next((module.base_model for module in model.modules() if hasattr(module, "base_model")), model)
-    return [*transformer_groups(body), [model]]
-
 # %% ../../nbs/models/backbone.ipynb #7d415395
-def layer_splitter(model: nn.Module) -> list[list[nn.Parameter]]:
+def layer_splitter(model: Any) -> list[list[nn.Parameter]]:
     "A fastai `splitter` with a parameter group for the embeddings, for each layer and for the head."
+    if hasattr(model, "layer_groups"):
+        layers = model.layer_groups()
+    else:
+        body = next((module.base_model for module in model.modules() if hasattr(module, "base_model")), model)
+        layers = [*transformer_groups(body), [model]]
     groups = []
     seen: set[nn.Parameter] = set()
-    for modules in layer_groups(model):
+    for modules in layers:
         own = dict.fromkeys(p for module in modules for p in module.parameters() if p not in seen)
         groups.append(list(own))
         seen.update(own)

@@ -13,21 +13,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import (
-    AutoModel,
-    AutoModelForCausalLM,
-    AutoModelForMaskedLM,
-)
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from fastai_lp.callback.inspection import evaluating
 from fastai_lp.data.hub import has_encoder_and_decoder, is_causal, is_decoder
 from fastai_lp.data.subwords import ENCODER_FILE, load_config, loading, weight_options
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, transformer_groups
-from fastai_lp.models.kernels import speed_up
-from fastai_lp.models.packed import bucketed_forward, packed_forward, packed_layout
+from fastai_lp.models.kernels import bucketed_forward, packed_forward, packed_layout, speed_up
 
-_RATE_TIMES_WIDTH, _NARROWEST = 1e-4 * 384, 128
+_RATE_TIMES_WIDTH, _NARROWEST = 1e-4 * 384, 128  # Adam's best rate falls as layers widen
 _OPTIONS: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False}
 
 # %% ../../nbs/models/huggingface.ipynb #bfe09e2f
@@ -47,9 +42,7 @@ class TransformerBackbone(Backbone):
         super().__init__()
         self.config = model.config
         self.width, self.causal = state_width(self.config), is_causal(self.config)
-        self.rate = _RATE_TIMES_WIDTH / max(
-            self.config.hidden_size, _NARROWEST
-        )  # Adam's best rate falls as layers widen
+        self.rate = _RATE_TIMES_WIDTH / max(self.config.hidden_size, _NARROWEST)
         self.model = model.get_encoder() if has_encoder_and_decoder(self.config) else model
         if hasattr(self.model, "pooler"):
             self.model.pooler = None  # we pool the hidden states ourselves

@@ -6,13 +6,14 @@
 __all__ = []
 
 # %% ../../nbs/models/loading.ipynb #e37e9860
+import json
 from pathlib import Path
 
 from fastai_lp.data.declared import BEFORE_CLOSING
 from fastai_lp.data.rows import Task
 from fastai_lp.data.words import WordTokenizer, lstm_folder
 from fastai_lp.io.folders import read_versioned
-from fastai_lp.models.awdlstm import LstmLM, empty_lstm
+from fastai_lp.models.awdlstm import SIZES_FILE, LstmBackbone, LstmLM
 from fastai_lp.models.backbone import Backbone, LanguageModel
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
 from fastai_lp.models.pooling import BeforeClosing, Pooler
@@ -59,5 +60,5 @@ def load_pooler(task: Task, backbone: Backbone, pretrained: bool = True) -> Pool
 def empty_backbone(folder: Path, task: Task) -> Backbone:
     "The backbone that `save_config` described in `folder`, with random weights."
     if isinstance(task.tokenizer, WordTokenizer):
-        return empty_lstm(folder, task.tokenizer)
+        return LstmBackbone(task.tokenizer, **json.loads((folder / SIZES_FILE).read_text(encoding="utf-8")))
     return TransformerBackbone.load(str(folder), pretrained=False)

@@ -24,8 +24,7 @@ from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.kernels import cpu_has, cpu_has_bf16
-from fastai_lp.models.packed import packed_layout
+from fastai_lp.models.kernels import cpu_has, cpu_has_bf16, packed_layout
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE, token_batches
 

@@ -25,8 +25,8 @@ from fastai_lp.messages import is_heard
 from fastai_lp.models.backbone import Backbone
 from fastai_lp.models.heads import default_pooling
 from fastai_lp.models.huggingface import state_width
+from fastai_lp.models.kernels import packed_layout
 from fastai_lp.models.loading import load_backbone, load_pooler
-from fastai_lp.models.packed import packed_layout
 from fastai_lp.models.pooling import opening
 from fastai_lp.models.reading import at_precision, batches, best_precision
 from fastai_lp.views.cache import FeatureCache, cache_key

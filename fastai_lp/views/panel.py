@@ -20,7 +20,7 @@ from fastai_lp.models.reading import read
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import NameWords
 from fastai_lp.views.ngrams import Characters, Words
-from fastai_lp.vote.estimator import Guesses, Vote
+from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.head import Head, evening_bias, head_c
 from fastai_lp.vote.selftraining import with_shares
@@ -61,7 +61,7 @@ class Teacher:
     "A vote's guesses, to be taught to a student."
 
     vote: Vote
-    guesses: Guesses
+    guesses: PseudoLabels
     rows: np.ndarray  # the ids of the rows that those are for, sorted
     targets: np.ndarray  # theirs
     vectors: np.ndarray  # theirs, by the student before it trains
@@ -95,9 +95,9 @@ class Teacher:
         return Lesson(self.rows, targets, head if model.several_labels else head.scaled_to(vectors, targets))
 
 
-def soft_targets(guesses: Guesses, targets: np.ndarray, temperature: float = SHARPENING) -> np.ndarray:
+def soft_targets(guesses: PseudoLabels, targets: np.ndarray, temperature: float = SHARPENING) -> np.ndarray:
     "The vote's probabilities at `temperature`; and for the rows that have a label in `targets`, what it believes."
     probs = kind_of(targets).probs(guesses.logits / temperature)
     if guesses.trust and targets.ndim == 1:  # or sharpening drains the classes that the hints seldom name
         probs = with_shares(probs, guesses.probs.mean(0))
-    return np.where(has_label(targets)[:, None], guesses.believed, probs)
+    return np.where(has_label(targets)[:, None], guesses.posterior, probs)

@@ -7,8 +7,7 @@ __all__ = []
 
 # %% ../../nbs/vote/estimator.ipynb #de10aa41
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -16,26 +15,33 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
-from fastai_lp.corpus.targets import USUAL_THRESHOLD, has_hint, has_label, keeping, kind_of, strata
+from fastai_lp.corpus.targets import has_hint, has_label, keeping, kind_of, strata
 from fastai_lp.stats.calibration import best_threshold, fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
 from fastai_lp.stats.noise import Beliefs, are_telling, beliefs
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
 from fastai_lp.vote.hints import Trust
-from fastai_lp.vote.process import GaussianProcess
-from fastai_lp.vote.selftraining import Discriminant, Propagation, leads, share_ceilings
+from fastai_lp.vote.process import Arrays, GaussianProcess
+from fastai_lp.vote.selftraining import (
+    MANY_CLASSES,
+    by_discriminant,
+    held_out_discriminant,
+    leads,
+    over_neighbours,
+    share_ceilings,
+)
 
 # %% ../../nbs/vote/estimator.ipynb #8bbc3cdb
 @dataclass(frozen=True)
-class Guesses:
-    "What a vote found."
+class PseudoLabels:
+    "What a vote found: a soft label for every row."
 
     logits: np.ndarray  # rows × classes
     targets: np.ndarray  # that it was fitted to: the labels, and stand-ins for the classes that have none
     weights: dict[str, float]  # each view's share
     regressed: np.ndarray  # the places of the labeled rows that the Gaussian process took
     left_out: np.ndarray  # its logits for each of those, had that been left out; a little good, as it chose the weights
-    believed: np.ndarray  # rows × classes: for a labeled row, how likely each class is, given its label too
+    posterior: np.ndarray  # rows × classes: for a labeled row, how likely each class is, given its label too
     wrong_share: float = 0.0  # of the labels, as estimated; 0 unless they are clearly doubtful
     skill: float = 1.0  # how well it tells the labels that were left out, from 0 at chance to 1
     threshold: float | None = None  # with several labels a row, the best on the left-out ones
@@ -54,18 +60,126 @@ class Guesses:
 
     @property
     def corrected(self) -> np.ndarray:
-        "`targets`; if they are doubtful, with each label replaced by the class that is believed. No class is lost."
+        "`targets`; if they are doubtful, with each label replaced by its likeliest class. No class is lost."
         if not self.wrong_share:
             return self.targets
-        labeled, believed = has_label(self.targets), self.believed.argmax(1)
-        return np.where(labeled & np.isin(self.targets, believed[labeled]), believed, self.targets)
+        labeled, likeliest = has_label(self.targets), self.posterior.argmax(1)
+        return np.where(labeled & np.isin(self.targets, likeliest[labeled]), likeliest, self.targets)
 
     @property
     def confidence(self) -> float:
         return float(kind_of(self.targets).probs(self.by_text).max(1).mean())
 
+# %% ../../nbs/vote/estimator.ipynb #1c8a4e10
+_STACKING_C = 30  # as in scikit-learn: the inverse of the penalty
+_RAREST = 0.005  # added to a class's share of the rows
+
+
+def _stacked(
+    predicted: np.ndarray, left_out: np.ndarray, scores: Arrays, labeled: np.ndarray, labels: np.ndarray
+) -> list[np.ndarray]:
+    "What the Gaussian process `predicted`, and its `left_out` scores, as logits."
+    if labels.min() == labels.max():  # nothing to tell apart
+        return [np.full_like(each, 2 * labels.max() - 1) for each in (predicted, left_out)]
+    shares = labels.mean(0)
+
+    def inputs(values: np.ndarray, signals: Arrays) -> np.ndarray:
+        parts = np.broadcast_arrays(values + shares, np.log(shares + _RAREST), *signals)
+        return np.stack(parts, axis=-1).reshape(values.size, -1)
+
+    of_all, of_labeled = inputs(predicted, scores), inputs(left_out, [each[labeled] for each in scores])
+    judge = LogisticRegression(C=_STACKING_C, max_iter=300).fit(of_labeled, labels.ravel())
+    return [judge.decision_function(each).reshape(-1, labels.shape[1]) for each in (of_all, of_labeled)]
+
+# %% ../../nbs/vote/estimator.ipynb #4e595315
+_WEIGHING_LABELS = 400  # the most that weigh the views; the cost grows with their cube
+_REGRESSION_LABELS = 2000  # the most that make the first guesses; self-training uses them all
+_USUAL_TEMPERATURE = 0.135  # of the first guesses
+_POOL_PER_CLASS = 10  # unlabeled rows, below which there is nothing to self-train on
+_CLUSTERED = (0.15, 0.4)  # the cluster view's weight, over which self-training over neighbours gains its say
+
+
+def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
+    return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
+
+
+def _has_pool(targets: np.ndarray, n_classes: int) -> bool:
+    return bool((~has_label(targets)).sum() >= _POOL_PER_CLASS * n_classes)
+
+
+def _fitted_process(views: Arrays, targets: np.ndarray, n_classes: int, scores: Arrays = ()) -> GaussianProcess:
+    some = _some_labeled(targets, _WEIGHING_LABELS)
+    labels = kind_of(targets).indicators(targets[some], n_classes)
+    return GaussianProcess.fit([view[some] for view in views], labels, [each[some] for each in scores])
+
+
+def _posterior(features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray) -> Beliefs:
+    "For every row; zeros for one with no label."
+    labeled, posterior = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
+    labels, regressed = posterior[labeled], held_out[labeled]
+    probs, wrong_share = beliefs(regressed, labels)
+
+    def second_opinion() -> np.ndarray:
+        "The logits of a discriminant that learns the likely classes, and so fewer of the mistakes."
+        logits = held_out_discriminant(features.weighted(weights)[0][labeled], probs.astype(np.float32))
+        return logits / temperature_for(logits, softmax(regressed, axis=1).max(1).mean())
+
+    if are_telling(labels) and n_classes >= MANY_CLASSES:  # the regression is then a poor judge
+        probs, wrong_share = beliefs(second_opinion(), labels)
+    elif wrong_share:  # which stands: a label sways the beliefs in other rows, and so its second opinion
+        probs = beliefs((regressed + second_opinion()) / 2, labels).probs
+    posterior[labeled] = probs
+    return Beliefs(posterior, wrong_share)
+
+
+def _self_trained(features: Features, first: PseudoLabels, names_fit: bool) -> np.ndarray:
+    "The logits of the `first` guesses, after the self-training that suits their views' weights."
+    start, targets, logits = first.logits, first.corrected, np.zeros_like(first.logits)
+    most_say = 1 if start.shape[1] >= MANY_CLASSES else 0.5
+    say = float(np.interp(first.weights.get(CLUSTERS, 0), _CLUSTERED, (0, most_say)))
+    if say > 0:
+        spread = over_neighbours(features, start, targets, first.ceilings, with_names=names_fit)
+        logits += say * spread / temperature_for(spread, first.confidence)
+    if say < 1:
+        logits += (1 - say) * by_discriminant(*features.weighted(first.weights), start, targets, first.ceilings)
+    return logits
+
+
+def _from_labels(features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
+    kind, views = kind_of(targets), list(features.vectors.values())
+    scores = [each.astype(np.float32) for each in features.scores.values()]
+
+    process = _fitted_process(views, targets, n_classes, scores)
+    weights = dict(zip(features.vectors, (process.view_weights / process.view_weights.sum()).tolist(), strict=True))
+
+    some = _some_labeled(targets, max(_REGRESSION_LABELS, n_classes))
+    labels = kind.indicators(targets[some], n_classes)
+    predicted, left_out = process.predict(views, some, labels, scores)
+    if kind.separator:
+        logits, left_out = _stacked(predicted, left_out, scores, some, labels)
+        posterior, threshold = kind.indicators(targets, n_classes), best_threshold(labels, expit(left_out))
+        return PseudoLabels(logits, targets, weights, some, left_out, posterior, threshold=threshold)
+
+    temperature = fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, log_spread=1)
+    logits, held_out = predicted / temperature, predicted / temperature
+    held_out[some] = left_out / temperature
+    posterior, wrong_share = _posterior(features, weights, held_out, targets)
+    skill = max(0, (left_out.argmax(1) == targets[some]).mean() * n_classes - 1) / (n_classes - 1)
+    first = PseudoLabels(logits, targets, weights, some, held_out[some], posterior, wrong_share, float(skill))
+    if wrong_share:  # the regression has learnt the mistakes too
+        labels = kind.indicators(first.corrected[some], n_classes)
+        predicted, left_out = process.predict(views, some, posterior[some], scores)
+        temperature = fit_temperature(first.corrected[some], left_out, _USUAL_TEMPERATURE, log_spread=1)
+        first = replace(first, logits=predicted / temperature)
+    if not _has_pool(targets, n_classes):
+        return first
+    first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels))
+    return replace(first, logits=_self_trained(features, first, bool(process.score_weights.any())))
+
 # %% ../../nbs/vote/estimator.ipynb #86403b6d
 _FEWEST_STAND_INS = 5  # for a class, beside the labels of others
+_STAND_IN_SHARES = (0.2, 0.35)  # of an even share of the rows: by the names, then by the vote
+_HINT_SAY = 3  # in choosing stand-ins, against a class's name
 
 
 def _with_stand_ins(targets: np.ndarray, scores: np.ndarray, share: float) -> np.ndarray:
@@ -82,37 +196,31 @@ def _with_stand_ins(targets: np.ndarray, scores: np.ndarray, share: float) -> np
     return found
 
 
-def _surest(guesses: Guesses, share: float) -> np.ndarray:
-    "Stand-ins for labels, where there are only hints: the answers for the `share` of the rows that is clearest."
-    if guesses.targets.ndim == 1:
+def _from_labels_and_names(features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
+    "A class that has no label gets stand-ins, by its name and by any hints."
+    hinted = [_HINT_SAY * kind_of(hint).indicators(hint, n_classes) for hint in features.hints.values()]
+    if kind_of(targets).separator or not (features.scores or hinted) or np.isin(range(n_classes), targets).all():
+        return _from_labels(features, targets, n_classes)
+    scores = np.sum([*features.scores.values(), *hinted], axis=0)
+    for share in _STAND_IN_SHARES:
+        guesses = _from_labels(features, _with_stand_ins(targets, scores, share), n_classes)
+        scores = guesses.logits
+    return guesses
+
+
+def _surest(guesses: PseudoLabels) -> np.ndarray:
+    "Stand-ins for labels, where there are only hints: the answers for the rows that are clearest."
+    kind, share = kind_of(guesses.targets), _STAND_IN_SHARES[-1]
+    if not kind.separator:
         return _with_stand_ins(np.full(len(guesses.logits), UNLABELED), guesses.logits, share)
     clearest = np.argsort(-np.abs(guesses.logits).min(1), kind="stable")[: max(2, int(share * len(guesses.logits)))]
-    return keeping(kind_of(guesses.targets).decide(guesses.probs), clearest)
+    return keeping(kind.decide(guesses.probs), clearest)
 
-# %% ../../nbs/vote/estimator.ipynb #1c8a4e10
-_STACKING_C = 30  # as in scikit-learn: the inverse of the penalty
-_RAREST = 0.005  # added to a class's share of the rows
-
-
-def _stacked(
-    predicted: np.ndarray, left_out: np.ndarray, scores: np.ndarray, labeled: np.ndarray, labels: np.ndarray
-) -> list[np.ndarray]:
-    "What the Gaussian process `predicted`, and its `left_out` scores, as logits."
-    if labels.min() == labels.max():  # nothing to tell apart
-        return [np.full_like(each, 2 * labels.max() - 1) for each in (predicted, left_out)]
-    shares = labels.mean(0)
-
-    def inputs(values: np.ndarray, signals: np.ndarray) -> np.ndarray:
-        parts = np.broadcast_arrays(values + shares, np.log(shares + _RAREST), *signals)
-        return np.stack(parts, axis=-1).reshape(values.size, -1)
-
-    of_all, of_labeled = inputs(predicted, scores), inputs(left_out, scores[:, labeled])
-    judge = LogisticRegression(C=_STACKING_C, max_iter=300).fit(of_labeled, labels.ravel())
-    return [judge.decision_function(each).reshape(-1, labels.shape[1]) for each in (of_all, of_labeled)]
-
-# %% ../../nbs/vote/estimator.ipynb #4e595315
-def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
-    return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
+# %% ../../nbs/vote/estimator.ipynb #6f5d5d95
+_LEAST_CORRELATION = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
+_LEARNT_FROM_HINTS = 0.5  # the share of a row's logits that may come from other rows' hints
+_FULL_SKILL = 0.3  # of a hint, from which it has all that share
+_HINT_NOISE = 0.5  # of the regression on hinted rows
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
@@ -120,207 +228,95 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float((first * second).sum() / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 
-def _weighted(features: Features, weights: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
-    "The views side by side, each scaled by its weight; and their covariance."
-    joined, covariance, origin = features.compact
-    scale = np.sqrt(list(weights.values()), dtype=np.float32)[origin]
-    return joined * scale, covariance * np.outer(scale, scale)
+def _hint_views(features: Features, n_classes: int) -> dict[str, np.ndarray]:
+    "What each source would say of every row, as learnt from its hints on other rows; if that can be learnt."
+    views, found = list(features.vectors.values()), {}
+    for name, hint in features.hints.items():
+        said = kind_of(hint).indicators(hint, n_classes)
+        if not are_telling(said[has_label(hint)]):
+            continue
+        some = _some_labeled(hint, _REGRESSION_LABELS)
+        expected = _fitted_process(views, hint, n_classes).unseen(views, some, said[some])
+        if _correlation(expected[some], said[some]) >= _LEAST_CORRELATION:
+            found[f"its likely hint in {name!r}"] = expected / np.linalg.norm(expected, axis=1).mean()
+    return found
 
 
-@dataclass(frozen=True)
+def _from_hints_alone(features: Features, blank: np.ndarray, n_classes: int) -> PseudoLabels:
+    "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
+    kind, is_hinted = kind_of(blank), has_hint(features.hints, len(blank))
+    votes = np.sum([kind.indicators(hint, n_classes) for hint in features.hints.values()], axis=0)
+    voters = np.sum([has_label(hint) for hint in features.hints.values()], axis=0).clip(min=1)
+    majority = keeping(kind.decide(votes / voters[:, None]), is_hinted)
+    guesses = _from_labels(features, majority, n_classes)
+    logits, regressed, left_out = guesses.logits.copy(), guesses.regressed, guesses.left_out
+    logits[regressed] = left_out
+    if features.scores and not kind.separator and len(np.unique(majority[is_hinted])) > 1:
+        named = _from_labels_and_names(features.with_hints({}), blank, n_classes).logits
+        say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], majority[is_hinted]), 0, 0.5)
+        logits += say * (named - logits)
+    return replace(guesses, logits=logits, wrong_share=0.0, regressed=regressed[:0], left_out=left_out[:0])
+
+
+def _with_hints(features: Features, alone: PseudoLabels, targets: np.ndarray) -> PseudoLabels:
+    "The guesses that were made `alone`, with the hints' evidence. Other rows' hints also say what a text is like."
+    kind, labeled = kind_of(targets), has_label(targets)
+    trust = Trust.fit(features.hints, alone.logits, keeping(alone.corrected, labeled))
+    logits, evidence = alone.logits, trust.evidence(features.hints)
+    if kind.separator:
+        threshold = best_threshold(targets[alone.regressed], expit(alone.left_out + evidence[alone.regressed]))
+        return replace(alone, logits=logits + evidence, threshold=threshold, trust=trust, evidence=evidence)
+    probs = np.where(labeled[:, None], alone.posterior, kind.probs(logits + evidence))
+    some = np.lexsort([~has_hint(features.hints, len(targets)), ~labeled])[:_REGRESSION_LABELS]  # labeled, then hinted
+    process = GaussianProcess(np.array([alone.weights[name] for name in features.vectors]), _HINT_NOISE)
+    learnt = process.unseen(list(features.vectors.values()), some, probs[some])
+    learnt = learnt / temperature_for(learnt, alone.confidence) + np.log(alone.probs.mean(0) + 1e-9)
+    say = _LEARNT_FROM_HINTS * min(1, trust.skill / _FULL_SKILL)
+    return replace(alone, logits=logits + say * (learnt - logits) + evidence, trust=trust, evidence=evidence)
+
+# %% ../../nbs/vote/estimator.ipynb #efbd0e09
+_STUDENT_NOISE = 0.3  # of the regression on a student that has met the labels
+_AGREEMENT_WORTH = 40  # in labels: of the agreement between two votes, as a guide to their accuracy
+
+
 class Vote:
     "A semi-supervised classifier of rows that several views describe."
 
-    weighing_labels: int = 400  # the most that weigh the views; the cost grows with their cube
-    regression_labels: int = 2000  # the most that make the first guesses; self-training uses them all
-    usual_temperature: float = 0.135  # of the first guesses
-    pool_per_class: float = 10  # unlabeled rows, below which there is nothing to self-train on
-    clustered: tuple[float, float] = (0.15, 0.4)  # the cluster view's weight, over which propagation gains its say
-    hint_say: float = 3  # in choosing stand-ins, against a class's name
-    learnt_from_hints: float = 0.5  # the share of a row's logits that may come from other rows' hints
-    full_skill: float = 0.3  # of a hint, from which it has all that share
-    least_correlation: float = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
-    hint_noise: float = 0.5  # of the regression on hinted rows
-    rare: float = 0.4  # a class's share of the pool against that of the labels, under which it gets a ceiling
-    many_classes: int = 20  # from which it may have all the say; with fewer, half
-    stand_in_shares: tuple[float, ...] = (0.2, 0.35)  # of an even share of the rows: by the names, then by the vote
-    student_noise: float = 0.3  # of the regression on a student that has met the labels
-    agreement_worth: float = 40  # in labels: of the agreement between two votes, as a guide to their accuracy
-    discriminant: Discriminant = field(default_factory=Discriminant)
-    propagation: Propagation = field(default_factory=Propagation)
-    propagation_of_many: Propagation = field(default_factory=lambda: Propagation(least_share=0, holding=0.5))
-
-    @on_one_thread
-    def fit(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
-        "Guesses for every row of `features`, given `targets` for some."
+    @on_one_thread()
+    def fit(self, features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
+        "Class scores for every row of `features`, given `targets` for some."
         if not has_hint(features.hints, len(targets)).any():
-            return self._from_labels(features, targets, n_classes)
+            return _from_labels_and_names(features, targets, n_classes)
         if has_label(targets).any():
-            alone = self._from_labels(features.with_views(self._hint_views(features, n_classes)), targets, n_classes)
-            return self._hinted(features, alone, targets)
-        guesses = self._hinted(features, self._from_hints_alone(features, targets, n_classes), targets)
-        return replace(guesses, targets=_surest(guesses, self.stand_in_shares[-1]))
+            alone = _from_labels_and_names(features.with_views(_hint_views(features, n_classes)), targets, n_classes)
+            return _with_hints(features, alone, targets)
+        guesses = _with_hints(features, _from_hints_alone(features, targets, n_classes), targets)
+        return replace(guesses, targets=_surest(guesses))
 
     def cross_validate(
         self, features: Features, targets: np.ndarray, n_classes: int, folds: Sequence[Fold]
-    ) -> Iterator[Guesses]:
+    ) -> Iterator[PseudoLabels]:
         "For each fold, the guesses from its training labels and hints. The views are weighed anew, so that is tested."
         for fold in folds:
             hints = {name: keeping(hint, fold.train) for name, hint in features.hints.items()}
             yield self.fit(features.with_hints(hints), keeping(targets, fold.train), n_classes)
 
-    def _from_labels(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
-        hinted = [self.hint_say * kind_of(hint).indicators(hint, n_classes) for hint in features.hints.values()]
-        if targets.ndim > 1 or not (features.scores or hinted) or np.isin(range(n_classes), targets).all():
-            return self._fit(features, targets, n_classes)
-        scores = np.sum([*features.scores.values(), *hinted], axis=0)
-        for share in self.stand_in_shares:
-            guesses = self._fit(features, _with_stand_ins(targets, scores, share), n_classes)
-            scores = guesses.logits
-        return guesses
-
-    def _hint_views(self, features: Features, n_classes: int) -> dict[str, np.ndarray]:
-        "What each source would say of every row, as learnt from its hints on other rows; if that can be learnt."
-        views, found = list(features.vectors.values()), {}
-        for name, hint in features.hints.items():
-            said, no_scores = kind_of(hint).indicators(hint, n_classes), np.zeros((0, len(hint), n_classes))
-            if not are_telling(said[has_label(hint)]):
-                continue
-            some = _some_labeled(hint, self.regression_labels)
-            expected = self._weighed(views, no_scores, hint).unseen(views, some, said[some])
-            if _correlation(expected[some], said[some]) >= self.least_correlation:
-                found[f"its likely hint in {name!r}"] = expected / np.linalg.norm(expected, axis=1).mean()
-        return found
-
-    def _from_hints_alone(self, features: Features, blank: np.ndarray, n_classes: int) -> Guesses:
-        "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
-        kind, is_hinted = kind_of(blank), has_hint(features.hints, len(blank))
-        votes = np.sum([kind.indicators(hint, n_classes) for hint in features.hints.values()], axis=0)
-        voters = np.sum([has_label(hint) for hint in features.hints.values()], axis=0).clip(min=1)
-        majority = keeping(kind.decide(votes / voters[:, None]), is_hinted)
-        guesses = self._fit(features, majority, n_classes)
-        logits = guesses.logits.copy()
-        logits[guesses.regressed] = guesses.left_out
-        if features.scores and not kind.separator and len(np.unique(majority[is_hinted])) > 1:
-            named = self._from_labels(features.with_hints({}), blank, n_classes).logits
-            say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], majority[is_hinted]), 0, 0.5)
-            logits += say * (named - logits)
-        nothing: dict[str, Any] = {"regressed": guesses.regressed[:0], "left_out": guesses.left_out[:0]}
-        return replace(guesses, logits=logits, wrong_share=0.0, **nothing)
-
-    def _hinted(self, features: Features, alone: Guesses, targets: np.ndarray) -> Guesses:
-        "The guesses that were made `alone`, with the hints' evidence. Other rows' hints also say what a text is like."
-        kind, trusted = kind_of(targets), keeping(alone.corrected, has_label(targets))
-        trust = Trust.fit(features.hints, alone.logits, trusted)
-        logits, evidence = alone.logits, trust.evidence(features.hints)
-        if kind.separator:
-            labels, hinted = targets[alone.regressed], alone.left_out + evidence[alone.regressed]
-            threshold = best_threshold(labels, expit(hinted)) if len(labels) else USUAL_THRESHOLD
-            return replace(alone, logits=logits + evidence, threshold=threshold, trust=trust, evidence=evidence)
-        probs = np.where(has_label(targets)[:, None], alone.believed, kind.probs(logits + evidence))
-        priority = 2 * has_label(targets) + has_hint(features.hints, len(targets))
-        some = np.argsort(-priority, kind="stable")[: self.regression_labels]
-        weights = np.array([alone.weights[name] for name in features.vectors])
-        process = GaussianProcess(weights, self.hint_noise, np.zeros(0))
-        learnt = process.unseen(list(features.vectors.values()), some, probs[some])
-        learnt = learnt / temperature_for(learnt, alone.confidence) + np.log(alone.probs.mean(0) + 1e-9)
-        say = self.learnt_from_hints * min(1, trust.skill / self.full_skill)
-        return replace(alone, logits=logits + say * (learnt - logits) + evidence, trust=trust, evidence=evidence)
-
-    def _has_pool(self, targets: np.ndarray, n_classes: int) -> bool:
-        return bool((~has_label(targets)).sum() >= self.pool_per_class * n_classes)
-
-    def _weighed(self, views: list[np.ndarray], scores: np.ndarray, targets: np.ndarray) -> GaussianProcess:
-        some = _some_labeled(targets, self.weighing_labels)
-        labels = kind_of(targets).indicators(targets[some], scores.shape[2])
-        return GaussianProcess.fit([view[some] for view in views], scores[:, some], labels)
-
-    def _fit(self, features: Features, targets: np.ndarray, n_classes: int) -> Guesses:
-        kind, views = kind_of(targets), list(features.vectors.values())
-        scores = np.array(list(features.scores.values()), np.float32).reshape(-1, len(targets), n_classes)
-
-        process = self._weighed(views, scores, targets)
-        weights = dict(zip(features.vectors, (process.view_weights / process.view_weights.sum()).tolist(), strict=True))
-
-        some = _some_labeled(targets, max(self.regression_labels, n_classes))
-        labels = kind.indicators(targets[some], n_classes)
-        predicted, left_out = process.predict(views, scores, some, labels)
-        if kind.separator:
-            logits, left_out = _stacked(predicted, left_out, scores, some, labels)
-            believed, threshold = kind.indicators(targets, n_classes), best_threshold(labels, expit(left_out))
-            return Guesses(logits, targets, weights, some, left_out, believed, threshold=threshold)
-
-        temperature = fit_temperature(targets[some], left_out, self.usual_temperature, log_spread=1)
-        logits, held_out = predicted / temperature, predicted / temperature
-        held_out[some] = left_out / temperature
-        believed, wrong_share = self._believed(features, weights, held_out, targets)
-        skill = max(0, (left_out.argmax(1) == targets[some]).mean() * n_classes - 1) / (n_classes - 1)
-        first = Guesses(logits, targets, weights, some, held_out[some], believed, wrong_share, float(skill))
-        if wrong_share:  # the regression has learnt the mistakes too
-            labels = kind.indicators(first.corrected[some], n_classes)
-            predicted, left_out = process.predict(views, scores, some, believed[some])
-            temperature = fit_temperature(first.corrected[some], left_out, self.usual_temperature, log_spread=1)
-            first = replace(first, logits=predicted / temperature)
-        if not self._has_pool(targets, n_classes):
-            return first
-        first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels, self.rare))
-        return replace(first, logits=self._self_trained(features, first, bool(process.score_weights.any())))
-
-    def _believed(
-        self, features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray
-    ) -> Beliefs:
-        "For every row; zeros for one with no label."
-        labeled, believed = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
-        labels, regressed = believed[labeled], held_out[labeled]
-        probs, wrong_share = beliefs(regressed, labels)
-
-        def second_opinion() -> np.ndarray:
-            "The logits of a discriminant that learns the believed classes, and so fewer of the mistakes."
-            logits = self.discriminant.held_out(_weighted(features, weights)[0][labeled], probs.astype(np.float32))
-            return logits / temperature_for(logits, softmax(regressed, axis=1).max(1).mean())
-
-        if are_telling(labels) and n_classes >= self.many_classes:  # the regression is then a poor judge
-            probs, wrong_share = beliefs(second_opinion(), labels)
-        elif wrong_share:  # which stands: a label sways the beliefs in other rows, and so its second opinion
-            probs = beliefs((regressed + second_opinion()) / 2, labels).probs
-        believed[labeled] = probs
-        return Beliefs(believed, wrong_share)
-
-    def _self_trained(self, features: Features, first: Guesses, names_fit: bool) -> np.ndarray:
-        "The logits of the `first` guesses, after the self-training that suits their views' weights."
-        start, targets, weights = first.logits, first.corrected, first.weights
-        labeled = np.flatnonzero(has_label(targets))
-        labels = np.eye(start.shape[1], dtype=np.float32)[targets[labeled]]
-        logits, are_many = np.zeros_like(start), start.shape[1] >= self.many_classes
-        clustered = float(np.interp(weights.get(CLUSTERS, 0), self.clustered, (0, 1 if are_many else 0.5)))
-        if clustered > 0:
-            propagation = self.propagation_of_many if are_many else self.propagation
-            _, shares = self.discriminant.shifted(start, labels, first.ceilings)
-            spread = propagation.logits(features, labeled, labels, shares, with_names=names_fit)
-            logits += clustered * spread / temperature_for(spread, softmax(start, axis=1).max(1).mean())
-        if clustered < 1:
-            weighted = _weighted(features, weights)
-            logits += (1 - clustered) * self.discriminant.logits(*weighted, start, labeled, labels, first.ceilings)
-        return logits
-
-    @on_one_thread
-    def of_student(self, vectors: np.ndarray, targets: np.ndarray, like: Guesses) -> np.ndarray:
+    @on_one_thread()
+    def of_student(self, vectors: np.ndarray, targets: np.ndarray, like: PseudoLabels) -> np.ndarray:
         """Logits for every row, from the `vectors` of a student that has trained on the labels.
 
         It seems to be right on all of those, so its guesses take their confidence from the frozen views', `like`.
         """
-        n_classes, view, labeled = like.logits.shape[1], centred(vectors), np.flatnonzero(has_label(targets))
-        one_hot = np.eye(n_classes, dtype=np.float32)
-        some = _some_labeled(targets, max(self.regression_labels, n_classes))
-        process = GaussianProcess(np.ones(1), self.student_noise, np.zeros(0))
-        predicted, _ = process.predict([view], np.zeros((0, len(view), n_classes)), some, one_hot[targets[some]])
+        n_classes, view = like.logits.shape[1], centred(vectors)
+        some = _some_labeled(targets, max(_REGRESSION_LABELS, n_classes))
+        labels = kind_of(targets).indicators(targets[some], n_classes)
+        predicted, _ = GaussianProcess(np.ones(1), _STUDENT_NOISE).predict([view], some, labels)
         logits = predicted / temperature_for(predicted, like.confidence)
-        if not self._has_pool(targets, n_classes):
+        if not _has_pool(targets, n_classes):
             return logits
-        covariance, labels = view.T @ view / len(view), one_hot[targets[labeled]]
-        return self.discriminant.logits(view, covariance, logits, labeled, labels, like.ceilings)
+        return by_discriminant(view, view.T @ view / len(view), logits, targets, like.ceilings)
 
-    def expected_accuracy(self, features: Features, targets: np.ndarray, guesses: Guesses) -> float:
+    def expected_accuracy(self, features: Features, targets: np.ndarray, guesses: PseudoLabels) -> float:
         "How often `guesses`, which were fitted to `targets`, are right on the pool. This needs no held-out label."
         n_classes, labeled = guesses.logits.shape[1], np.flatnonzero(has_label(targets))
         if not len(labeled):  # stand-ins are the easiest rows, so agreement with the hints or names is all there is
@@ -329,11 +325,10 @@ class Vote:
             return float(np.concatenate(agrees).mean())
         left_out = (guesses.left_out.argmax(1) == guesses.targets[guesses.regressed]).mean()
         by_labels = float(left_out + guesses.confidence) / 2
-        if not (2 * n_classes <= len(labeled) <= self.weighing_labels and self._has_pool(targets, n_classes)):
+        if not (2 * n_classes <= len(labeled) <= _WEIGHING_LABELS and _has_pool(targets, n_classes)):
             return by_labels
         by_class = labeled[targets[labeled].argsort(kind="stable")]
-        first, second = (
-            self._from_labels(features, keeping(targets, by_class[i::2]), n_classes).logits for i in (0, 1)
-        )
-        agreement = max(by_labels, (first.argmax(1) == second.argmax(1)).mean())
-        return float(np.average([by_labels, agreement], weights=[len(labeled), self.agreement_worth]))
+        halves = (keeping(targets, by_class[i::2]) for i in (0, 1))
+        first, second = (_from_labels_and_names(features, half, n_classes).logits.argmax(1) for half in halves)
+        agreement = max(by_labels, (first == second).mean())
+        return float(np.average([by_labels, agreement], weights=[len(labeled), _AGREEMENT_WORTH]))

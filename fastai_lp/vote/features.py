@@ -6,10 +6,11 @@
 __all__ = []
 
 # %% ../../nbs/vote/features.ipynb #c262fc7d
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
-from typing import Any, TypeVar, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -107,17 +108,18 @@ class Features:
         "The views' strongest directions side by side, their covariance, and the view that each comes from."
         return _side_by_side([_compacted(view) for view in self.vectors.values()])
 
+    def weighted(self, weights: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        "The `compact` views, each scaled by its weight; and their covariance."
+        joined, covariance, origin = self.compact
+        scale = np.sqrt(list(weights.values()), dtype=np.float32)[origin]
+        return joined * scale, covariance * np.outer(scale, scale)
+
 # %% ../../nbs/vote/features.ipynb #6b698bf7
-Function = TypeVar("Function", bound=Callable[..., Any])
 _POOLS = ThreadpoolController()
 
 
-def on_one_thread(function: Function) -> Function:
-    "`function`, with NumPy's and SciPy's linear algebra held to one thread while it runs."
-
-    @wraps(function)
-    def limited(*args: Any, **kwargs: Any) -> Any:
-        with _POOLS.limit(limits=1, user_api="blas"):
-            return function(*args, **kwargs)
-
-    return cast(Function, limited)
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    "Hold NumPy's and SciPy's linear algebra to one thread, in a block or a function."
+    with _POOLS.limit(limits=1, user_api="blas"):
+        yield

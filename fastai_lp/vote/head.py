@@ -66,7 +66,7 @@ class Head(NamedTuple):
     bias: np.ndarray
 
     @classmethod
-    @on_one_thread
+    @on_one_thread()
     def fit(cls, vectors: np.ndarray, probs: np.ndarray, several: bool = False, C: float = _HEAD_C) -> "Head":
         "The head that gives `probs` from a student's `vectors`."
         mean = vectors.mean(0)
@@ -107,7 +107,7 @@ _RIDGE = 0.3
 _MOST_ROWS = 2000  # to judge on
 
 
-@on_one_thread
+@on_one_thread()
 def unexplained(vectors: np.ndarray, probs: np.ndarray) -> float:
     "The share of the variance of `probs` that a linear map of `vectors` misses on rows that it left out."
     some = slice(None, None, len(probs) // _MOST_ROWS + 1)

@@ -28,10 +28,8 @@ def _questions(values: np.ndarray, several: bool) -> np.ndarray:
 
 def _answers(targets: np.ndarray, n_classes: int) -> np.ndarray:
     "Likewise, with zeros for a row that has none."
-    return (
-        _questions(kind_of(targets).indicators(targets, n_classes), targets.ndim > 1)
-        * has_label(targets)[:, None, None]
-    )
+    answers = _questions(kind_of(targets).indicators(targets, n_classes), targets.ndim > 1)
+    return np.where(has_label(targets)[:, None, None], answers, 0)
 
 
 def _table(truth: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, float]:
@@ -68,7 +66,7 @@ class Trust:
     def fit(cls, hints: Hints, logits: np.ndarray, targets: np.ndarray) -> "Trust":
         "From trusted `targets`, and `logits` that did not see the hints."
         kind, several, n_classes = kind_of(targets), targets.ndim > 1, logits.shape[1]
-        labels, guessed = _answers(targets, n_classes), _POOL_WORTH * ~has_label(targets)[:, None, None]
+        labels, guessed = _answers(targets, n_classes), np.where(has_label(targets), 0, _POOL_WORTH)[:, None, None]
         tables, skills, surprises = {}, {}, []
         for name, hint in hints.items():
             said, evidence = _answers(hint, n_classes), np.zeros_like(logits)
@@ -77,7 +75,7 @@ class Trust:
                 tables[name], skills[name] = _table(labels + guessed * truth, said)
                 evidence = _evidence(tables[name], hint)
             expected = (truth.transpose(1, 0, 2) @ tables[name]).transpose(1, 0, 2)
-            surprises.append((said - expected) * has_label(hint)[:, None, None])
+            surprises.append(np.where(has_label(hint)[:, None, None], said - expected, 0))
         weights = (_TEMPERING * _independence(surprises)).tolist()
         return cls(tables, dict(zip(hints, weights, strict=True)), max(skills.values()))
 

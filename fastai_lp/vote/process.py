@@ -13,6 +13,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 # %% ../../nbs/vote/process.ipynb #1973a703
+Arrays = Sequence[np.ndarray]  # one for each view: rows × dimensions, or rows × classes
 _USUAL_NOISE = 0.1  # beside views whose weights sum to 1
 _LOG_SPREAD = 1.5  # how far a weight is expected to lie from its usual value, on a log scale
 _LOG_BOUNDS, _SCORE_BOUNDS = (-9, 5), (0, 5)
@@ -40,16 +41,12 @@ def _departures(labels: np.ndarray) -> np.ndarray:
 class GaussianProcess(NamedTuple):
     view_weights: np.ndarray
     noise: float
-    score_weights: np.ndarray
+    score_weights: np.ndarray = np.zeros(0)
 
     @classmethod
-    def fit(
-        cls,
-        views: Sequence[np.ndarray],  # Each is rows × dimensions
-        scores: np.ndarray,  # Views × rows × classes
-        labels: np.ndarray,  # Rows × classes, 0 or 1
-    ) -> "GaussianProcess":
-        "The process under which `labels` are likeliest."
+    def fit(cls, views: Arrays, labels: np.ndarray, class_scores: Arrays = ()) -> "GaussianProcess":
+        "The process under which `labels`, which are 0 or 1 for each row and class, are likeliest."
+        scores = np.reshape(class_scores, (-1, *labels.shape))
         (n, n_classes), n_parts = labels.shape, len(views) + 1
         spread = _departures(labels).std() or 1.0
         targets = _departures(labels) / spread
@@ -73,20 +70,21 @@ class GaussianProcess(NamedTuple):
         return cls(np.array(view_weights), noise, best.x[n_parts:] * spread)
 
     def predict(
-        self, views: Sequence[np.ndarray], scores: np.ndarray, labeled: np.ndarray, labels: np.ndarray
+        self, views: Arrays, labeled: np.ndarray, labels: np.ndarray, class_scores: Arrays = ()
     ) -> tuple[np.ndarray, np.ndarray]:
         "Class scores for every row, given `labels` for those `labeled`; and for each of those, had it been left out."
         weighted = list(zip(self.view_weights.tolist(), views, strict=True))
         kernel = sum(weight * _gram(view[labeled]) for weight, view in weighted) + _INTERCEPT
         inverse, _ = _inverse(kernel + self.noise * np.eye(len(labeled)))
+        scores = np.reshape(class_scores, (-1, len(views[0]), labels.shape[1]))
         mean, targets = np.tensordot(self.score_weights, scores, 1), _departures(labels)
         duals = inverse @ (targets - mean[labeled])
         fitted = sum(view @ (weight * view[labeled].T @ duals).astype(view.dtype) for weight, view in weighted)
         predicted = (mean + fitted + _INTERCEPT * duals.sum(0)).astype(np.float32)
         return predicted, targets - duals / inverse.diagonal()[:, None]
 
-    def unseen(self, views: Sequence[np.ndarray], labeled: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def unseen(self, views: Arrays, labeled: np.ndarray, labels: np.ndarray) -> np.ndarray:
         "Class scores from `views` alone, centred, of which none has seen its own row's label."
-        predicted, left_out = self.predict(views, np.zeros((0, len(views[0]), labels.shape[1])), labeled, labels)
+        predicted, left_out = self.predict(views, labeled, labels)
         predicted[labeled] = left_out
         return predicted - predicted.mean(0)

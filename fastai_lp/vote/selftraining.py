@@ -6,28 +6,32 @@
 __all__ = []
 
 # %% ../../nbs/vote/selftraining.ipynb #ed92dec9
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from scipy import linalg, stats
 from scipy.special import log_softmax, softmax
 from sklearn.preprocessing import normalize
 
+from fastai_lp.corpus.targets import OneLabel, has_label
 from fastai_lp.stats.calibration import temperature_for
 from fastai_lp.vote.features import Features
-from fastai_lp.vote.head import logistic_regression
+from fastai_lp.vote.head import Head, logistic_regression
+
+MANY_CLASSES = 20  # from which their estimated shares are rough, and so are a regression's scores
+_ROUNDS = 6
+_SHARPENING = 2  # the power to which the guesses are raised
 
 # %% ../../nbs/vote/selftraining.ipynb #a1461ee4
+_SHARE_ROUNDS = 4  # of expectation-maximisation
+_TRUSTED_LABELS = 8  # a class, at which half of the estimated shift in its share counts
 _BALANCING_ROUNDS = 8  # of Sinkhorn's scaling
 
 
-def share_shift(logits: np.ndarray, labels: np.ndarray, rounds: int, trusted_labels: float) -> np.ndarray:
+def share_shift(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     "What to add to `logits`, learnt from one-hot `labels`, to suit the class shares of the rows that they score."
     counts, shift = labels.sum(0) + 0.5, np.zeros(labels.shape[1])
-    for _ in range(rounds):
+    for _ in range(_SHARE_ROUNDS):
         shift = np.log(softmax(logits + shift, axis=1).mean(0) * counts.sum() / counts + 1e-9)
-    trust = counts.mean() ** 2 / (counts.mean() ** 2 + trusted_labels**2)
+    trust = counts.mean() ** 2 / (counts.mean() ** 2 + _TRUSTED_LABELS**2)
     return (trust * shift).astype(np.float32)
 
 
@@ -39,6 +43,8 @@ def with_shares(probs: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return probs
 
 # %% ../../nbs/vote/selftraining.ipynb #f8cad651
+Ceilings = np.ndarray | float  # on the classes' shares of the pool
+_RARE = 0.4  # a class's share of the pool against that of the labels, under which it gets a ceiling
 _CEILING_ROUNDS = 12  # of lowering the logits
 _SKIPPED = 2 / 3  # of a class's labels: those with the highest scores, which say too little of its size
 _RISK = 0.01
@@ -50,8 +56,8 @@ def leads(scores: np.ndarray) -> np.ndarray:
     return scores - np.where(scores == best, second, best)
 
 
-def share_ceilings(pool: np.ndarray, left_out: np.ndarray, labels: np.ndarray, rare: float) -> np.ndarray:
-    "The most of the rows in `pool` that each class can have; 1 unless that is surely under `rare` times its labels'."
+def share_ceilings(pool: np.ndarray, left_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    "The most of the rows in `pool` that each class can have; 1 unless it is surely rare."
     pool, left_out, ceilings = leads(pool), leads(left_out), np.ones(labels.shape[1])
     for target in np.flatnonzero(labels.any(0)):
         own = -np.sort(-left_out[labels[:, target] > 0, target])
@@ -59,133 +65,111 @@ def share_ceilings(pool: np.ndarray, left_out: np.ndarray, labels: np.ndarray, r
         of_pool = (len(pool) + 1 - np.searchsorted(np.sort(pool[:, target]), own[ranks])) / len(pool)
         of_class = stats.beta.ppf([[0.5], [_RISK]], ranks + 1, len(own) - ranks)  # that score as high as each label
         likely, surely = (of_pool / of_class).min(1)
-        if surely < rare * labels[:, target].mean():
+        if surely < _RARE * labels[:, target].mean():
             ceilings[target] = likely
     return ceilings
 
+
+def _shifted(start: np.ndarray, labels: np.ndarray, ceilings: Ceilings) -> tuple[np.ndarray, np.ndarray]:
+    "The logits `start`, moved to the class shares of their rows; and those shares."
+    logits = start + share_shift(start, labels)
+    for _ in range(_CEILING_ROUNDS):
+        shares = softmax(_SHARPENING * logits, axis=1).mean(0) + 1e-9
+        if (shares <= ceilings).all():
+            break
+        logits += np.log(np.minimum(1, ceilings / shares)) / _SHARPENING
+    return logits, shares
+
 # %% ../../nbs/vote/selftraining.ipynb #677a08c1
-@dataclass(frozen=True)
-class Discriminant:
-    "Self-training by linear discriminant analysis on soft labels, which scikit-learn's can't take."
-
-    rounds: int = 6
-    sharpening: float = 2  # multiplies the logits of the guesses
-    anchor: float = 0.3  # the share of each round's logits that the labels alone gave
-    ridge: float = 1 / 256  # of the vectors' total variance, added to that of each direction
-    prior: float = 0.5  # the weight of a class's log share in its logits; more drowns a rare class
-    share_rounds: int = 4  # of expectation-maximisation
-    trusted_labels: float = 8  # a class, at which half of the estimated shift in its share counts
-    folds: int = 5  # for held-out scores
-
-    def shifted(self, start: np.ndarray, labels: np.ndarray, ceilings: Any = 1) -> tuple[np.ndarray, np.ndarray]:
-        "The logits `start`, moved to the class shares of their rows; and those shares."
-        logits = start + share_shift(start, labels, self.share_rounds, self.trusted_labels)
-        for _ in range(_CEILING_ROUNDS):
-            shares = softmax(self.sharpening * logits, axis=1).mean(0) + 1e-9
-            if (shares <= ceilings).all():
-                break
-            logits += np.log(np.minimum(1, ceilings / shares)) / self.sharpening
-        return logits, shares
-
-    def logits(
-        self,
-        vectors: np.ndarray,  # Of every row, centred
-        covariance: np.ndarray,  # Of `vectors`
-        start: np.ndarray,  # Calibrated logits from the labels alone
-        labeled: np.ndarray,  # The places of the labeled rows
-        labels: np.ndarray,  # One-hot
-        ceilings: Any = 1,  # On the classes' shares
-    ) -> np.ndarray:
-        confidence = softmax(start, axis=1).max(1).mean()
-        start, shares = self.shifted(start, labels, ceilings)
-        logits = start
-        total = self._factored(covariance)
-        for _ in range(self.rounds):
-            guesses = with_shares(softmax(self.sharpening * logits, axis=1), shares)
-            guesses[labeled] = labels
-            fitted = _discriminant(vectors, total, guesses)
-            fitted = fitted / temperature_for(fitted, confidence) + self.prior * np.log(shares)
-            logits = (1 - self.anchor) * fitted + self.anchor * start
-        return logits
-
-    def held_out(self, vectors: np.ndarray, probs: np.ndarray) -> np.ndarray:
-        "Uncalibrated logits for each row, from the `probs` of the rows in other folds. There is no self-training."
-        logits, folds = np.zeros_like(probs), np.arange(len(probs)) % self.folds
-        for fold in range(self.folds):
-            rest = vectors[folds != fold]
-            mean = rest.mean(0)
-            total = self._factored((rest - mean).T @ (rest - mean) / len(rest))
-            logits[folds == fold] = _discriminant(
-                rest - mean, total, probs[folds != fold], vectors[folds == fold] - mean
-            )
-        return logits - logits.mean(1, keepdims=True)
-
-    def _factored(self, covariance: np.ndarray) -> tuple[np.ndarray, bool]:
-        ridge = (self.ridge * covariance.trace() + 1e-6) * np.eye(len(covariance), dtype=covariance.dtype)
-        return linalg.cho_factor(covariance + ridge)
+_ANCHOR = 0.3  # the share of each round's logits that the labels alone gave
+_RIDGE = 1 / 256  # of the vectors' total variance, added to that of each direction
+_PRIOR = 0.5  # the weight of a class's log share in its logits; more drowns a rare class
+_FOLDS = 5  # for held-out scores
 
 
-def _discriminant(
-    vectors: np.ndarray, total: tuple[np.ndarray, bool], probs: np.ndarray, scored: np.ndarray | None = None
-) -> np.ndarray:
-    "Logits for `vectors`, or for other rows, `scored`. `total` is the Cholesky factor of the covariance of `vectors`."
+def _factored(covariance: np.ndarray) -> tuple[np.ndarray, bool]:
+    ridge = (_RIDGE * covariance.trace() + 1e-6) * np.eye(len(covariance), dtype=covariance.dtype)
+    return linalg.cho_factor(covariance + ridge)
+
+
+def _discriminant(vectors: np.ndarray, total: tuple[np.ndarray, bool], probs: np.ndarray) -> Head:
+    "Linear discriminant analysis on soft labels. `total` is the Cholesky factor of the covariance of `vectors`."
     sizes = probs.sum(0) + 1e-6
     means = probs.T @ vectors / sizes[:, None]
     whitened = linalg.cho_solve(total, means.T)
     # Woodbury's identity takes the spread between the classes out of the total.
     between = (sizes / len(probs))[:, None] * (means @ whitened)
     weights = whitened @ linalg.inv(np.eye(len(means), dtype=means.dtype) - between)
-    return (vectors if scored is None else scored) @ weights - (means * weights.T).sum(1) / 2
+    return Head(weights, -(means * weights.T).sum(1) / 2)
+
+
+def by_discriminant(
+    vectors: np.ndarray, covariance: np.ndarray, start: np.ndarray, targets: np.ndarray, ceilings: Ceilings
+) -> np.ndarray:
+    "Logits for centred `vectors`, self-trained from the calibrated logits `start` that the labels alone gave."
+    labeled, confidence = has_label(targets), softmax(start, axis=1).max(1).mean()
+    labels = OneLabel().indicators(targets[labeled], start.shape[1])
+    start, shares = _shifted(start, labels, ceilings)
+    logits, total = start, _factored(covariance)
+    for _ in range(_ROUNDS):
+        guesses = with_shares(softmax(_SHARPENING * logits, axis=1), shares)
+        guesses[labeled] = labels
+        fitted = _discriminant(vectors, total, guesses).logits(vectors)
+        fitted = fitted / temperature_for(fitted, confidence) + _PRIOR * np.log(shares)
+        logits = (1 - _ANCHOR) * fitted + _ANCHOR * start
+    return logits
+
+
+def held_out_discriminant(vectors: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    "Uncalibrated logits for each row, from the `probs` of the rows in other folds. There is no self-training."
+    logits, folds = np.zeros_like(probs), np.arange(len(probs)) % _FOLDS
+    for fold in range(_FOLDS):
+        held, rest = folds == fold, vectors[folds != fold]
+        mean = rest.mean(0)
+        total = _factored((rest - mean).T @ (rest - mean) / len(rest))
+        logits[held] = _discriminant(rest - mean, total, probs[~held]).logits(vectors[held] - mean)
+    return logits - logits.mean(1, keepdims=True)
 
 # %% ../../nbs/vote/selftraining.ipynb #7a1c7a27
+_HOPS = 4  # how far the guesses spread
+_SPREAD = 0.8  # the share of a guess that each hop takes from the row's neighbours
+_LEAST_SHARE = 0.8  # of a class's estimated share of the pool, under which its guesses may not fall
+_POOL_WEIGHT = 4  # all guesses together, against all labels
 _INTERCEPT = 0.3  # a constant feature
+_C = 30  # as in scikit-learn: the inverse of the penalty
+_STEPS = 15  # of L-BFGS, in each round
 
 
-@dataclass(frozen=True)
-class Propagation:
-    "Self-training by a logistic regression on the embedding, with its guesses averaged over neighbours."
+def over_neighbours(
+    features: Features, start: np.ndarray, targets: np.ndarray, ceilings: Ceilings, with_names: bool
+) -> np.ndarray:
+    "Uncalibrated logits; `start` gives only the classes' shares. `with_names`, each class's name is one more label."
+    assert features.embedding is not None
+    labeled, pool, n_classes = has_label(targets), ~has_label(targets), start.shape[1]
+    labels = OneLabel().indicators(targets[labeled], n_classes)
+    vectors, known, known_labels = features.embedding, features.embedding[labeled], labels
+    if with_names and (names := features.class_embedding) is not None:
+        named = names.any(1)
+        known, known_labels = np.r_[known, names[named]], np.r_[labels, np.eye(len(names))[named]]
+    vectors, known = (np.c_[each, np.full(len(each), _INTERCEPT, np.float32)] for each in (vectors, known))
+    taught, guess_weight = np.r_[known, vectors[pool]], min(1, _POOL_WEIGHT * len(known) / int(pool.sum()))
 
-    rounds: int = 6
-    sharpening: float = 2  # the power to which the guesses are raised
-    hops: int = 4  # how far they spread
-    spread: float = 0.8  # the share of a guess that each hop takes from the row's neighbours
-    least_share: float = 0.8  # of a class's estimated share of the pool, under which its guesses may not fall
-    holding: float = 0.0  # how far the guesses' class shares are drawn back to the first round's
-    pool_weight: float = 4  # all guesses together, against all labels
-    C: float = 30  # as in scikit-learn: the inverse of the penalty
-    steps: int = 15  # of L-BFGS, in each round
+    def guess(weights: np.ndarray) -> np.ndarray:
+        spread = own = softmax(vectors @ weights, axis=1)
+        own[labeled] = labels
+        for _ in range(_HOPS):
+            spread = _SPREAD * (features.neighbours @ spread) + (1 - _SPREAD) * own
+            spread[labeled] = labels
+        return spread
 
-    def logits(
-        self,
-        features: Features,
-        labeled: np.ndarray,  # The places of the labeled rows
-        labels: np.ndarray,  # One-hot
-        shares: np.ndarray,  # Of the classes in the pool, as estimated
-        with_names: bool = False,  # Take each class's name for one more label
-    ) -> np.ndarray:
-        assert features.embedding is not None
-        vectors, known, known_labels = features.embedding, features.embedding[labeled], labels
-        if with_names and (names := features.class_embedding) is not None:
-            named = names.any(1)
-            known, known_labels = np.r_[known, names[named]], np.r_[labels, np.eye(len(names))[named]]
-        vectors, known = (np.c_[each, np.full(len(each), _INTERCEPT, np.float32)] for each in (vectors, known))
-        pool = np.setdiff1d(np.arange(len(vectors)), labeled)
-        taught, guess_weight = np.r_[known, vectors[pool]], min(1, self.pool_weight * len(known) / len(pool))
-
-        def guess(weights: np.ndarray) -> np.ndarray:
-            spread = own = softmax(vectors @ weights, axis=1)
-            own[labeled] = labels
-            for _ in range(self.hops):
-                spread = self.spread * (features.neighbours @ spread) + (1 - self.spread) * own
-                spread[labeled] = labels
-            return spread
-
-        weights = logistic_regression(known, known_labels, C=self.C, steps=self.steps)
-        first_shares = guess(weights)[pool].mean(0)
-        for _ in range(self.rounds):
-            guesses = normalize(guess(weights)[pool] ** self.sharpening, norm="l1")
-            held = guesses.mean(0) ** (1 - self.holding) * first_shares**self.holding
-            held = np.maximum(held, self.least_share * shares) + 1e-9
-            targets = np.r_[known_labels, guess_weight * with_shares(guesses, held / held.sum())]
-            weights = logistic_regression(taught, targets, C=self.C, steps=self.steps, start=weights)
-        return (log_softmax(vectors @ weights, axis=1) + np.log(guess(weights) + 1e-6)) / 2
+    weights = logistic_regression(known, known_labels, C=_C, steps=_STEPS)
+    first_shares, (_, estimated) = guess(weights)[pool].mean(0), _shifted(start, labels, ceilings)
+    for _ in range(_ROUNDS):
+        guesses = normalize(guess(weights)[pool] ** _SHARPENING, norm="l1")
+        if n_classes >= MANY_CLASSES:
+            shares = np.sqrt(guesses.mean(0)) * np.sqrt(first_shares) + 1e-9
+        else:
+            shares = np.maximum(guesses.mean(0), _LEAST_SHARE * estimated) + 1e-9
+        soft_labels = np.r_[known_labels, guess_weight * with_shares(guesses, shares / shares.sum())]
+        weights = logistic_regression(taught, soft_labels, C=_C, steps=_STEPS, start=weights)
+    return (log_softmax(vectors @ weights, axis=1) + np.log(guess(weights) + 1e-6)) / 2
