@@ -208,11 +208,13 @@ def _add_flags(parser: argparse.ArgumentParser, command: str, parameters: list[_
         if settings.get("metavar") in ("FILE", "DIR") and not name.endswith("out"):
             settings["type"] = _file
         if name in ("df", "file") or (takes_model and name == "model"):
-            parser.add_argument(name, **{"nargs": "+" if "Sequence" in annotation else None} | settings)
+            settings.setdefault("nargs", "+" if "Sequence" in annotation else None)
+            parser.add_argument(name, **settings)
         else:
             start = "-" if len(name) == 1 else "--no-" if settings.get("action") == "store_false" else "--"
             flag = start + name.removesuffix("_df").replace("_", "-")
-            parser.add_argument(flag, dest=name, **{"required": is_required} | settings)
+            settings.setdefault("required", is_required)
+            parser.add_argument(flag, dest=name, **settings)
 
 
 @cache

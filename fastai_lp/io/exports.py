@@ -60,7 +60,7 @@ def _answers(submitted: list[dict[str, Any]]) -> dict[str, set[tuple[str, ...]]]
 
 
 def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
-    annotations = (cell if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"])
+    annotations: Any = (cell if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"])
     submitted = [[each for each in of_task if not each.get("was_cancelled")] for of_task in annotations]
     tasks, table = list(map(_answers, submitted)), pd.DataFrame(df["data"].tolist(), index=df.index)
     questions = list(dict.fromkeys(question for task in tasks for question in task))
