@@ -17,8 +17,8 @@ from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize
 
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import best_threshold
 from fastai_lp.data.tasks import make_task
-from fastai_lp.stats.calibration import best_threshold
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.names import name_texts

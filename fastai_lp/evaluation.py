@@ -68,11 +68,10 @@ def _logits(model: Classifier, scored: Corpus, new_names: dict[str, Any]) -> np.
     with progress_bar(len(scored)) as bar:
         own = model.logits(scored.texts, bar.update)
     logits = np.full((len(scored), len(scored.classes)), _NEVER)
-    join = np.maximum if model.kind.separator else np.logaddexp
     names = pd.Series([new_names.get(label_key(label), label) for label in model.classes], dtype=object)
     for place, target in enumerate(encode_labels(names, scored.classes)):
         if target != UNLABELED:
-            logits[:, target] = join(logits[:, target], own[:, place])
+            logits[:, target] = model.kind.merged(logits[:, target], own[:, place])
     return logits
 
 

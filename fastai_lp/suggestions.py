@@ -18,7 +18,7 @@ from fastai_lp.corpus.intake import find_columns, joined, plain_table
 from fastai_lp.corpus.labels import label_key, spelt_classes, unknown_labels
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, text_key
-from fastai_lp.corpus.targets import NO_CLASS, Kind, OneLabel
+from fastai_lp.corpus.targets import Kind, OneLabel
 from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
 from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, for_labeling
@@ -73,8 +73,7 @@ def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
 def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     "Each class once, and for several labels a row, the word for none."
     first_spellings = {label_key(label): label for label in reversed(classes)}
-    choices = [first_spellings[key] for key in dict.fromkeys(map(label_key, classes))]
-    return [*choices, NO_CLASS] if kind.separator else choices
+    return kind.choices([first_spellings[key] for key in dict.fromkeys(map(label_key, classes))])
 
 # %% ../nbs/suggestions.ipynb #c1bac031
 @takes_table_options(but=["valid_df", "unlabeled_df", "multi_label", "hint_col", "map"])

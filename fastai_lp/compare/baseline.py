@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.messages import InputError
@@ -37,4 +36,4 @@ class Baseline:
         probs = np.asarray(self.fit(labeled, seed)(texts), dtype=float)
         if probs.shape != (wanted := (len(texts), len(rows.classes))):
             raise InputError(f"{self.name} gave an array of shape {probs.shape}. Give rows × classes: {wanted}.")
-        return special.logit(probs.clip(1e-12, 1 - 1e-12)) if rows.kind.separator else np.log(probs.clip(min=1e-12))
+        return rows.kind.logits(probs)

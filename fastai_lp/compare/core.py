@@ -104,9 +104,10 @@ def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str
     if experiment.test is None:
         scored = f"by {experiment.folds}-fold cross-validation on {n_scored:,} labeled rows"
     models = "; ".join(f"{', '.join(runs.method.unique())} on {model}" for model, runs in results.groupby("model"))
+    seeds = "1 seed" if n_seeds == 1 else f"{n_seeds} seeds"
+    drawn = "per class" if experiment.per_class else "at random"
     return (
-        f"The models: {models}. Every method had the same rows, with {n_seeds} "
-        f"seed{'s' * (n_seeds > 1)}. Labels were drawn {'per class' if experiment.per_class else 'at random'}, "
+        f"The models: {models}. Every method had the same rows, with {seeds}. Labels were drawn {drawn}, "
         f"and the other rows counted as unlabeled. Runs were scored {scored}."
     )
 

@@ -22,11 +22,16 @@ from fastai_lp.io.exports import NoneApply
 from fastai_lp.messages import InputError, listing
 
 # %% ../../nbs/corpus/targets.ipynb #94d4ce6a
+_LEAST_PROBABILITY = 1e-12  # keeps a logit finite
+
+
 @dataclass(frozen=True)
 class OneLabel:
     "Each row has one class."
 
     separator = None
+    measure = "accuracy"  # the name of what `score` gives
+    usual_threshold = None  # for `decide`
 
     def each_label(self, cells: pd.Series) -> pd.Series:
         "Every label in `cells`, indexed by the position of its row."
@@ -43,6 +48,14 @@ class OneLabel:
         "`targets` as a user would write them."
         return [None if target == UNLABELED else classes[target] for target in targets]
 
+    def answers(self, targets: np.ndarray, classes: Sequence[Label]) -> list[Any]:
+        "`targets` as `predict` returns them."
+        return self.cells(targets, classes)
+
+    def choices(self, classes: Sequence[Label]) -> list[Label]:
+        "The words that a cell may hold."
+        return list(classes)
+
     def indicators(self, targets: np.ndarray, n_classes: int) -> np.ndarray:
         "A 1 where a row has a class, and 0 elsewhere."
         return (targets[:, None] == np.arange(n_classes)).astype(np.float32)
@@ -58,6 +71,17 @@ class OneLabel:
         odds = np.exp(logits - logits.max(1, keepdims=True))
         return odds / odds.sum(1, keepdims=True)
 
+    def logits(self, probs: np.ndarray) -> np.ndarray:
+        return np.log(probs.clip(min=_LEAST_PROBABILITY))
+
+    def merged(self, logits: np.ndarray, others: np.ndarray) -> np.ndarray:
+        "The logits of a class that is made of two."
+        return np.logaddexp(logits, others)
+
+    def log_likelihood(self, targets: np.ndarray, logits: np.ndarray) -> float:
+        shifted = logits - logits.max(1, keepdims=True)
+        return (shifted[np.arange(len(targets)), targets] - np.log(np.exp(shifted).sum(1))).sum()
+
     def log_odds(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
         "For each row, those of the classes in the mask `answer`."
         return logits[:, answer].sum(1) - np.logaddexp.reduce(logits[:, ~answer], axis=1)
@@ -65,6 +89,21 @@ class OneLabel:
     def decide(self, probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
         "Targets, from probabilities."
         return probs.argmax(1)
+
+    def best_threshold(self, targets: np.ndarray, probs: np.ndarray) -> float | None:
+        return None
+
+    def drawn(self, probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        "Random targets, with these chances."
+        return (probs.cumsum(1)[:, :-1] < rng.random((len(probs), 1))).sum(1)
+
+    def score(self, targets: np.ndarray, predicted: np.ndarray) -> float:
+        "A row with no answer counts as wrong."
+        return float((targets == predicted).mean())
+
+    def disputes(self, targets: np.ndarray, probs: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, ...]:
+        "For each row: the class that is furthest off, and the probabilities of the model's side and of the label's."
+        return predicted, probs.max(1), probs[np.arange(len(targets)), targets]
 
     def confidence(self, probs: np.ndarray, given: np.ndarray) -> np.ndarray:
         "In each row's answer. `given` is a mask of the classes in it."
@@ -83,11 +122,20 @@ NO_CLASS = "none"  # in a cell: the row was read, and no label applies
 USUAL_THRESHOLD = 0.5
 
 
+def best_threshold(targets: np.ndarray, probs: np.ndarray) -> float:
+    "The probability from which saying yes has the best micro-F1, where `targets` are 0s and 1s."
+    order = np.argsort(-probs, axis=None)
+    f1 = targets.ravel()[order].cumsum() / (np.arange(1, len(order) + 1) + targets.sum())
+    return float(probs.ravel()[order[f1.argmax()]]) if targets.any() else USUAL_THRESHOLD
+
+
 @dataclass(frozen=True)
 class SeveralLabels:
     "Each row has any number of classes, which a cell holds as a list or joined by `separator`."
 
     separator: str = "|"
+    measure = "micro-F1"
+    usual_threshold = USUAL_THRESHOLD
 
     def __post_init__(self) -> None:
         if not isinstance(self.separator, str) or not self.separator:
@@ -121,10 +169,14 @@ class SeveralLabels:
         return self.separator.join(map(str, labels))
 
     def cells(self, targets: np.ndarray, classes: Sequence[Label]) -> list[Any]:
-        named = (
-            self.join([classes[i] for i in np.flatnonzero(row).tolist()]) or NO_CLASS for row in targets.clip(min=0)
-        )
+        named = (self.join(labels) or NO_CLASS for labels in self.answers(targets, classes))
         return [cell if labeled else None for cell, labeled in zip(named, has_label(targets), strict=True)]
+
+    def answers(self, targets: np.ndarray, classes: Sequence[Label]) -> list[Any]:
+        return [[classes[i] for i in np.flatnonzero(row).tolist()] for row in targets == 1]
+
+    def choices(self, classes: Sequence[Label]) -> list[Label]:
+        return [*classes, NO_CLASS]
 
     def indicators(self, targets: np.ndarray, n_classes: int) -> np.ndarray:
         return (targets == 1).astype(np.float32)
@@ -138,11 +190,35 @@ class SeveralLabels:
     def probs(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -logits))
 
+    def logits(self, probs: np.ndarray) -> np.ndarray:
+        probs = probs.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        return np.log(probs / (1 - probs))
+
+    def merged(self, logits: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.maximum(logits, others)
+
+    def log_likelihood(self, targets: np.ndarray, logits: np.ndarray) -> float:
+        return (targets * logits - np.logaddexp(0, logits)).sum()
+
     def log_odds(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
         return logits[:, answer].sum(1)
 
     def decide(self, probs: np.ndarray, threshold: float | None = None) -> np.ndarray:
         return (probs >= (USUAL_THRESHOLD if threshold is None else threshold)).astype(np.int8)
+
+    def best_threshold(self, targets: np.ndarray, probs: np.ndarray) -> float | None:
+        return best_threshold(targets, probs)
+
+    def drawn(self, probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return (rng.random(probs.shape) < probs).astype(np.int8)
+
+    def score(self, targets: np.ndarray, predicted: np.ndarray) -> float:
+        actual, given = targets == 1, predicted == 1
+        return float(2 * (actual & given).sum() / max(1, actual.sum() + given.sum()))
+
+    def disputes(self, targets: np.ndarray, probs: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, ...]:
+        errors = np.where(predicted != targets, np.abs(targets - probs), 0)
+        return errors.argmax(1), errors.max(1), 1 - errors.max(1)
 
     def confidence(self, probs: np.ndarray, given: np.ndarray) -> np.ndarray:
         "That of the row's least certain yes or no."

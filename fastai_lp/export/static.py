@@ -38,7 +38,7 @@ from fastai_lp.runtime.layouts import STATIC
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile
 from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids
-from fastai_lp.stats.metrics import f1_scores, interval
+from fastai_lp.stats.metrics import interval
 
 # %% ../../nbs/export/static.ipynb #fd0b7635
 _MOST_ROWS, _MOST_TOKENS = 100_000, 1e6  # of the user's texts
@@ -164,12 +164,6 @@ _PRIOR_SHARE, _MOST_PRIOR = 0.3, 0.5  # added to its count: this share of what Z
 _LITTLE_AGREEMENT = 0.85
 
 
-def _drawn(kind: Kind, probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if kind.separator:
-        return (rng.random(probs.shape) < probs).astype(np.int8)
-    return (probs.cumsum(1)[:, :-1] < rng.random((len(probs), 1))).sum(1)
-
-
 def _token_familiarity(is_word: np.ndarray, taught: Ragged, held: Ragged) -> np.ndarray:
     "The log of how much commoner each token is in the `taught` texts than by Zipf's law; in spreads of `held` ones."
     zipf = 1 / (is_word.cumsum() + _PRIOR_RANK)
@@ -189,7 +183,7 @@ def _familiar(teacher: Classifier, familiarity: np.ndarray) -> np.ndarray:
 def _decision(teacher: Classifier, held: Reading, of_teacher: Reading, seed: int) -> Decision:
     "From the student's reading of the `held` rows, and the teacher's."
     kind, probs = teacher.kind, teacher.kind.probs(of_teacher.logits)
-    targets = _drawn(kind, np.tile(probs, (_DRAWS, 1)), np.random.default_rng(seed))
+    targets = kind.drawn(np.tile(probs, (_DRAWS, 1)), np.random.default_rng(seed))
     evidence = Evidence(kind, targets, np.tile(held.logits, (_DRAWS, 1)), np.ones(len(targets)), "the model", held)
     decision = with_line(calibrate(evidence).decision, held.familiarity[_familiar(teacher, of_teacher.familiarity)])
     own = kind.probs(decision.apply(held).logits)
@@ -197,11 +191,10 @@ def _decision(teacher: Classifier, held: Reading, of_teacher: Reading, seed: int
 
 
 def _agreement(teacher: Classifier, of_teacher: Reading, held: Reading, decision: Decision) -> float:
-    "The micro-F1 of the student's answers against the teacher's. With one label a row, that is the share of the same."
+    "The score of the student's answers, with the teacher's for the truth."
     kind = teacher.kind
     own = kind.decide(kind.probs(held.logits / decision.temperature), decision.threshold)
-    actual, given = (kind.indicators(each, len(teacher.classes)) for each in (teacher.decide(of_teacher.logits), own))
-    return float(f1_scores(actual, given, np.ones((1, len(own))))[0][0])
+    return kind.score(teacher.decide(of_teacher.logits), own)
 
 
 def _report(kind: Kind, agreement: float, rows: int) -> None:

@@ -117,4 +117,4 @@ def hint_scores(voted: Voted) -> list[dict[str, Any]]:
     answers: dict[str | None, np.ndarray] = {name: hint[held] for name, hint in rows.hints.items() if len(held)}
     if folds:
         answers[None] = np.concatenate([_with_own_hints(voted, *pair) for pair in voted.fold_votes])
-    return [score_of(name, rows.kind, rows.targets[held], each, len(rows.classes)) for name, each in answers.items()]
+    return [score_of(name, rows.kind, rows.targets[held], each) for name, each in answers.items()]

@@ -25,6 +25,7 @@ from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
 from fastai_lp.corpus.labels import positive_class
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import best_threshold
 from fastai_lp.data.batches import TextDL
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
 from fastai_lp.data.rows import Task, TextRows
@@ -41,7 +42,6 @@ from fastai_lp.models.huggingface import NoLanguageModelHead
 from fastai_lp.models.loading import load_language_model
 from fastai_lp.models.reading import logits
 from fastai_lp.runtime.record import RunRecord
-from fastai_lp.stats.calibration import best_threshold
 from fastai_lp.views.distillation import Distillation
 from fastai_lp.views.panel import SHARPENING, Teacher
 

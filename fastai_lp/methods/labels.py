@@ -20,7 +20,6 @@ from fastai_lp.runtime.answers import DECIMALS, beside
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.inference import progress_bar
 from fastai_lp.runtime.scoring import described_rows
-from fastai_lp.stats.metrics import f1_scores
 
 # %% ../../nbs/methods/labels.ipynb #2a551c32
 _HINTED_TEMPERATURE = 1.3  # hint and vote share some mistakes, so their product is too sure
@@ -37,13 +36,14 @@ def ranked_labels(corpus: Corpus, posterior: Posterior) -> list[dict[str, Any]]:
     return sorted(found, key=lambda row: -row["doubt"])
 
 
-def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndarray, n_classes: int) -> dict[str, Any]:
+def score_of(name: str | None, kind: Kind, targets: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
     "An entry of `Check.hints`. A row with no answer counts as wrong."
-    actual, given = (kind.indicators(each, n_classes) for each in (targets, answers))
-    score = (
-        f1_scores(actual, given, np.ones((1, len(targets))))[0][0] if kind.separator else (targets == answers).mean()
-    )
-    return {"hint": name, "rows": len(targets), "answered": int(has_label(answers).sum()), "score": float(score)}
+    return {
+        "hint": name,
+        "rows": len(targets),
+        "answered": int(has_label(answers).sum()),
+        "score": kind.score(targets, answers),
+    }
 
 # %% ../../nbs/methods/labels.ipynb #7a2fa811
 def _place_among(keys: pd.Series, places: np.ndarray) -> np.ndarray:

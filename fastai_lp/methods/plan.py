@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ import pandas as pd
 from fastai_lp.callback.partition import LayerParti
 from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import OneLabel, SeveralLabels
 from fastai_lp.data.rows import TextRows
 from fastai_lp.messages import warn
 from fastai_lp.methods.recipe import HEAD_RATE, Recipe
@@ -30,13 +31,40 @@ _LABEL_PASSES = 3  # at least, from then on
 _LABELED_FRACS = (0.25, 0.75)  # the range of a batch's labeled share
 _MOST_POOL, _MOST_LABELED = 10_000, 20_000  # rows that are read
 
-# A pair of values is for short texts and for long ones.
-_POOL_TOKENS, _TAUGHT_TOKENS, _BATCH = (80e3, 210e3), (24e3, 48e3), (32, 8)
 _POOL_PER_CLASS = 100  # rows; many classes get up to twice the tokens
 _CONTRASTIVE_PASSES, _CONTRASTIVE_STEPS = 6, (32, 64)  # over the labels, within these steps
 _MOST_TAUGHT = 4  # passes over a small table
 _LEAST_TAUGHT = 8  # steps; fewer are not worth a fit
-_SEVERAL_LABELS_EFFORT = 4  # times as much, as a row then has an answer for each class
+
+
+class _ByLength(NamedTuple):
+    pool_tokens: float  # that are read
+    taught_tokens: float  # that the student trains on
+    batch: int  # rows
+    timed_rows: int
+    rate: float  # multiplies both learning rates
+
+
+class _ByKind(NamedTuple):
+    effort: float  # multiplies the taught tokens
+    rate: float  # multiplies the layers' learning rate
+    contrastive: bool  # whether `Contrastive` applies
+
+
+_SHORT = _ByLength(pool_tokens=80e3, taught_tokens=24e3, batch=32, timed_rows=32, rate=1.0)
+_LONG = _ByLength(pool_tokens=210e3, taught_tokens=48e3, batch=8, timed_rows=16, rate=0.12)  # a few make a noisy batch
+_BY_KIND = {
+    OneLabel: _ByKind(effort=1, rate=1, contrastive=True),
+    SeveralLabels: _ByKind(effort=4, rate=3, contrastive=False),  # an answer for each class, and single words to learn
+}
+
+
+def _by_length(rows: TextRows) -> _ByLength:
+    return _LONG if rows.is_long else _SHORT
+
+
+def _by_kind(rows: TextRows) -> _ByKind:
+    return _BY_KIND[type(rows.task.kind)]
 
 
 @dataclass(frozen=True)
@@ -56,17 +84,17 @@ class Plan:
 def _batch(recipe: Recipe | None, rows: TextRows) -> tuple[int, int]:
     "The rows in a batch, and how many of them are labeled."
     n_labeled, recipe = int(rows.is_labeled.sum()), recipe or Recipe("")
-    bs, share = recipe.bs or _BATCH[rows.is_long], n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
+    bs, share = recipe.bs or _by_length(rows).batch, n_labeled / len(rows) if n_labeled >= MANY_LABELS else 0
     usual_frac = 1 if share == 1 else np.clip(share, *_LABELED_FRACS)
     return bs, max(1, round(bs * (recipe.labeled_frac or usual_frac)))
 
 
 def contrastive_pays(rows: TextRows) -> bool:
-    return not (rows.task.multi_label or rows.is_long) and int(rows.is_labeled.sum()) <= FEW_LABELS
+    return _by_kind(rows).contrastive and not rows.is_long and int(rows.is_labeled.sum()) <= FEW_LABELS
 
 
 def usual_plan(rows: TextRows, fine_tune: Recipe | None = None, unlabeled: bool = True) -> Plan:
-    n_labeled, by_tokens = int(rows.is_labeled.sum()), _POOL_TOKENS[rows.is_long] / rows.mean_length
+    n_labeled, by_tokens = int(rows.is_labeled.sum()), _by_length(rows).pool_tokens / rows.mean_length
     pool = int(min(np.clip(_POOL_PER_CLASS * rows.c, by_tokens, 2 * by_tokens), _MOST_POOL, len(rows)))
     n_hinted = int((rows.is_hinted & ~rows.is_labeled).sum())
     pool = max(pool, min(n_hinted, _MOST_POOL))  # they have been paid for
@@ -75,8 +103,8 @@ def usual_plan(rows: TextRows, fine_tune: Recipe | None = None, unlabeled: bool 
         return plan
     bs, labeled_in_batch = _batch(fine_tune, rows)
     one_pass = n_labeled / labeled_in_batch
-    taught = min(_TAUGHT_TOKENS[rows.is_long] / rows.mean_length, _MOST_TAUGHT * len(rows)) / bs
-    taught *= _SEVERAL_LABELS_EFFORT if rows.task.multi_label else 1
+    taught = min(_by_length(rows).taught_tokens / rows.mean_length, _MOST_TAUGHT * len(rows)) / bs
+    taught *= _by_kind(rows).effort
     taught = max(taught, _LEAST_TAUGHT, _LABEL_PASSES * one_pass if n_labeled >= MANY_LABELS else 0)
     taught = max(taught, min(n_hinted, _MOST_POOL) / max(1, bs - labeled_in_batch))
     has_first_phase = contrastive_pays(rows) and fine_tune.callback(Contrastive)
@@ -88,13 +116,13 @@ _TRAINING_COST = 2.8  # of a token: trained against read
 _STUDENT_SHARE = 0.6  # of a panel's time to read
 _LEAST_PER_CLASS = 10  # labeled rows that are read however short the time
 _MOST_EFFORT = 4  # times the usual budget
-_TIMED_ROWS, _OTHER_SECONDS = (32, 16), 10  # the seconds are for n-grams, the vote and saving
+_OTHER_SECONDS = 10  # for n-grams, the vote and saving
 _OVERHEAD = 1.15  # of a run's batches against the timed one
 
 
 def seconds_per_row(rows: TextRows, read: Callable[[pd.DataFrame], Any]) -> float:
     "The time that `read` takes, from one batch of the user's rows."
-    sample = np.linspace(0, len(rows) - 1, _TIMED_ROWS[rows.is_long], dtype=int).tolist()
+    sample = np.linspace(0, len(rows) - 1, _by_length(rows).timed_rows, dtype=int).tolist()
     read(rows.texts.iloc[sample])  # the first time is slower
     started = time.perf_counter()
     read(rows.texts.iloc[sample])
@@ -128,8 +156,6 @@ def plan_within(readable: float, usual: Plan, rows: TextRows, fine_tune: Recipe 
 _EPOCHS = 6  # a checkpoint is written after each
 _FROZEN_SHARE = 0.4  # of a panel's student's layers are F
 _LATEST_RAMP = 0.95  # of the fit
-_TAUGHT_LONG = 0.12  # of both rates, on long texts, a few of which make a noisy batch
-_TAUGHT_SEVERAL = 3  # times the layers' rate, with several labels a row: they then have single words to learn
 
 
 def _with_phases(recipe: Recipe, first_share: float, has_few_labels: bool) -> Recipe:
@@ -153,13 +179,13 @@ def student_recipe(recipe: Recipe, rows: TextRows, plan: Plan, depth: int, max_s
         recipe = recipe.replace(partition.copy_with(n_frozen=round(_FROZEN_SHARE * depth)))
     if rows.is_labeled.all():
         bs = labeled_in_batch
-    epoch_steps, slower = recipe.epoch_steps or math.ceil(steps / _EPOCHS), _TAUGHT_LONG if rows.is_long else 1.0
+    epoch_steps, slower = recipe.epoch_steps or math.ceil(steps / _EPOCHS), _by_length(rows).rate
     return recipe.replace(
         epochs=recipe.epochs or min(_EPOCHS, math.ceil((max_steps or _EPOCHS * epoch_steps) / epoch_steps)),
         epoch_steps=epoch_steps,
         bs=bs,
         labeled_frac=labeled_in_batch / bs,
-        lr_factor=recipe.lr_factor * slower * (_TAUGHT_SEVERAL if rows.task.multi_label else 1),
+        lr_factor=recipe.lr_factor * slower * _by_kind(rows).rate,
         head_lr=recipe.head_lr or (None if recipe.discriminative else slower * HEAD_RATE),
     )
 

@@ -30,7 +30,7 @@ from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.runtime.reference import Profile
 from fastai_lp.runtime.scoring import MOST_DOUBTFUL, disputed_rows, with_scores
-from fastai_lp.stats.calibration import best_threshold, mix_weights
+from fastai_lp.stats.calibration import mix_weights
 from fastai_lp.stats.metrics import verdict
 from fastai_lp.stats.noise import beliefs
 
@@ -70,7 +70,7 @@ def _verdict(rows: Corpus, arms: tuple[Scores, Scores] | None, shares: np.ndarra
 
     def right(arm: Scores) -> np.ndarray:
         probs = kind.probs(arm.logits)
-        return is_right(targets, kind.decide(probs, best_threshold(targets, probs) if kind.separator else None))
+        return is_right(targets, kind.decide(probs, kind.best_threshold(targets, probs)))
 
     return verdict(right(arms[0]), right(arms[1]), mix_weights(targets, shares))
 

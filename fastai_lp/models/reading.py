@@ -19,7 +19,6 @@ from torch import Tensor, nn
 
 from fastai_lp.callback.inspection import evaluating
 from fastai_lp.corpus.table import text_table
-from fastai_lp.corpus.targets import USUAL_THRESHOLD
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone
@@ -117,8 +116,8 @@ def logits(model: TextClassifier, rows: TextRows) -> np.ndarray:
 
 def decision_of(learn: Any) -> Decision:
     "The decision of a learner's model. fastai's users set the threshold for several labels on the loss."
-    threshold = getattr(learn.loss_func, "thresh", USUAL_THRESHOLD) if learn.dls.task.multi_label else None
-    return replace(learn.model.decision, threshold=threshold)
+    usual = learn.dls.task.kind.usual_threshold
+    return replace(learn.model.decision, threshold=usual and getattr(learn.loss_func, "thresh", usual))
 
 
 def adopt_decision(learn: Any, decision: Decision) -> None:

@@ -34,7 +34,7 @@ def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str,
         f1_scores(np.r_[actual, [hit, hit]], np.r_[given, more], weights)[0]
         for given, more in ((own, [hit, miss]), (other, [miss, hit]))
     ]
-    score, other_score = (float(f1_scores(actual, given, np.ones((1, len(actual))))[0][0]) for given in (own, other))
+    score, other_score = kind.score(scored.labels, answers), kind.score(scored.labels, others)
     f1, other_f1 = (2 * (actual * given).sum(0) / (actual + given).sum(0).clip(min=1) for given in (own, other))
     right, was_right = is_right(scored.labels, answers), is_right(scored.labels, others)
     per_class = [
@@ -47,7 +47,7 @@ def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str,
         for i in np.flatnonzero(actual.any(0))
     ]
     return {
-        "measure": "micro-F1" if kind.separator else "accuracy",
+        "measure": kind.measure,
         "score": score,
         "other_score": other_score,
         "difference": score - other_score,

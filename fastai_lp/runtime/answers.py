@@ -79,7 +79,7 @@ class Answers:
     def _prediction(self, given: np.ndarray) -> Any:
         kind, classes = self.classifier.kind, self.classifier.classes
         if kind.separator:
-            return [kind.join([classes[i] for i in np.flatnonzero(row)]) for row in given]
+            return [kind.join(labels) for labels in kind.answers(given, classes)]
         return self._names(given.argmax(1), given.sum(1) > 0)
 
     def of_reading(self, reading: Reading, has_text: np.ndarray) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastai_lp.corpus.targets import USUAL_THRESHOLD, Kind, is_right
+from fastai_lp.corpus.targets import Kind, is_right
 from fastai_lp.runtime.decision import Decision, Reading
-from fastai_lp.stats.calibration import best_threshold, carried_over, fit_temperature, temperature_for
+from fastai_lp.stats.calibration import carried_over, fit_temperature, temperature_for
 from fastai_lp.stats.familiarity import Familiarity
 from fastai_lp.stats.metrics import answers, coverage, effective_rows
 
@@ -89,7 +89,7 @@ def calibrate(evidence: Evidence) -> Calibration:
     "The decision that `evidence` supports."
     kind, targets, weights, unseen = evidence.kind, evidence.targets, evidence.weights, evidence.unseen
     temperature = _temperature(evidence)
-    decision = _with_familiarity(Decision(temperature, USUAL_THRESHOLD if kind.separator else None), evidence)
+    decision = _with_familiarity(Decision(temperature, kind.usual_threshold), evidence)
     logits = evidence.logits / temperature
     if not len(targets):
         return Calibration(decision, logits)
@@ -103,7 +103,7 @@ def calibrate(evidence: Evidence) -> Calibration:
     curve = coverage(confidence, right, answer_weights)
     shares = [float(answer_weights[confidence >= at].sum() / weights.sum()) for at, _, _ in curve]
     curve = [[*point, share] for point, share in zip(curve, shares, strict=True)]
-    threshold = best_threshold(targets, kind.probs(logits)) if kind.separator else None
+    threshold = kind.best_threshold(targets, kind.probs(logits))
     return Calibration(replace(decision, threshold=threshold, coverage=curve), logits)
 
 # %% ../../nbs/runtime/calibration.ipynb #847b6de1

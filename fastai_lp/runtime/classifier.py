@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns, is_empty
-from fastai_lp.corpus.targets import Kind, kind_for
+from fastai_lp.corpus.targets import Kind, keeping, kind_for
 from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, text_columns
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.replacing import has_marker
@@ -135,10 +135,7 @@ class Classifier:
     def predict(self, texts: Texts) -> list[Any]:
         "The likeliest class of each text, or `None` for an empty one; with several labels, a list of those that apply."
         inputs = self._inputs(texts)
-        rows = zip(self.decide(self.logits(inputs)), is_empty(inputs), strict=True)
-        if self.kind.separator:
-            return [[] if empty else [self.classes[i] for i in np.flatnonzero(given)] for given, empty in rows]
-        return [None if empty else self.classes[best] for best, empty in rows]
+        return self.kind.answers(keeping(self.decide(self.logits(inputs)), ~is_empty(inputs)), self.classes)
 
     def embed(self, texts: Texts) -> np.ndarray:
         "For each text, the vector from which the model tells its class."

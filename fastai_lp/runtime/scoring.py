@@ -70,12 +70,7 @@ def described_rows(rows: Corpus, probs: np.ndarray, answers: np.ndarray, dispute
 def _disputes(scored: Corpus, probs: np.ndarray, predicted: np.ndarray, only_sure: bool) -> tuple[np.ndarray, ...]:
     "The places of the disputed rows, the worst first; and for every row, the class that is furthest off."
     targets, places = scored.labels, np.arange(len(scored))
-    if scored.kind.separator:
-        errors = np.where(predicted != targets, np.abs(targets - probs), 0)
-        disputed, for_model = errors.argmax(1), errors.max(1)
-        for_label = 1 - for_model
-    else:
-        disputed, for_model, for_label = predicted, probs.max(1), probs[places, targets]
+    disputed, for_model, for_label = scored.kind.disputes(targets, probs, predicted)
     is_listed = ~is_right(targets, predicted)
     if only_sure:
         is_listed &= for_model > np.maximum(_SURE, _LIKELIER * for_label)

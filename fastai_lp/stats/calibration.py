@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 from scipy import optimize, stats
-from scipy.special import log_expit, log_softmax, softmax
+from scipy.special import softmax
 
-from fastai_lp.corpus.targets import USUAL_THRESHOLD, Kind
+from fastai_lp.corpus.targets import Kind, kind_of
 
 # %% ../../nbs/stats/calibration.ipynb #74d91729
 _LOG_RANGE = 3  # how far the search goes each way
@@ -22,12 +22,8 @@ def fit_temperature(targets: np.ndarray, logits: np.ndarray, usual: float = 1.0,
     "What to divide held-out `logits` by, to fit their `targets`."
 
     def loss(log_t: float) -> float:
-        scaled = logits / (usual * math.exp(log_t))
-        if targets.ndim == 1:
-            fit = log_softmax(scaled, axis=1)[np.arange(len(targets)), targets]
-        else:  # several labels a row
-            fit = targets * scaled + log_expit(-scaled)
-        return (log_t / log_spread) ** 2 / 2 - fit.sum()
+        fit = kind_of(targets).log_likelihood(targets, logits / (usual * math.exp(log_t)))
+        return (log_t / log_spread) ** 2 / 2 - fit
 
     return usual * math.exp(optimize.minimize_scalar(loss, bounds=(-_LOG_RANGE, _LOG_RANGE), method="bounded").x)
 
@@ -59,7 +55,7 @@ def carried_over(kind: Kind, logits: np.ndarray, weights: np.ndarray, like: np.n
     sizes = np.bincount(rank, weights)
     wanted = np.quantile(wanted, ((sizes.cumsum() - sizes / 2) / sizes.sum())[rank]).clip(1e-9, 1 - 1e-7)
     if kind.separator:
-        return np.log(wanted / (1 - wanted)).reshape(logits.shape)
+        return kind.logits(wanted).reshape(logits.shape)
     log_t = np.zeros((len(logits), 1))
     for step in _LOG_LIMIT / 2 ** np.arange(1, _HALVINGS):
         log_t[:, 0] += step * np.sign(softmax(logits / np.exp(log_t), axis=1).max(1) - wanted)
@@ -77,10 +73,3 @@ def mix_weights(targets: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
     expected = len(targets) * shares[present] / shares[present].sum()
     is_fair = len(present) < 2 or stats.chi2.sf(np.sum((counts - expected) ** 2 / expected), len(present) - 1) > _CHANCE
     return np.ones(len(targets)) if is_fair else (expected / counts)[classes]
-
-
-def best_threshold(targets: np.ndarray, probs: np.ndarray) -> float:
-    "The probability from which giving one of several labels has the best micro-F1."
-    order = np.argsort(-probs, axis=None)
-    f1 = targets.ravel()[order].cumsum() / (np.arange(1, len(order) + 1) + targets.sum())
-    return float(probs.ravel()[order[f1.argmax()]]) if targets.any() else USUAL_THRESHOLD

@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
-from fastai_lp.corpus.targets import has_hint, has_label, keeping, kind_of, strata
-from fastai_lp.stats.calibration import best_threshold, fit_temperature, temperature_for
+from fastai_lp.corpus.targets import best_threshold, has_hint, has_label, keeping, kind_of, strata
+from fastai_lp.stats.calibration import fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
 from fastai_lp.stats.noise import Beliefs, are_telling, beliefs
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
