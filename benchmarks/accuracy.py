@@ -11,8 +11,8 @@ import pandas as pd
 from common import E5, LABELS, MINILM, RUNS, TEST_ROWS, arguments, read, record
 
 from fastai_lp.callback.averaging import FGE, SWA
+from fastai_lp.callback.guesses import PiModel
 from fastai_lp.callback.partition import GradualUnfreezing
-from fastai_lp.callback.pi import PiModel
 from fastai_lp.compare.core import compare
 from fastai_lp.recipes import get_recipe
 from fastai_lp.stats.metrics import f1_scores

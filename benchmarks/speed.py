@@ -24,10 +24,9 @@ from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from transformers import AutoModel
 
+from fastai_lp.callback.guesses import PiModel, TemporalEnsembling
 from fastai_lp.callback.partition import LayerParti
-from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp
-from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders

@@ -16,11 +16,11 @@ from fastai_lp.models.contrastive import Contrastive
 from fastai_lp.views.distillation import Distillation
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
-from fastai_lp.callback.pi import PiModel
+from fastai_lp.callback.guesses import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule, discriminative_rates
 from fastai_lp.data.spans import RandomSpans
-from fastai_lp.callback.teacher import MeanTeacher
-from fastai_lp.callback.temporal import TemporalEnsembling
+from fastai_lp.callback.guesses import MeanTeacher
+from fastai_lp.callback.guesses import TemporalEnsembling
 from fastai_lp.callback.unlabeled import add_unlabeled
 from fastai_lp.callback.vat import VAT
 from fastai_lp.runtime.classifier import Classifier

@@ -7,11 +7,17 @@ __all__ = ['semi_supervised_learner']
 
 # %% ../nbs/learner.ipynb #1d9c8e6d
 import copy
+import ctypes
+import platform
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from fastai.callback import fp16, hook, progress, schedule  # noqa: F401  (they add methods to Learner)
+from fastai.callback.core import Callback, CancelValidException
+from fastai.callback.tracker import TrackerCallback
 from fastai.learner import Learner
 from fastai.losses import BCEWithLogitsLossFlat, CrossEntropyLossFlat
 from fastai.optimizer import Optimizer
@@ -21,16 +27,17 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from fastai_lp.callback.base import FitCallback
+from fastai_lp.callback.batches import MixedBatches, MixedSampler
 from fastai_lp.callback.distributed import Distributed, join_processes
 from fastai_lp.callback.monitor import FitLog
 from fastai_lp.corpus.table import fingerprints
 from fastai_lp.corpus.targets import Kind
-from fastai_lp.data.loaders import SemiSupervisedDataLoaders
+from fastai_lp.data.loaders import NO_VALIDATION, MixedDL, SemiSupervisedDataLoaders
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import LanguageModel, layer_splitter
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.loading import load_backbone, load_pooler, stages_behind
-from fastai_lp.text_fit import OptionalValidation, ReuseMemory, TextBatches
+from fastai_lp.models.reading import read
 
 # %% ../nbs/learner.ipynb #f93ae1ff
 def layered_learner(
@@ -164,3 +171,100 @@ def decoding(loss_func: Any, kind: Kind) -> Any:
     wrapper = (BCEWithLogitsLossFlat if kind.separator else CrossEntropyLossFlat)(flatten=False)
     wrapper.func = loss_func
     return wrapper
+
+# %% ../nbs/learner.ipynb #3629ea90
+class TextBatches(MixedBatches):
+    "Keeps each whole batch of our loaders in `inputs` and `row_ids`, and cuts the learner's down to the labeled rows."
+
+    _stateattrs = ("inputs", "row_ids", "_logits")  # hold training texts, so they are never exported
+    reads_tokens = True
+    _passes = 0  # over the covered rows, in this step
+
+    @property
+    def sampler(self) -> MixedSampler:  # type: ignore[override]
+        return self.dls.train.sampler
+
+    @property
+    def classes(self) -> Sequence[Any]:  # type: ignore[override]
+        return self.dls.train_ds.task.classes
+
+    @property
+    def several_labels(self) -> bool:  # type: ignore[override]
+        return self.dls.train_ds.task.multi_label is not None
+
+    def check(self) -> None:
+        if not (isinstance(self.dls.train, MixedDL) and len(self.dls.train_ds)):
+            raise InputError("This learner has no training rows. Set learn.dls to new SemiSupervisedDataLoaders.")
+
+    def covered_inputs(self) -> tuple[Any, ...]:
+        return tuple(part[self.covered] for part in self.inputs)
+
+    def clean_logits(self, rows: np.ndarray) -> Tensor:
+        return self.model.class_bias.new_tensor(read(self.model, self.dls.train_ds, rows).logits)
+
+    def expect(self, passes: int) -> None:
+        self._passes = passes
+        self.learn.xb = tuple(torch.cat([part, *[part[self.covered]] * (passes - 1)]) for part in self.inputs)
+
+    def noisy_logits(self, passes: int) -> Tensor:
+        return self.__dict__.pop("_logits").unflatten(0, (passes, -1))
+
+    def before_batch(self) -> None:
+        self._passes = 0
+        if len(self.yb) == 2:  # targets and row ids: a mixed batch
+            self.inputs, (targets, self.row_ids) = self.xb, self.yb
+            self.learn.xb, self.learn.yb = self._labeled(self.inputs), self._labeled([targets])
+        super().before_batch()
+
+    def after_pred(self) -> None:
+        if self._passes:
+            self._logits = self.pred[self.covered]
+            self.learn.xb, self.learn.pred = self._labeled(self.xb), self.pred[: self.n_labeled]
+
+    def _labeled(self, parts: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(part[: self.n_labeled] for part in parts)
+
+# %% ../nbs/learner.ipynb #a8649719
+class OptionalValidation(Callback):
+    "With no validation rows, lets a fit skip validation, and makes anything that needs it say so."
+
+    order = 55  # after Recorder, before the progress bar and the trackers
+
+    def before_fit(self) -> None:
+        if self.learn.lock.locked() or len(self.dls.valid):
+            return
+        needs_rows = ["valid_loss", *(metric.name for metric in self.metrics)]
+        for cb in self.cbs:
+            if isinstance(cb, TrackerCallback) and cb.monitor in needs_rows:
+                raise InputError(
+                    f"{cb} monitors {cb.monitor}, which needs validation rows, and there are none. "
+                    "Pass valid_df= or valid_pct= to the loaders."
+                )
+
+    def before_validate(self) -> None:
+        if len(self.dl):
+            return
+        if self.learn.lock.locked():
+            raise InputError(NO_VALIDATION)
+        raise CancelValidException
+
+    def after_cancel_validate(self) -> None:
+        if self.recorder.valid_metrics:  # keep the table's later columns in their places
+            self.recorder.log += [None] * (1 + len(self.metrics))
+
+# %% ../nbs/learner.ipynb #fe5f27e6
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
+_MB = 2**20
+
+
+class ReuseMemory(FitCallback):
+    "Stops glibc from shrinking the heap during a fit. Elsewhere it does nothing."
+
+    def begin(self, undo: ExitStack) -> None:
+        if platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            # Left to itself, glibc raises these to 32 and 64 MB once it has seen large blocks.
+            libc.mallopt(_MMAP_THRESHOLD, 32 * _MB)
+            libc.mallopt(_TRIM_THRESHOLD, 2047 * _MB)
+            undo.callback(libc.malloc_trim, 0)
+            undo.callback(libc.mallopt, _TRIM_THRESHOLD, 64 * _MB)

@@ -21,13 +21,12 @@ from fastai.torch_core import default_device, num_distrib, rank_distrib, to_deta
 from torch import Tensor
 from transformers import GPT2Config, PreTrainedTokenizerFast
 
+from fastai_lp.callback.batches import Cycle
 from fastai_lp.callback.monitor import progress
-from fastai_lp.callback.sampling import Cycle
 from fastai_lp.callback.schedule import check_schedule, discriminative_rates, fit_on_schedule
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders
 from fastai_lp.data.rows import Tokenizer
-from fastai_lp.data.subwords import SubwordTokenizer, closing_template
-from fastai_lp.data.words import WordTokenizer
+from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer, closing_template
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import replacing

@@ -10,11 +10,9 @@ import math
 
 from fastai.callback.training import GradientClip
 
+from fastai_lp.callback.guesses import MeanTeacher, PiModel, TemporalEnsembling
 from fastai_lp.callback.partition import GradualUnfreezing, LayerParti
-from fastai_lp.callback.pi import PiModel
 from fastai_lp.callback.schedule import ConsistencyRamp, TriangularSchedule
-from fastai_lp.callback.teacher import MeanTeacher
-from fastai_lp.callback.temporal import TemporalEnsembling
 from fastai_lp.callback.vat import VAT
 from fastai_lp.compat import pickled_panel
 from fastai_lp.data.spans import RandomSpans

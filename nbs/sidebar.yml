@@ -74,9 +74,6 @@ website:
             contents:
               - callback/unlabeled.ipynb
               - callback/partition.ipynb
-              - callback/pi.ipynb
-              - callback/temporal.ipynb
-              - callback/teacher.ipynb
               - callback/vat.ipynb
               - callback/guesses.ipynb
               - data/spans.ipynb
@@ -154,12 +151,9 @@ website:
           - section: Data for a model
             contents:
               - data/hub.ipynb
-              - data/declared.ipynb
               - data/tasks.ipynb
-              - data/subwords.ipynb
-              - data/words.ipynb
+              - data/tokenizers.ipynb
               - data/rows.ipynb
-              - data/batches.ipynb
           - section: Models
             contents:
               - models/backbone.ipynb
@@ -167,7 +161,6 @@ website:
               - models/awdlstm.ipynb
               - models/loading.ipynb
               - models/heads.ipynb
-              - models/pooling.ipynb
               - models/reading.ipynb
               - models/kernels.ipynb
           - section: Views
@@ -189,15 +182,12 @@ website:
               - methods/holdout.ipynb
               - methods/fit.ipynb
               - methods/journal.ipynb
-              - methods/checkpoint.ipynb
               - methods/labels.ipynb
           - section: Inside a fit
             contents:
               - callback/base.ipynb
               - callback/inspection.ipynb
-              - callback/sampling.ipynb
               - callback/batches.ipynb
-              - text_fit.ipynb
               - callback/distributed.ipynb
           - section: Comparisons and reports
             contents:

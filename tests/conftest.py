@@ -26,7 +26,7 @@ from fastai_lp.all import (
     semi_supervised_learner,
     train,
 )
-from fastai_lp.data.words import WordTokenizer
+from fastai_lp.data.tokenizers import WordTokenizer
 from fastai_lp.lm import save_language_model
 from fastai_lp.models.awdlstm import LstmLM
 

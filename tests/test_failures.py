@@ -15,7 +15,7 @@ from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_cl
 from fastai_lp.cli import main
 from fastai_lp.io import folders
 from fastai_lp.methods import fit
-from fastai_lp.methods.checkpoint import RefuseNaN
+from fastai_lp.methods.journal import RefuseNaN
 
 
 @pytest.fixture

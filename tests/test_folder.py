@@ -19,7 +19,7 @@ from helpers import CASES, FIXTURES, make_pairs, make_table, make_valid, spy_on
 from fastai_lp.all import Classifier, InputError, load_classifier, save_classifier, train
 from fastai_lp.cli import main
 from fastai_lp.export import folder as store
-from fastai_lp.methods.checkpoint import RefuseNaN
+from fastai_lp.methods.journal import RefuseNaN
 
 TEXTS = make_valid(6).text.tolist()
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastai_lp.all import InputError, PiModel, SemiSupervisedDataLoaders
-from fastai_lp.callback.sampling import MixedSampler
+from fastai_lp.callback.batches import MixedSampler
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
 from fastai_lp.corpus.options import TABLE_OPTIONS
-from fastai_lp.data.subwords import SubwordTokenizer
+from fastai_lp.data.tokenizers import SubwordTokenizer
 
 
 @given(st.integers(2, 60), st.integers(0, 60), st.integers(1, 20), st.floats(0.01, 1), st.booleans(), st.integers(0, 9))

@@ -14,7 +14,7 @@ from huggingface_hub import constants
 from fastai_lp.all import InputError, TrainingWarning, predict, save_classifier, train
 from fastai_lp.data import hub
 from fastai_lp.data.loaders import usable_device
-from fastai_lp.models.pooling import last
+from fastai_lp.models.heads import last
 
 
 @pytest.mark.parametrize("family", ["t5-encoder", "opt", "deberta-v1", "gemma-both-ways", "llama-both-ways"])

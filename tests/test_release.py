@@ -33,7 +33,7 @@ from fastai_lp.all import (
 )
 from fastai_lp.compare import runs
 from fastai_lp.corpus.intake import read_corpus
-from fastai_lp.methods.checkpoint import RefuseNaN
+from fastai_lp.methods.journal import RefuseNaN
 
 OPTIONS = {
     "0.1.0": {"model": "base", "max_steps": 24, "epochs": 4},

@@ -20,7 +20,7 @@ from fastai_lp.all import (
     semi_supervised_learner,
     train,
 )
-from fastai_lp.data.words import WordTokenizer
+from fastai_lp.data.tokenizers import WordTokenizer
 from fastai_lp.lm import _ARCHITECTURES, masked_tokens
 
 
@@ -146,7 +146,7 @@ def published(tmp_path, monkeypatch):
     model = get_language_model(AWD_LSTM, len(words), config=awd_lstm_lm_config | {"emb_sz": 8, "n_hid": 12})
     torch.save(model.state_dict(), tmp_path / "lstm_fwd.pth")
     (tmp_path / "itos_wt103.pkl").write_bytes(pickle.dumps(words))
-    monkeypatch.setattr("fastai_lp.data.words.untar_data", lambda url, c_key: {URLs.WT103_FWD: tmp_path}[url])
+    monkeypatch.setattr("fastai_lp.data.tokenizers.untar_data", lambda url, c_key: {URLs.WT103_FWD: tmp_path}[url])
     return model.eval()
 
 

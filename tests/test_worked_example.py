@@ -11,7 +11,7 @@ from fastai.learner import Learner
 from helpers import make_table, watch
 
 from fastai_lp.all import ConsistencyRamp, FitLog, PiModel, TemporalEnsembling, TriangularSchedule
-from fastai_lp.text_fit import OptionalValidation, TextBatches
+from fastai_lp.learner import OptionalValidation, TextBatches
 
 EVEN = [0.5, 0.5]  # the labeled row: its cross-entropy is log 2, whichever its class
 

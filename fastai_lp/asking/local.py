@@ -16,8 +16,8 @@ import transformers as hf
 
 from fastai_lp.asking.question import AnswerLog, Question, shortened
 from fastai_lp.corpus.targets import NO_CLASS
+from fastai_lp.data.hub import hub_options, load_config, loading, weight_options
 from fastai_lp.data.loaders import usable_device
-from fastai_lp.data.subwords import hub_options, load_config, loading, weight_options
 from fastai_lp.messages import InputError
 from fastai_lp.models.kernels import cpu_has_bf16
 from fastai_lp.views.names import name_texts

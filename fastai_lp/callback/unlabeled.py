@@ -21,10 +21,9 @@ from fastai.torch_core import num_distrib, to_device
 from fastcore.xtras import is_listy
 from torch import Tensor, nn
 
-from fastai_lp.callback.batches import MixedBatches
+from fastai_lp.callback.batches import MixedBatches, MixedSampler, check_labeled_frac
 from fastai_lp.callback.inspection import evaluating, has_several_labels, logits_of, torch_loss
 from fastai_lp.callback.monitor import FitLog
-from fastai_lp.callback.sampling import MixedSampler, check_labeled_frac
 from fastai_lp.messages import InputError, first_line
 
 # %% ../../nbs/callback/unlabeled.ipynb #7cf56277

@@ -28,7 +28,7 @@ from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import replacing
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import write_chunks
-from fastai_lp.messages import InputError, is_main_process, listing, note, require_positive
+from fastai_lp.messages import InputError, counted, is_main_process, listing, note, require_positive
 from fastai_lp.methods.method import DEFAULT_LM, Job, Method
 from fastai_lp.methods.panel import Panel
 from fastai_lp.methods.recipe import Recipe
@@ -104,8 +104,7 @@ def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str
     if experiment.test is None:
         scored = f"by {experiment.folds}-fold cross-validation on {n_scored:,} labeled rows"
     models = "; ".join(f"{', '.join(runs.method.unique())} on {model}" for model, runs in results.groupby("model"))
-    seeds = "1 seed" if n_seeds == 1 else f"{n_seeds} seeds"
-    drawn = "per class" if experiment.per_class else "at random"
+    seeds, drawn = counted(n_seeds, "seed"), "per class" if experiment.per_class else "at random"
     return (
         f"The models: {models}. Every method had the same rows, with {seeds}. Labels were drawn {drawn}, "
         f"and the other rows counted as unlabeled. Runs were scored {scored}."

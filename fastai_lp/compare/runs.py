@@ -25,7 +25,7 @@ from fastai_lp.corpus.intake import scored_rows
 from fastai_lp.corpus.labels import draw_labeled
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import strata
-from fastai_lp.data.declared import Pooling
+from fastai_lp.data.hub import Pooling
 from fastai_lp.data.rows import Task
 from fastai_lp.io.folders import read_versioned, staged
 from fastai_lp.methods.method import Job, Method, prepare

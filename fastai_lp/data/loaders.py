@@ -11,18 +11,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import fastai.text.learner  # noqa: F401  (registers the tables of show_batch and plot_top_losses)
 import numpy as np
 import pandas as pd
 import torch
-from fastai.data.core import DataLoaders
-from fastai.torch_core import default_device
+from fastai.data.core import DataLoaders, TfmdDL
+from fastai.data.transforms import Category
+from fastai.text.data import TensorText
+from fastai.torch_core import TensorCategory, TitledStr, default_device, display_df, to_detach
+from fastcore.foundation import L
 
-from fastai_lp.callback.sampling import FEWEST_STEPS, MixedSampler
+from fastai_lp.callback.batches import FEWEST_STEPS, MixedSampler
 from fastai_lp.corpus.intake import read_corpus, scored_rows
 from fastai_lp.corpus.labels import hold_out
 from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.targets import strata
-from fastai_lp.data.batches import MixedDL, TextDL
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.tasks import make_task, report_on
 from fastai_lp.io.columns import Names, input_table
@@ -32,6 +35,94 @@ from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, first_line, require_fraction
 
 _USUAL_BS, _LONG_BS, _FEWEST_LONG_STEPS = 32, 16, 32  # the last two are for long texts
+
+# %% ../../nbs/data/loaders.ipynb #7a6eeb6b
+NO_VALIDATION = (
+    "This needs validation rows, and there are none. Pass valid_df= or valid_pct= to the loaders, "
+    "or dl=learn.dls.test_dl(df, with_labels=True) to this call."
+)
+
+# %% ../../nbs/data/loaders.ipynb #4ca1b6e3
+class TextDL(TfmdDL):
+    "Batches of a `TextRows`, which fastai can show and decode."
+
+    _n_inp, _types = TextRows.n_inp, None  # known, so fastai needn't draw a batch to find them
+
+    def __init__(self, dataset: TextRows, **kwargs: Any) -> None:
+        super().__init__(dataset, **{"num_workers": 0, **kwargs})
+
+    def create_batch(self, rows: Sequence[int]) -> tuple[Any, ...]:
+        inputs, targets = self.dataset.inputs(rows), self.dataset.targets
+        return inputs if targets is None else (*inputs, torch.from_numpy(targets[rows]))
+
+    def retain(self, batch: Any, rows: Any) -> Any:
+        return batch
+
+    def one_batch(self) -> Any:
+        if not len(self.dataset):
+            raise InputError(NO_VALIDATION)
+        return super().one_batch()
+
+    def to_detach(self, batch: Any, cpu: bool = True, gather: bool = True) -> Any:
+        "Every process evaluates every row, so there is nothing to gather."
+        return to_detach(batch, cpu, gather=False)
+
+    def _text(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> TitledStr:
+        parts = (ids[(mask == 1) & (segments == segment)].tolist() for segment in (0, 1))
+        return TitledStr(" | ".join(self.dataset.task.tokenizer.decode(part) for part in parts if part))
+
+    def _label(self, target: torch.Tensor) -> Any:
+        task = self.dataset.task
+        [cell] = task.kind.cells(target[None].long().cpu().numpy(), task.classes)
+        return "" if cell is None else cell
+
+    def decode_batch(self, batch: Sequence[Any], max_n: int = 9, full: bool = True) -> L:
+        "Rows of three inputs (the text comes first) and a label, as `Learner.predict` unpacks them."
+        rows = zip(*(part[:max_n] for part in batch[:4]), strict=True)
+        return L((self._text(*row[:3]), *row[1:3], *map(self._label, row[3:])) for row in rows)
+
+    def _pre_show_batch(self, batch: Sequence[Any], max_n: int = 9) -> tuple[Any, Any, L]:
+        "For `plot_top_losses`, which looks for a target after the text, and for a prediction after all three inputs."
+        samples = self.decode_batch(batch, max_n).map(lambda row: (row[0], *[Category(row[-1])] * 3))
+        return TensorText([]), TensorCategory([]), samples
+
+    def _table(self, batch: Sequence[Any], max_n: int) -> pd.DataFrame:
+        rows = self.decode_batch(batch, max_n)
+        table = pd.DataFrame({"text": [row[0].truncate(150) for row in rows]})
+        return table.assign(category=[row[3] for row in rows]) if len(batch) > 3 else table
+
+    def show_batch(self, b: Any = None, max_n: int = 9, show: bool = True, **kwargs: Any) -> pd.DataFrame | None:
+        "Display the texts and labels of a batch; with `show=False`, return them."
+        table = self._table(self.one_batch() if b is None else b, max_n)
+        return display_df(table) if show else table
+
+    def show_results(self, batch: Sequence[Any], out: Any, max_n: int = 9, **kwargs: Any) -> None:
+        "fastai's own table of text results fails on its current dispatcher."
+        predicted = out[0] if isinstance(out, tuple) else out
+        display_df(self._table(batch, max_n).assign(predicted=[self._label(index) for index in predicted[:max_n]]))
+
+# %% ../../nbs/data/loaders.ipynb #e3b49974
+class MixedDL(TextDL):
+    "An epoch of `sampler` for each pass; under several processes, this process's share of each batch."
+
+    def __init__(self, dataset: TextRows, sampler: MixedSampler, **kwargs: Any) -> None:
+        self.sampler, self.n_labeled = sampler, sampler.n_labeled // sampler.n_processes
+        bs = self.n_labeled + sampler.n_unlabeled // sampler.n_processes
+        super().__init__(dataset, bs=bs, shuffle=True, **kwargs)
+
+    def __len__(self) -> int:
+        return self.sampler.epoch_steps
+
+    def get_idxs(self) -> list[int]:
+        return [row for step in self.sampler.next_epoch() for row in step]
+
+    def create_batch(self, rows: Sequence[int]) -> tuple[Any, ...]:
+        return *super().create_batch(rows), torch.tensor(rows)
+
+    def new(self, dataset: TextRows | None = None, cls: type | None = None, **kwargs: Any) -> TextDL:
+        "A plain loader, by default of the labeled rows in order: what `get_preds(ds_idx=0)` should score."
+        rows = self.dataset.subset(self.dataset.is_labeled) if dataset is None else dataset
+        return TextDL(rows, **{"bs": self.bs, "device": self.device, **kwargs})
 
 # %% ../../nbs/data/loaders.ipynb #7f68cbc1
 def usable_device(device: Any = None) -> torch.device:

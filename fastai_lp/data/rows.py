@@ -20,9 +20,8 @@ from torch import Tensor
 from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns, Corpus
 from fastai_lp.corpus.targets import Kind, has_label, kind_for, label_cells
-from fastai_lp.data.declared import Pooling
-from fastai_lp.data.subwords import SubwordTokenizer
-from fastai_lp.data.words import WordTokenizer
+from fastai_lp.data.hub import Pooling
+from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer
 from fastai_lp.io.columns import text_columns
 from fastai_lp.runtime.tokens import padded, tokenized
 

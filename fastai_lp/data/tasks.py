@@ -17,11 +17,9 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from py3langid import langid
 
 from fastai_lp.corpus.table import Corpus, text_key
-from fastai_lp.data.declared import BEFORE_CLOSING, Declared, read_declared, refuse_other_kinds
-from fastai_lp.data.hub import model_file
+from fastai_lp.data.hub import BEFORE_CLOSING, Declared, loading, model_file, read_declared, refuse_other_kinds
 from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, Tokenizer
-from fastai_lp.data.subwords import SubwordTokenizer, loading
-from fastai_lp.data.words import WordTokenizer, lstm_folder, read_words
+from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer, lstm_folder, read_words
 from fastai_lp.io.folders import PathLike
 from fastai_lp.messages import InputError, note, warn
 

@@ -23,13 +23,10 @@ from safetensors.torch import load_file
 from torch import nn
 
 from fastai_lp import compat
-from fastai_lp.data.batches import TextDL
-from fastai_lp.data.declared import Pooling
-from fastai_lp.data.hub import is_decoder
-from fastai_lp.data.loaders import SemiSupervisedDataLoaders, usable_device
+from fastai_lp.data.hub import Pooling, is_decoder, loading
+from fastai_lp.data.loaders import SemiSupervisedDataLoaders, TextDL, usable_device
 from fastai_lp.data.rows import Task
-from fastai_lp.data.subwords import SubwordTokenizer, loading
-from fastai_lp.data.words import WordTokenizer, read_words
+from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer, read_words
 from fastai_lp.io.folders import CLASSIFIER_FILE, ONNX_PARTS, PathLike, save_tensors
 from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.replacing import has_marker, sole_writer, withdraw

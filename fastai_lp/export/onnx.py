@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from fastai_lp.data.rows import TextRows
-from fastai_lp.data.subwords import SubwordTokenizer
+from fastai_lp.data.tokenizers import SubwordTokenizer
 from fastai_lp.export.folder import describe, exporting
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_model_folder

@@ -16,9 +16,9 @@ from tokenizers import Regex, Tokenizer, normalizers, processors
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
-from fastai_lp.data.declared import Pooling
+from fastai_lp.data.hub import Pooling
 from fastai_lp.data.rows import Task
-from fastai_lp.data.subwords import SubwordTokenizer
+from fastai_lp.data.tokenizers import SubwordTokenizer
 from fastai_lp.messages import InputError
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import Layout, packed_layout

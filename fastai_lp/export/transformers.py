@@ -17,8 +17,8 @@ from huggingface_hub import EvalResult, ModelCardData
 from transformers import pipeline
 
 from fastai_lp.corpus.intake import texts_of
+from fastai_lp.data.hub import loading
 from fastai_lp.data.rows import Task, TextRows
-from fastai_lp.data.subwords import loading
 from fastai_lp.export.folder import describe, exporting
 from fastai_lp.export.stock import stock_classifier, stock_tokenizer
 from fastai_lp.io.folders import PathLike, write_json

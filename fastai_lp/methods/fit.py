@@ -26,14 +26,13 @@ from fastai_lp.callback.schedule import discriminative_rates, fit_on_schedule
 from fastai_lp.corpus.labels import positive_class
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import best_threshold
-from fastai_lp.data.batches import TextDL
-from fastai_lp.data.loaders import SemiSupervisedDataLoaders, mixed_loader
+from fastai_lp.data.loaders import SemiSupervisedDataLoaders, TextDL, mixed_loader
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.io.folders import save_tensors, staged
 from fastai_lp.learner import loss_for, semi_supervised_learner
 from fastai_lp.lm import fine_tune_lm
 from fastai_lp.messages import is_main_process, note, warn
-from fastai_lp.methods.checkpoint import Checkpoint, RefuseNaN, explaining_damage, start_from
+from fastai_lp.methods.journal import Checkpoint, RefuseNaN, explaining_damage, start_from
 from fastai_lp.methods.method import Fitted, Job
 from fastai_lp.methods.recipe import HEAD_RATE, Recipe
 from fastai_lp.models.backbone import LanguageModel

@@ -7,18 +7,25 @@ __all__ = []
 
 # %% ../../nbs/methods/journal.ipynb #b4be37de
 import json
+import math
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fastai.callback.core import Callback, CancelEpochException
+from fastai.callback.training import GradientAccumulation
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
+from fastai_lp.callback.base import FitCallback
 from fastai_lp.compat import upgraded_journal
-from fastai_lp.io.folders import PathLike, read_versioned, staged, write_json
+from fastai_lp.io.folders import PathLike, read_versioned, save_tensors, staged, write_json
 from fastai_lp.messages import InputError, is_main_process, note
 
+# %% ../../nbs/methods/journal.ipynb #38b72972
 JOURNAL_FORMAT = 4
 
 
@@ -83,3 +90,97 @@ class Journal:
     def clear(self) -> None:
         if self.folder is not None and is_main_process():
             shutil.rmtree(self.folder, ignore_errors=True)
+
+# %% ../../nbs/methods/journal.ipynb #9763aa8f
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+@contextmanager
+def explaining_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise InputError(f"The checkpoint {file} is damaged. Start again, without --resume.") from error
+
+
+def start_from(model: nn.Module, file: Path) -> None:
+    "Give `model` the weights in the checkpoint `file`, and nothing else of its fit."
+    with explaining_damage(file):
+        model.load_state_dict(_under("model/", load_file(file)), strict=False)
+    note("The checkpoint is from an earlier release, so the run goes on from its weights, under today's recipe.")
+
+
+class Checkpoint(FitCallback):
+    "Write `file` after each epoch. With `resume`, go on from it."
+
+    order = 110  # once every other callback has set up its state
+
+    def __init__(self, file: Path, resume: bool) -> None:
+        self._file, self._resume = file, resume
+
+    def _slots(self) -> Iterator[tuple[str, Any, str]]:
+        "All that is kept besides the optimiser's state: a key, an owner and an attribute."
+        yield "model", self.learn, "model"
+        for cb in self.cbs:
+            names = cb.remembered() if isinstance(cb, FitCallback) else ()
+            if isinstance(cb, GradientAccumulation):
+                names = ("count",)
+            yield from ((f"{cb.name}.{name}", cb, name) for name in names)
+
+    def begin(self, undo: ExitStack) -> None:
+        self._done = 0
+        if self._resume:
+            with explaining_damage(self._file):
+                self._restore()
+            note(f"Resuming after epoch {self._done} of {self.n_epoch}.")
+
+    def _restore(self) -> None:
+        tensors = load_file(self._file)
+        with safe_open(self._file, "pt") as file:
+            values = json.loads(file.metadata()["values"])
+        self._done = values["epochs"]
+        for key, owner, name in self._slots():
+            if isinstance(now := getattr(owner, name), nn.Module):
+                now.load_state_dict(_under(f"{key}/", tensors))
+            else:
+                setattr(owner, name, tensors[key].to(now.device, copy=True) if isinstance(now, Tensor) else values[key])
+        for name, parameter in self.model.named_parameters():
+            state = {
+                part: value.to(parameter.device, copy=True) for part, value in _under(f"opt/{name}/", tensors).items()
+            }
+            parameter.grad = state.pop("grad", None)
+            self.opt.state[parameter].update(state)
+
+    def before_epoch(self) -> None:
+        if self.epoch < self._done:
+            raise CancelEpochException
+
+    def after_epoch(self) -> None:
+        if self.epoch < self._done or not is_main_process():
+            return
+        tensors: dict[str, Tensor] = {}
+        values: dict[str, Any] = {"epochs": self.epoch + 1}
+        for key, owner, name in self._slots():
+            if isinstance(value := getattr(owner, name), nn.Module):
+                tensors |= {f"{key}/{part}": weights for part, weights in value.state_dict().items()}
+            else:
+                (tensors if isinstance(value, Tensor) else values)[key] = value
+        for name, parameter in self.model.named_parameters():
+            state = {**self.opt.state[parameter], "grad": parameter.grad}
+            tensors |= {f"opt/{name}/{part}": value for part, value in state.items() if isinstance(value, Tensor)}
+        with staged(self._file.parent) as scratch:
+            save_tensors(tensors, scratch / self._file.name, {"values": json.dumps(values)})
+
+
+class RefuseNaN(Callback):
+    "End a fit whose loss is no number with an error. fastai's `TerminateOnNaNCallback` ends it quietly."
+
+    order, run_valid = 54, False  # after Recorder, which has fetched the loss
+
+    def after_batch(self) -> None:
+        if not math.isfinite(self.smooth_loss):
+            raise InputError(
+                f"The loss became {float(self.smooth_loss)} in epoch {self.epoch + 1}, so nothing was saved. "
+                "Lower the learning rate or the consistency weight, or check that the model's weights are whole."
+            )

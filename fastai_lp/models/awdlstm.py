@@ -15,8 +15,8 @@ from fastai.text.models.core import LinearDecoder
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fastai_lp.data.subwords import loading
-from fastai_lp.data.words import WordTokenizer, read_words
+from fastai_lp.data.hub import loading
+from fastai_lp.data.tokenizers import WordTokenizer, read_words
 from fastai_lp.io.folders import write_json
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel
 from fastai_lp.models.kernels import speed_up

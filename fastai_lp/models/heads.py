@@ -12,15 +12,104 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fastai_lp.callback.inspection import pooled_logits
-from fastai_lp.compat import take_familiarity, upgrade_pickled_model
+from fastai_lp.compat import take_familiarity, upgrade_pickled_model, upgrade_pooler_weights
+from fastai_lp.data.hub import BEFORE_CLOSING, Dense, Pooling, model_file
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone, Group
 from fastai_lp.models.kernels import cpu_bf16, cpu_has_bf16
-from fastai_lp.models.pooling import Pooler, largest, last, mean
 from fastai_lp.runtime.decision import Decision
+
+# %% ../../nbs/models/heads.ipynb #692a67fe
+def mean(hidden: Tensor, weights: Tensor) -> Tensor:
+    "The mean over tokens, by a mask or any other `weights`."
+    return (hidden * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
+
+
+def last(hidden: Tensor, mask: Tensor) -> Tensor:
+    place = mask.cumsum(1).argmax(1)
+    return hidden.gather(1, place[:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
+
+
+def largest(hidden: Tensor, mask: Tensor) -> Tensor:
+    return hidden.masked_fill(mask[..., None] == 0, float("-inf")).amax(1)
+
+
+def _places(mask: Tensor) -> Tensor:
+    return torch.arange(mask.shape[1], device=mask.device)
+
+
+_MODES = {
+    "cls": lambda hidden, mask: hidden[:, 0],
+    "max": largest,
+    "mean": mean,
+    "mean_sqrt_len_tokens": lambda hidden, mask: mean(hidden, mask) * mask.sum(1, keepdim=True).sqrt(),
+    "weightedmean": lambda hidden, mask: mean(hidden, mask * (_places(mask) + 1)),
+    "lasttoken": last,
+}
+
+# %% ../../nbs/models/heads.ipynb #67422cf1
+_OPENING_SHARE = 0.2  # of a row's tokens, over which the weight falls by a factor of e
+_OPENING_TOKENS = 2  # at least
+
+
+def opening(hidden: Tensor, mask: Tensor, start: int) -> Tensor:
+    "The mean of the first tokens, from the place `start` where the text itself begins."
+    lengths = mask.sum(1, keepdim=True)
+    offsets = _places(mask) - (lengths - 1).clamp(max=start)
+    span = (lengths * _OPENING_SHARE).clamp(min=_OPENING_TOKENS)
+    return mean(hidden, mask * (offsets >= 0) * torch.exp(-offsets.clamp(min=0) / span))
+
+# %% ../../nbs/models/heads.ipynb #46788b72
+def _dense_layer(layer: Dense) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(layer.n_in, layer.n_out, layer.bias), getattr(nn, layer.activation)())
+
+
+class Pooler(nn.Module):
+    "The `pooling` that an encoder of this `width` declares."
+
+    def __init__(self, pooling: Pooling, width: int) -> None:
+        super().__init__()
+        self.pooling = pooling
+        self.dense = nn.Sequential(*map(_dense_layer, pooling.dense))
+        self.width = pooling.dense[-1].n_out if pooling.dense else width * len(pooling.modes)
+
+    def load_pretrained(self, model: str) -> "Pooler":
+        "Take the dense layers' weights from `model`."
+        for layer, linear in zip(self.pooling.dense, (block[0] for block in self.dense), strict=True):  # type: ignore[index]
+            if file := model_file(model, f"{layer.path}/model.safetensors"):
+                weights = load_file(file)
+            elif file := model_file(model, f"{layer.path}/pytorch_model.bin"):
+                weights = torch.load(file, map_location="cpu", weights_only=True)
+            else:
+                raise InputError(f"The model {model!r} lacks the weights of {layer.path}. Fetch or save it again.")
+            linear.load_state_dict({name.removeprefix("linear."): value for name, value in weights.items()})
+        return self
+
+    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        if self.pooling.skip:  # an empty text keeps its last token
+            mask = mask * (_places(mask) >= (mask.sum(1, keepdim=True) - 1).clamp(max=self.pooling.skip))
+        return self.dense(torch.cat([_MODES[mode](hidden, mask) for mode in self.pooling.modes], dim=1))
+
+# %% ../../nbs/models/heads.ipynb #6422bd7d
+class BeforeClosing(Pooler):
+    "The state before the closing token. An empty text has only that token."
+
+    back: Tensor  # how far before it
+
+    def __init__(self, width: int) -> None:
+        super().__init__(BEFORE_CLOSING, width)
+        self.register_buffer("back", torch.tensor(1))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
+        upgrade_pooler_weights(state_dict, prefix, zero=torch.tensor(0))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        return last(hidden, mask * (_places(mask) < mask.sum(1, keepdim=True) - self.back))
 
 # %% ../../nbs/models/heads.ipynb #de770fea
 _mean, _last = mean, last  # exported learners know them by these names too

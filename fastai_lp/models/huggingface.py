@@ -16,8 +16,15 @@ from torch import Tensor
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM
 
 from fastai_lp.callback.inspection import evaluating
-from fastai_lp.data.hub import has_encoder_and_decoder, is_causal, is_decoder
-from fastai_lp.data.subwords import ENCODER_FILE, load_config, loading, weight_options
+from fastai_lp.data.hub import (
+    ENCODER_FILE,
+    has_encoder_and_decoder,
+    is_causal,
+    is_decoder,
+    load_config,
+    loading,
+    weight_options,
+)
 from fastai_lp.messages import InputError, listing
 from fastai_lp.models.backbone import Backbone, Group, LanguageModel, transformer_groups
 from fastai_lp.models.kernels import bucketed_forward, packed_forward, packed_layout, speed_up

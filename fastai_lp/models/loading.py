@@ -9,14 +9,14 @@ __all__ = []
 import json
 from pathlib import Path
 
-from fastai_lp.data.declared import BEFORE_CLOSING
+from fastai_lp.data.hub import BEFORE_CLOSING
 from fastai_lp.data.rows import Task
-from fastai_lp.data.words import WordTokenizer, lstm_folder
+from fastai_lp.data.tokenizers import WordTokenizer, lstm_folder
 from fastai_lp.io.folders import read_versioned
 from fastai_lp.models.awdlstm import SIZES_FILE, LstmBackbone, LstmLM
 from fastai_lp.models.backbone import Backbone, LanguageModel
+from fastai_lp.models.heads import BeforeClosing, Pooler
 from fastai_lp.models.huggingface import TransformerBackbone, TransformerLM
-from fastai_lp.models.pooling import BeforeClosing, Pooler
 
 LM_FILE, LM_FORMAT = "language_model.json", 2
 

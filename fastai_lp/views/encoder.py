@@ -18,16 +18,15 @@ import torch
 from tqdm import tqdm
 
 from fastai_lp.corpus.table import Corpus
-from fastai_lp.data.hub import revision
+from fastai_lp.data.hub import load_config, loading, revision
 from fastai_lp.data.rows import Task, TextRows
-from fastai_lp.data.subwords import SubwordTokenizer, load_config, loading
+from fastai_lp.data.tokenizers import SubwordTokenizer
 from fastai_lp.messages import is_heard
 from fastai_lp.models.backbone import Backbone
-from fastai_lp.models.heads import default_pooling
+from fastai_lp.models.heads import default_pooling, opening
 from fastai_lp.models.huggingface import state_width
 from fastai_lp.models.kernels import packed_layout
 from fastai_lp.models.loading import load_backbone, load_pooler
-from fastai_lp.models.pooling import opening
 from fastai_lp.models.reading import at_precision, batches, best_precision
 from fastai_lp.views.cache import FeatureCache, cache_key
 from fastai_lp.views.names import class_texts, name_similarity
