@@ -2834,6 +2834,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'fastai_lp.views.panel.Teacher.pool': ('views/panel.html#teacher.pool', 'fastai_lp/views/panel.py'),
                                        'fastai_lp.views.panel.View': ('views/panel.html#view', 'fastai_lp/views/panel.py'),
                                        'fastai_lp.views.panel.View.read': ('views/panel.html#view.read', 'fastai_lp/views/panel.py'),
+                                       'fastai_lp.views.panel._named_apart': ('views/panel.html#_named_apart', 'fastai_lp/views/panel.py'),
                                        'fastai_lp.views.panel.panel_of': ('views/panel.html#panel_of', 'fastai_lp/views/panel.py'),
                                        'fastai_lp.views.panel.read_panel': ('views/panel.html#read_panel', 'fastai_lp/views/panel.py'),
                                        'fastai_lp.views.panel.soft_targets': ('views/panel.html#soft_targets', 'fastai_lp/views/panel.py')},

@@ -57,6 +57,19 @@ def test_test_rows_cannot_change_the_model(quick, trained):
     assert all(a[name].equal(b[name]) for name in a)
 
 
+def test_a_test_text_that_has_a_training_label_is_not_scored(quick, capsys):
+    df, scored = make_table(90, 60), []
+
+    def fit(labeled, seed):
+        return lambda table: scored.extend(table.text) or np.ones((len(table), 3)) / 3
+
+    copies = df.assign(text=df.text.str.upper(), label=make_table(90, 90).label)[55:65]  # half have a training label
+    quick([Baseline("even", fit)], df=df, test_df=copies)
+    assert scored == copies.text[5:].tolist() and "Leaving out 5 test rows" in capsys.readouterr().out
+    with pytest.raises(InputError, match="Every test text has a label in training"):
+        quick(df=df, test_df=copies[:5])
+
+
 def test_a_class_that_draws_no_label_is_scored_as_missed(quick, trained):
     df = make_table(90, 90).query("label != 'fruit' or index == 0")
     row = quick(["supervised"], df=df, draw="random", test_df=make_valid().query("label == 'fruit'")).iloc[0]

@@ -9,6 +9,7 @@ from helpers import make_table, make_valid
 from fastai_lp.all import Classifier, Recipe, compare, get_recipe, predict
 from fastai_lp.methods.fit import fit
 from fastai_lp.methods.method import Method
+from fastai_lp.views.ngrams import Words
 from fastai_lp.vote.features import Features, centred
 
 
@@ -63,3 +64,8 @@ def test_a_new_view_is_weighed_in_the_vote(short_run):
         for views in ([], [Length()])
     )
     assert "odd length" not in without and max(with_it, key=with_it.get) == "odd length"
+
+
+def test_views_that_use_one_name_are_all_weighed(short_run):
+    learn = short_run(make_table(), get_recipe("quick").replace(views=[Words(dimensions=3), Words(2)]), check=False)
+    assert {"words", "words (2)", "words (3)"} <= set(Classifier(learn).record.view_weights)

@@ -21,7 +21,7 @@ from fastai_lp.compare.statistics import advice, summarise
 from fastai_lp.corpus.intake import read_corpus, scored_rows
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
-from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.table import Corpus, text_key
 from fastai_lp.data.rows import DEFAULT_MODEL
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_folder
@@ -95,7 +95,12 @@ def _test_rows(corpus: Corpus, df: Table, options: TableOptions) -> Corpus:
     rows, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, role="test", new_names=read_map(options.map))
     if unknown:
         note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
-    return rows
+    is_known = text_key(rows.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
+    if is_known.all():
+        raise InputError("Every test text has a label in training too. Give other rows, or none to cross-validate.")
+    if is_known.any():
+        note(f"Leaving out {counted(is_known.sum(), 'test row')}: their texts have training labels.")
+    return rows.subset(~is_known)
 
 
 def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str:

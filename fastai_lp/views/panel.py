@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/views/panel.ipynb #650d7c0b
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -21,7 +22,7 @@ from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import NameWords
 from fastai_lp.views.ngrams import Characters, Words
 from fastai_lp.vote.estimator import PseudoLabels, Vote
-from fastai_lp.vote.features import Features
+from fastai_lp.vote.features import CLUSTERS, Features
 from fastai_lp.vote.head import Head, evening_bias, head_c
 from fastai_lp.vote.selftraining import with_shares
 
@@ -43,8 +44,19 @@ def panel_of(encoders: Sequence[Encoder], corpus: Corpus) -> list[View]:
     return [*encoders, *name_words, Words(), Characters(), GivenHints()]
 
 
+def _named_apart(named: dict[str, np.ndarray], uses: Counter[str]) -> dict[str, np.ndarray]:
+    "`named`, with a number after each name that an earlier view has used."
+    uses.update(list(named))
+    return {name if uses[name] == 1 else f"{name} ({uses[name]})": each for name, each in named.items()}
+
+
 def read_panel(views: Sequence[View], corpus: Corpus, rows: np.ndarray) -> Features:
-    return Features.joined([view.read(corpus, rows) for view in views]).with_clusters()
+    parts, of_vectors, of_scores = [], Counter([CLUSTERS]), Counter[str]()
+    for view in views:
+        part = view.read(corpus, rows)
+        vectors, scores = _named_apart(part.vectors, of_vectors), _named_apart(part.scores, of_scores)
+        parts.append(replace(part, vectors=vectors, scores=scores))
+    return Features.joined(parts).with_clusters()
 
 # %% ../../nbs/views/panel.ipynb #3f3ed6e9
 SHARPENING = 0.5  # the usual temperature of the targets
