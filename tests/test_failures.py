@@ -13,7 +13,6 @@ from helpers import make_table, make_valid, spy_on
 
 from fastai_lp.all import FGE, SWA, Contrastive, InputError, get_recipe, load_classifier, predict, train
 from fastai_lp.cli import main
-from fastai_lp.io import folders
 from fastai_lp.methods import fit
 from fastai_lp.methods.journal import RefuseNaN
 
@@ -154,15 +153,6 @@ def test_a_failed_run_says_why_and_leaves_the_model_that_was_there(
     )
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert {file.name: file.read_bytes() for file in out.glob("[!.]*")} == before
-
-
-def test_ctrl_c_while_files_move_into_place_leaves_all_of_them(tmp_path, monkeypatch):
-    replace, calls = folders.Path.replace, iter(range(9))
-    monkeypatch.setattr(folders.Path, "replace", lambda *paths: interrupt() if next(calls) == 1 else replace(*paths))
-    with pytest.raises(KeyboardInterrupt), folders.staged(tmp_path) as scratch:
-        for name in "abc":
-            (scratch / name).touch()
-    assert sorted(file.name for file in tmp_path.iterdir()) == list("abc")
 
 
 def test_with_no_network_the_message_says_so(run, monkeypatch):

@@ -27,7 +27,7 @@ from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import strata
 from fastai_lp.data.hub import Pooling
 from fastai_lp.data.rows import Task
-from fastai_lp.io.folders import read_versioned, staged
+from fastai_lp.io.folders import read_versioned, whole_file
 from fastai_lp.methods.method import Job, Method, prepare
 from fastai_lp.methods.panel import Panel
 from fastai_lp.methods.plain import Plain
@@ -150,9 +150,9 @@ class Experiment:
         if not file.exists():
             run = self.run(entrant, n_labels, seed, folder=None)
             arrays = {"targets": run.targets.tolist(), "predicted": run.predicted.tolist()}
-            with staged(folder) as scratch:
+            with whole_file(file) as new:
                 content = {"format_version": RUN_FORMAT, "row": run.row, "recipe": settings, **arrays}
-                (scratch / file.name).write_text(json.dumps(content), encoding="utf-8")
+                new.write_text(json.dumps(content), encoding="utf-8")
         saved = read_versioned(file, RUN_FORMAT, "a comparison")
         return Run(saved["row"] | {"method": name}, np.array(saved["targets"]), np.array(saved["predicted"]))
 

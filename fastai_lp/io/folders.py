@@ -49,22 +49,13 @@ def flush(folder: Path) -> None:
             os.fsync(written.fileno())
 
 
-def _move_all(source: Path, folder: Path) -> None:
-    for file in list(source.iterdir()):
-        file.replace(folder / file.name)
-
-
 @contextmanager
-def staged(folder: PathLike, shown: PathLike | None = None) -> Iterator[Path]:
-    "A scratch folder whose files move into `folder` when the block ends without an error."
-    with scratch_folder(folder, shown) as scratch:
-        yield scratch
+def whole_file(file: Path, shown: PathLike | None = None) -> Iterator[Path]:
+    "A scratch file, which takes the place of `file` when the block ends without an error."
+    with scratch_folder(file.parent, shown or file) as scratch:
+        yield scratch / file.name
         flush(scratch)
-        try:
-            _move_all(scratch, Path(folder))
-        except KeyboardInterrupt:  # half of the new files are worse than all of them
-            _move_all(scratch, Path(folder))
-            raise
+        (scratch / file.name).replace(file)
 
 
 def short_names(given: Sequence[Any]) -> list[str | None]:

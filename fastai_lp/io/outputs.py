@@ -18,7 +18,7 @@ from typing import Any
 
 import pandas as pd
 
-from fastai_lp.io.folders import CLASSIFIER_FILE, INCOMING, ONNX_FILE, ONNX_PARTS, STATIC_FILE, PathLike, staged
+from fastai_lp.io.folders import CLASSIFIER_FILE, INCOMING, ONNX_FILE, ONNX_PARTS, STATIC_FILE, PathLike, whole_file
 from fastai_lp.io.replacing import digest
 from fastai_lp.io.tables import files_of
 from fastai_lp.io.workbooks import sheet_names
@@ -130,6 +130,10 @@ def check_columns(df: pd.DataFrame, new: Iterable[str], overwrite: bool) -> None
         raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
 
 
+def _receipt_file(file: Path) -> Path:
+    return file.resolve().with_name(f".{file.resolve().name}.fastai_lp")
+
+
 _OR_OVERWRITE = "Write to another file, or add --overwrite."
 
 
@@ -146,11 +150,9 @@ class OutputTable:
     def _file(self) -> Path | None:
         return None if self.path in (None, "-") else Path(str(self.path))
 
-    def _receipt(self, file: Path) -> tuple[Path, bytes]:
-        "Where that of `file` is kept, and what it holds if this command wrote the file as it is now."
-        return file.resolve().with_name(
-            f".{file.resolve().name}.fastai_lp"
-        ), f"{self.command} {digest(file)}\n".encode()
+    def _receipt(self, file: Path) -> bytes:
+        "What is kept beside `file` if this command wrote it as it is now."
+        return f"{self.command} {digest(file)}\n".encode()
 
     def check(self, inputs: Sequence[Any] = ()) -> None:
         "Refuse to replace any file that has content, unless it is this command's own output and none of its `inputs`."
@@ -162,8 +164,7 @@ class OutputTable:
         if is_among(file, inputs):
             raise InputError(f"{file} is an input file. {_OR_OVERWRITE}")
         with suppress(OSError):
-            receipt, content = self._receipt(file)
-            if receipt.read_bytes() == content:
+            if _receipt_file(file).read_bytes() == self._receipt(file):
                 return
         raise InputError(f"{file} exists, and is not as {self.command} wrote it. {_OR_OVERWRITE}")
 
@@ -178,7 +179,5 @@ class OutputTable:
 
         write_chunks(checked(), self.path, self.escape_formulas, form)
         if (file := self._file) is not None and file.is_file():
-            with suppress(OSError):  # with no receipt, the next run only asks for a flag
-                receipt, content = self._receipt(file)
-                with staged(receipt.parent) as scratch:
-                    (scratch / receipt.name).write_bytes(content)
+            with suppress(OSError), whole_file(_receipt_file(file)) as new:  # with none, the next run asks for a flag
+                new.write_bytes(self._receipt(file))

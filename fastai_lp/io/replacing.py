@@ -112,30 +112,29 @@ def withdraw(folder: Path, marker: str, before_digests: Owned) -> None:
 Loaded = TypeVar("Loaded")
 
 
-def _state(folder: Path, marker: str) -> tuple[Path, bytes]:
+def _state(folder: PathLike, marker: str) -> tuple[Path, bytes]:
     "Where the model is now, and its marker."
-    for place in (folder / INCOMING, folder):
+    for place in (Path(folder) / INCOMING, Path(folder)):
         with suppress(OSError):
             return place, (place / marker).read_bytes()
-    return folder, b""
+    return place, b""
 
 
 def has_marker(folder: PathLike, marker: str) -> bool:
-    return bool(_state(Path(folder), marker)[1])
+    return bool(_state(folder, marker)[1])
 
 
 def read_whole(folder: PathLike, marker: str, read: Callable[[Path], Loaded]) -> Loaded:
     "What `read` makes of the model in `folder`, from a time in which that did not change."
     while True:
-        before = _state(Path(folder), marker)
+        before = _state(folder, marker)
         try:
             loaded = read(before[0])
-        except (InputError, OSError):
-            if _state(Path(folder), marker) == before:
-                raise
-        else:
-            if _state(Path(folder), marker) == before:
+            if _state(folder, marker) == before:
                 return loaded
+        except (InputError, OSError):
+            if _state(folder, marker) == before:
+                raise
 
 
 def check_digests(folder: Path, record: dict[str, Any], names: Iterable[str]) -> None:

@@ -24,7 +24,7 @@ from typing import IO, Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.io.folders import PathLike, staged
+from fastai_lp.io.folders import PathLike, whole_file
 from fastai_lp.messages import InputError, first_line, listing
 
 _NUMBER = r"[\d.,]*+(\s\d{3}\b)*+[\d.,]*+([eE][-+]?\d+)?[\s%]*"  # after its sign, as any country writes it
@@ -207,8 +207,8 @@ def _in_place_of(out: PathLike) -> Iterator[Path]:
             with file.open("rb") as content, target.open("wb") as sink:
                 shutil.copyfileobj(content, sink)
         return
-    with staged((target := target.resolve()).parent, out) as scratch:
-        (file := scratch / target.name).touch()
+    with whole_file(target.resolve(), out) as file:
+        file.touch()
         if target.exists():
             file.chmod(target.stat().st_mode | stat.S_IWUSR)  # before anything is in it
         yield file

@@ -22,7 +22,7 @@ from fastai_lp.corpus.renaming import PAGE_FORMAT, page_file, page_record
 from fastai_lp.corpus.table import Columns, text_key
 from fastai_lp.corpus.targets import NO_CLASS, Kind
 from fastai_lp.io.columns import CORRECTED, MARKS, SUGGESTED, for_labeling
-from fastai_lp.io.folders import staged, write_json
+from fastai_lp.io.folders import whole_file, write_json
 from fastai_lp.labeling.sheet import Sheet
 from fastai_lp.messages import InputError, notes_to
 
@@ -170,8 +170,8 @@ class LabelBook:
         content = {"format_version": PAGE_FORMAT, "classes": state.classes, "multi_label": self.kind.separator}
         content |= {"map": state.old_names, "offered": self._offered, "curve": state.curve}
         content |= {"skipped": sorted(_hashed(self.keys[row]) for row in state.skipped)}
-        with staged(self.file.parent, page_file(self.file)) as scratch:
-            write_json(scratch / page_file(self.file).name, content)
+        with whole_file(page_file(self.file)) as new:
+            write_json(new, content)
         self._settle(state, anew=bool(changes.keys() & {"classes", "old_names"}))
 
     def _cell(self, entry: Entry | None) -> str | None:

@@ -28,7 +28,7 @@ from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import best_threshold
 from fastai_lp.data.loaders import SemiSupervisedDataLoaders, TextDL, mixed_loader
 from fastai_lp.data.rows import Task, TextRows
-from fastai_lp.io.folders import save_tensors, staged
+from fastai_lp.io.folders import save_tensors, whole_file
 from fastai_lp.learner import loss_for, semi_supervised_learner
 from fastai_lp.lm import fine_tune_lm
 from fastai_lp.messages import is_main_process, note, warn
@@ -50,8 +50,8 @@ _FACTS = ("stages", "perplexity", "unlabeled_read")
 
 def _keep(model: LanguageModel, file: Path) -> None:
     facts = json.dumps({name: getattr(model, name) for name in _FACTS})
-    with staged(file.parent) as scratch:
-        save_tensors(model.backbone.state_dict(), scratch / file.name, {"facts": facts})
+    with whole_file(file) as new:
+        save_tensors(model.backbone.state_dict(), new, {"facts": facts})
 
 
 def _restore(model: LanguageModel, file: Path) -> LanguageModel:

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from fastai_lp.callback.base import FitCallback
 from fastai_lp.compat import upgraded_journal
-from fastai_lp.io.folders import PathLike, read_versioned, save_tensors, staged, write_json
+from fastai_lp.io.folders import PathLike, read_versioned, save_tensors, whole_file, write_json
 from fastai_lp.messages import InputError, is_main_process, note
 
 # %% ../../nbs/methods/journal.ipynb #38b72972
@@ -66,9 +66,9 @@ class Journal:
 
     def _write(self) -> None:
         if self.folder is not None and is_main_process():
-            with staged(self.folder) as scratch:
+            with whole_file(self.folder / "run.json") as new:
                 content = {"format_version": JOURNAL_FORMAT, "given": self.given, "parts": self.parts}
-                write_json(scratch / "run.json", content)
+                write_json(new, content)
 
     def recall(self, name: str, work: Callable[[], Any]) -> Any:
         "The result of `work()`, a JSON value, which is done only if the journal doesn't have it."
@@ -169,8 +169,8 @@ class Checkpoint(FitCallback):
         for name, parameter in self.model.named_parameters():
             state = {**self.opt.state[parameter], "grad": parameter.grad}
             tensors |= {f"opt/{name}/{part}": value for part, value in state.items() if isinstance(value, Tensor)}
-        with staged(self._file.parent) as scratch:
-            save_tensors(tensors, scratch / self._file.name, {"values": json.dumps(values)})
+        with whole_file(self._file) as new:
+            save_tensors(tensors, new, {"values": json.dumps(values)})
 
 
 class RefuseNaN(Callback):

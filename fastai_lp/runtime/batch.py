@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastai_lp.io.folders import PARTIAL, PathLike, read_versioned, staged, write_json
+from fastai_lp.io.folders import PARTIAL, PathLike, read_versioned, whole_file, write_json
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import files_of
@@ -100,8 +100,8 @@ class BatchJob:
             self._clear_scratch()
             for stale in (self.out / DONE_FILE, *(self._parts_written() if changed else ())):
                 stale.unlink(missing_ok=True)
-            with staged(self.out) as scratch:
-                write_json(scratch / file.name, BATCH_JOB.header() | description)
+            with whole_file(file) as new:
+                write_json(new, BATCH_JOB.header() | description)
             if done := len(self._parts_written()):
                 note(f"Going on after {counted(done, 'part')}.")
             try:

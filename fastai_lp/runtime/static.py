@@ -35,11 +35,6 @@ class Ragged(NamedTuple):
     def starts(self) -> np.ndarray:
         return self.lengths.cumsum() - self.lengths
 
-    @property
-    def positions(self) -> np.ndarray:
-        "Of each value, in its row."
-        return np.arange(len(self.values)) - self.starts.repeat(self.lengths)
-
     def rows(self, which: np.ndarray) -> "Ragged":
         lengths = self.lengths[which]
         shifts = self.starts[which] - (lengths.cumsum() - lengths)
@@ -53,7 +48,8 @@ class Ragged(NamedTuple):
     def cut(self, most: int, keep: str) -> "Ragged":
         if self.lengths.max(initial=0) <= most:
             return self
-        positions, from_end = self.positions, most // 2 if keep == "ends" else 0
+        positions = np.arange(len(self.values)) - self.starts.repeat(self.lengths)  # of each value, in its row
+        from_end = most // 2 if keep == "ends" else 0
         kept = (positions < most - from_end) | (positions >= (self.lengths - from_end).repeat(self.lengths))
         return Ragged(self.values[kept], self.lengths.clip(max=most))
 
