@@ -115,7 +115,7 @@ def opened(browser, file):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(file.as_uri())
     assert len(requests) == 1 and not page.evaluate("document.documentElement.scrollWidth > innerWidth")
-    assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True, True]
+    assert page.eval_on_selector_all("svg polyline", "all => all.map(line => line.points.length > 0)") == [True, True]
     return page
 
 

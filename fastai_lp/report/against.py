@@ -35,15 +35,10 @@ def paired(scored: Corpus, answers: np.ndarray, others: np.ndarray) -> dict[str,
         for given, more in ((own, [hit, miss]), (other, [miss, hit]))
     ]
     score, other_score = kind.score(scored.labels, answers), kind.score(scored.labels, others)
-    f1, other_f1 = (2 * (actual * given).sum(0) / (actual + given).sum(0).clip(min=1) for given in (own, other))
+    f1, other_f1 = ((2 * (actual * it).sum(0) / (actual + it).sum(0).clip(min=1)).tolist() for it in (own, other))
     right, was_right = is_right(scored.labels, answers), is_right(scored.labels, others)
     per_class = [
-        {
-            "label": scored.classes[i],
-            "rows": int(actual[:, i].sum()),
-            "f1": float(f1[i]),
-            "other_f1": float(other_f1[i]),
-        }
+        {"label": scored.classes[i], "rows": int(scored.counts[i]), "f1": f1[i], "other_f1": other_f1[i]}
         for i in np.flatnonzero(actual.any(0))
     ]
     return {

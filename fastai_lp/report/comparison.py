@@ -6,6 +6,8 @@
 __all__ = ['plot_comparison']
 
 # %% ../../nbs/report/comparison.ipynb #fbc13237
+import base64
+import io
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fastai_lp.messages import InputError, listing
-from fastai_lp.report.page import element, page, picture, table
+from fastai_lp.report.page import element, page, table
 
 # %% ../../nbs/report/comparison.ipynb #9a13d330
 _SIZE = 7.5, 3.6  # inches
@@ -86,11 +88,13 @@ def comparison_page(results: pd.DataFrame, summary: pd.DataFrame, metric: str, a
     "The page for the `results` of `compare`, and their summary from `summarise`."
     figure = Figure(figsize=_SIZE, layout="constrained")
     plot_comparison(results, metric, figure.subplots())
+    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     parts = [
         element("p", advice, "lead"),
         element("p", setting),
         element("h2", "By number of labels"),
-        picture(figure, "Each method's score; the table below has the figures"),
+        f'<img alt="The score of each method; the table below has the figures" src="{source}">',
         _table(summary, metric),
         element(
             "p",

@@ -6,11 +6,10 @@
 __all__ = []
 
 # %% ../../nbs/report/page.ipynb #fa3a1d82
-import base64
-import io
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike
@@ -27,7 +26,10 @@ h2 { margin-top: 2rem; font-size: 1.2rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #d8dee6 }
 td { white-space: pre-line; overflow-wrap: break-word; max-width: 32rem }
-img { max-width: 100% }
+img, svg { max-width: 100% }
+figure { display: inline-block; margin: .5rem 1rem .5rem 0; max-width: min(25rem, 100%); overflow-wrap: anywhere }
+svg { font-size: 12px; fill: #2b6cb0 } text { fill: #555f6d } polyline { fill: none; stroke: #2b6cb0; stroke-width: 2 }
+.grid { stroke: #e4e8ee } .guide { stroke: grey; stroke-dasharray: 4 } .band { fill: #2b6cb030; stroke: none }
 summary { cursor: pointer; padding: .5rem 0; color: #2b6cb0 }
 p, .quotes td, .facts td + td, .classes td:first-child, .confusions td { overflow-wrap: anywhere }
 .confusions td:last-child { white-space: nowrap }
@@ -81,11 +83,29 @@ def long_table(df: pd.DataFrame, noun: str, css_class: str) -> str:
     return table(first, css_class) + folded(f"The other {counted(len(others), noun)}", table(others, css_class))
 
 
-def picture(figure: Any, alt: str) -> str:
-    "A matplotlib `figure`, inside the page."
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    return f'<img alt="{escape(alt)}" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
+_LEFT, _BOTTOM, _WIDTH, _HEIGHT = 42, 190, 315, 180  # of a plot's axes, in pixels
+QUARTERS = {at: f"{at:.0%}" for at in (0, 0.25, 0.5, 0.75, 1)}
+
+
+def plot(caption: str, lines: dict[str, Any], dots: Any = (), ticks: dict[Any, str] = QUARTERS, top: float = 1) -> str:
+    "Shares up to `top`, against x from 0 to 1. `lines` are rows of x and y, by CSS class; `dots` have a radius too."
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return round(_LEFT + x * _WIDTH, 1), round(_BOTTOM - y / top * _HEIGHT, 1)
+
+    marks = []
+    for share in np.linspace(0, top, len(QUARTERS)):
+        x, y = place(0, share)
+        marks.append(f'<path class="grid" d="M{x} {y}h{_WIDTH}"/>')
+        marks.append(f'<text x="{x - 5}" y="{y + 4}" text-anchor="end">{100 * share:.3g}%</text>')
+    for at, name in ticks.items():
+        marks.append(f'<text x="{place(at, 0)[0]}" y="{_BOTTOM + 18}" text-anchor="middle">{escape(name)}</text>')
+    for css_class, points in lines.items():
+        path = " ".join("{},{}".format(*place(x, y)) for x, y in points)
+        marks.append(f'<polyline class="{css_class}" points="{path}"/>')
+    marks += ['<circle cx="{}" cy="{}" r="{:.1f}"/>'.format(*place(x, y), radius) for x, y, radius in dots]
+    image = f'<svg role="img" aria-label="{escape(caption)}" width="400" viewBox="0 0 400 215">{"".join(marks)}</svg>'
+    return f"<figure>{element('figcaption', caption)}{image}</figure>"
 
 
 def page(title: str, parts: list[str]) -> str:

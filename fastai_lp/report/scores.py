@@ -12,13 +12,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import Kind
 from fastai_lp.messages import counted, excerpt
-from fastai_lp.report.page import element, long_table, picture, question, table
+from fastai_lp.report.page import element, long_table, plot, question, table
 from fastai_lp.runtime.record import Evaluation
 from fastai_lp.stats.metrics import interval
 
@@ -151,25 +149,12 @@ def can_be_trusted(scores: Evaluation) -> str:
     return f"Yes, on the whole. {figures}"
 
 
-def _axes(x: str, y: str) -> Any:
-    ax = Figure(figsize=(4.2, 3.4), layout="constrained").subplots()
-    ax.set(xlabel=x, ylabel=y, xlim=(0, 1.02), ylim=(0, 1.02))
-    ax.grid(alpha=0.25)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    return ax
-
-
 def _confidence(scores: Evaluation) -> list[str]:
     said, was_right, answers = np.array(scores.reliability).reshape(-1, 3).T
-    reliability = _axes("confidence", "answers that are right")
-    reliability.plot([0, 1], [0, 1], "--", color="grey")
-    reliability.scatter(said, was_right, s=12 + 150 * (answers / answers.max(initial=0)) ** 0.5, zorder=2)
-
+    bands = np.c_[said, was_right, 2 + 5 * (answers / answers.max(initial=0)) ** 0.25]
     (_, answered, right), several = np.array(scores.coverage).T, scores.micro_f1 is not None
-    coverage = _axes("true labels found" if several else "rows answered, the surest first", "answers that are right")
-    share = right / max(1, right[-1]) if several else answered / answered.max()
-    coverage.plot(share, right / answered, marker=".", ms=3)
+    covered = "true labels found" if several else "rows answered"
+    curve = np.c_[right / max(1, right[-1]) if several else answered / answered.max(), right / answered]
     meanings = (
         "In the first plot, points under the dashed line are too sure, and larger ones stand for more answers. "
         "The second shows what is gained by giving only the surest answers, as predict --precision does."
@@ -177,8 +162,8 @@ def _confidence(scores: Evaluation) -> list[str]:
     return [
         question("Can its confidence be trusted?", can_be_trusted(scores)),
         element("p", meanings),
-        picture(reliability.figure, "Reliability: the share of answers that is right, against their confidence"),
-        picture(coverage.figure, "Precision against coverage"),
+        plot("Right answers, by confidence", {"guide": [(0, 0), (1, 1)]}, bands),
+        plot(f"Right answers, by the share of {covered}", {"line": curve}, [(*curve[-1], 3)]),
     ]
 
 

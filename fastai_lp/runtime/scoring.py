@@ -67,20 +67,14 @@ def described_rows(rows: Corpus, probs: np.ndarray, answers: np.ndarray, dispute
     ]
 
 
-def _disputes(scored: Corpus, probs: np.ndarray, predicted: np.ndarray, only_sure: bool) -> tuple[np.ndarray, ...]:
-    "The places of the disputed rows, the worst first; and for every row, the class that is furthest off."
-    targets, places = scored.labels, np.arange(len(scored))
-    disputed, for_model, for_label = scored.kind.disputes(targets, probs, predicted)
-    is_listed = ~is_right(targets, predicted)
-    if only_sure:
-        is_listed &= for_model > np.maximum(_SURE, _LIKELIER * for_label)
-    return places[is_listed][np.argsort((for_label - for_model)[is_listed], kind="stable")], disputed
-
-
 def disputed_rows(scored: Corpus, logits: np.ndarray, threshold: float | None, only_sure: bool) -> list[dict[str, Any]]:
     "The rows whose label the model disputes, the worst first."
     predicted = scored.kind.decide(probs := scored.kind.probs(logits), threshold)
-    worst, disputed = _disputes(scored, probs, predicted, only_sure)
+    disputed, for_model, for_label = scored.kind.disputes(scored.labels, probs, predicted)
+    is_listed = ~is_right(scored.labels, predicted)
+    if only_sure:
+        is_listed &= for_model > np.maximum(_SURE, _LIKELIER * for_label)
+    worst = np.flatnonzero(is_listed)[np.argsort((for_label - for_model)[is_listed], kind="stable")]
     return described_rows(scored.subset(worst), probs[worst], predicted[worst], disputed[worst])
 
 
@@ -90,7 +84,7 @@ def with_scores(
     "`empty`, with what calibrated `logits` for the labeled rows `scored` say."
     kind, targets, groups = scored.kind, scored.labels, text_groups(scored.texts)
     weights = np.ones(len(scored)) if weights is None else weights
-    predicted = kind.decide(probs := kind.probs(logits), threshold)
+    predicted = kind.decide(kind.probs(logits), threshold)
     actual, given = (kind.indicators(values, len(scored.classes)) for values in (targets, predicted))
     worth = _FOLD_WORTH if empty.source == "cross-validation" else 1
     figures = metrics.metrics(targets, logits, threshold, weights)
@@ -99,8 +93,7 @@ def with_scores(
     answers = metrics.answers(targets, logits, weights)
     bands = metrics.reliability(*(part[answers[0] >= (threshold or 0)] for part in answers))  # of the answers it gives
     # A test file shows the worst mistakes. Other rows show only the labels that are likely to be wrong.
-    worst, disputed = _disputes(scored, probs, predicted, only_sure=empty.source != "test")
-    top = worst[:MOST_DOUBTFUL]
+    doubtful = disputed_rows(scored, logits, threshold, only_sure=empty.source != "test")
     found: dict[str, Any] = {
         "rows": len(scored),
         "right_rows": int(is_right(targets, predicted).sum()),
@@ -112,8 +105,8 @@ def with_scores(
         "calibration_error": metrics.mean_gap(bands) if bands else None,
         **_by_class(scored, actual, given, weights),
         **({"micro_f1_interval": micro} if kind.separator else _confusions(scored, predicted)),
-        "doubtful": described_rows(scored.subset(top), probs[top], predicted[top], disputed[top]),
-        "more_doubtful": len(worst) - len(top),
+        "doubtful": doubtful[:MOST_DOUBTFUL],
+        "more_doubtful": len(doubtful[MOST_DOUBTFUL:]),
         "reliability": bands,
         "coverage": metrics.coverage(*answers),
     }

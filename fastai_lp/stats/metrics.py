@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from sklearn.metrics import average_precision_score, f1_score
 
 from fastai_lp.corpus.labels import positive_class
 from fastai_lp.corpus.targets import is_right, kind_of
@@ -23,6 +22,12 @@ def f1_scores(actual: np.ndarray, given: np.ndarray, weights: np.ndarray) -> tup
     has_rows = actual.any(0)
     macro = (hits / sizes.clip(min=1e-12))[:, has_rows].sum(1) / max(1, has_rows.sum())
     return hits.sum(1) / sizes.sum(1).clip(min=1e-12), macro
+
+
+def _average_precision(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    _, rank = np.unique(-scores, return_inverse=True)
+    found, given = np.bincount(rank, weights * is_positive), np.bincount(rank, weights)
+    return np.average(found.cumsum() / given.cumsum(), weights=found)
 
 
 def metrics(
@@ -40,8 +45,8 @@ def metrics(
     elif n_classes == 2 and len(np.unique(targets)) == 2:
         positive = positive_class(targets)
         margins = logits[:, positive] - logits[:, 1 - positive]
-        found["f1"] = f1_score(targets, predicted, pos_label=positive, sample_weight=weights)
-        found["average_precision"] = average_precision_score(targets == positive, margins, sample_weight=weights)
+        found["f1"] = f1_scores(actual[:, [positive]], given[:, [positive]], weights[None])[0][0]
+        found["average_precision"] = _average_precision(targets == positive, margins, weights)
     return {name: float(value) for name, value in found.items()}
 
 # %% ../../nbs/stats/metrics.ipynb #6a044d07
@@ -56,10 +61,10 @@ def effective_rows(weights: np.ndarray, groups: np.ndarray | None = None) -> flo
     return float(joint.sum() ** 2 / np.square(joint).sum())
 
 
-def interval(share: float, rows: float) -> list[float]:
+def interval(share: Any, rows: float) -> list[Any]:
     centre = (share + _Z_95**2 / (2 * rows)) / (1 + _Z_95**2 / rows)
-    margin = _Z_95 * math.sqrt(share * (1 - share) / rows + (_Z_95 / (2 * rows)) ** 2) / (1 + _Z_95**2 / rows)
-    return [max(0.0, centre - margin), min(1.0, centre + margin)]
+    margin = _Z_95 * np.sqrt(share * (1 - share) / rows + (_Z_95 / (2 * rows)) ** 2) / (1 + _Z_95**2 / rows)
+    return np.clip([centre - margin, centre + margin], 0, 1).tolist()
 
 
 def resampling_weights(n_rows: int, seed: int = 0, worth: float = 1) -> np.ndarray:
