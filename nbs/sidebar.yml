@@ -103,7 +103,6 @@ website:
               - corpus/intake.ipynb
               - corpus/table.ipynb
               - corpus/labels.ipynb
-              - corpus/marks.ipynb
               - corpus/targets.ipynb
               - corpus/cells.ipynb
               - corpus/renaming.ipynb
@@ -129,23 +128,19 @@ website:
               - runtime/scoring.ipynb
               - runtime/tokens.ipynb
               - runtime/explanation.ipynb
-              - export/source.ipynb
               - export/stock.ipynb
               - runtime/answers.ipynb
               - runtime/reference.ipynb
           - section: Production
             contents:
               - runtime/static.ipynb
-              - export/bag.ipynb
               - runtime/batch.ipynb
               - runtime/cluster.ipynb
               - serving/protocol.ipynb
-              - serving/batcher.ipynb
               - serving/service.ipynb
           - section: Asking an LLM
             contents:
               - asking/question.ipynb
-              - asking/answers.ipynb
               - asking/remote.ipynb
               - asking/local.ipynb
           - section: Data for a model
@@ -201,7 +196,6 @@ website:
             contents:
               - labeling/book.ipynb
               - labeling/sheet.ipynb
-              - labeling/groups.ipynb
               - labeling/session.ipynb
               - labeling/guide.ipynb
               - labeling/child.ipynb

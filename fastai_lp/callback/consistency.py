@@ -19,6 +19,9 @@ from fastai_lp.callback.schedule import ConsistencyRamp
 from fastai_lp.messages import InputError
 
 # %% ../../nbs/callback/consistency.ipynb #d55f6a2c
+_OWN_PASSES = 3  # about what a method costs that runs its own
+
+
 class Consistency(FitCallback):
     "The base of consistency methods. A subclass implements `targets`."
 
@@ -95,7 +98,7 @@ class Consistency(FitCallback):
         "About how many more rows than the labeled ones a step runs when the share `done` of the fit is behind us."
         sampler = self.mixed_batches.sampler
         covered = sampler.n_unlabeled or sampler.n_labeled
-        return (self.passes or 3) * covered if self.peak * self._ramp.at(done) else 0
+        return (self.passes or _OWN_PASSES) * covered if self.peak * self._ramp.at(done) else 0
 
     def before_batch(self) -> None:
         self.learn.consistency_step = None
