@@ -1,9 +1,11 @@
-"""Every snippet in the README and in the notebooks' prose runs as it is written, on stand-in tables and tiny models.
+"""Every snippet in the README, CONTRIBUTING.md and the notebooks' prose runs as it is written.
 
-Only its ports are changed, to ones that the test owns. FASTAI_LP_MANUAL names another checkout whose snippets to run.
+It gets stand-in tables and tiny models, and only its ports are changed, to ones that the test owns.
+FASTAI_LP_MANUAL names another checkout whose snippets to run.
 """
 
 import _thread
+import fnmatch
 import glob
 import json
 import os
@@ -34,7 +36,7 @@ from fastai_lp.cli import main, manual
 # A line of shell, or a block of Python, that has one of these patterns is not run.
 NOT_RUN = {
     r"^pip install ": "an install; scripts/test-install and the test of the light install make them",
-    r"^scripts/(demo|test) ": "it installs, and then runs `fastai-lp demo` or these tests",
+    r"^(scripts|\.venv)/": "it installs, and then runs `fastai-lp demo`, these tests, or another step of .ci/run",
     r"^docker ": "needs a Docker engine",
     r"^hf upload ": "publishes to an account on the Hub",
     r"^accelerate launch --multi_gpu ": "needs two GPUs",
@@ -43,6 +45,7 @@ NOT_RUN = {
     r"text_classifier_learner\(dls, AWD_LSTM": "downloads fastai's weights; scripts/test-install runs it on stand-ins",
 }
 SLOW = r"^torchrun |--engine ray|^fastai-lp (compare|pretrain) "
+PAGES = [MANUAL / "README.md", MANUAL / "CONTRIBUTING.md", *(MANUAL / "nbs" / name for name in notebooks())]
 ENCODERS = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 CLASSES = {
     "billing": ["invoice", "charged", "refund", "card"],
@@ -61,7 +64,7 @@ def prose(page):
 
 def snippets():
     """Each fenced block that names a language. One that names none is a picture."""
-    for page in [MANUAL / "README.md", *(MANUAL / "nbs" / name for name in notebooks())]:
+    for page in PAGES:
         blocks = re.findall(r"^ *```(.*?)\n(.*?)^ *```", prose(page), re.DOTALL | re.MULTILINE)
         for number, (language, code) in enumerate(blocks, 1):
             if language:
@@ -244,6 +247,17 @@ def test_snippet(language, steps, workspace, tmp_path, monkeypatch, capsys):
     else:
         with llm_server() as port:
             Shell(monkeypatch, capsys, port).run(steps)
+
+
+def test_every_link_leads_to_a_file():
+    links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose(page))]
+    assert links and [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+
+
+def test_the_sidebar_lists_every_page_once():
+    entries = re.findall(r"[\w/]+(?:\.ipynb|\*)", (MANUAL / "nbs/sidebar.yml").read_text())
+    listed = [name for entry in entries for name in fnmatch.filter(notebooks(), entry) or [entry]]
+    assert sorted(listed) == notebooks()
 
 
 def test_the_command_line_page_links_to_the_flags_of_every_command():
