@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import signal
 from functools import partial
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -89,6 +90,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     """No test sees the user's cache, or another test's."""
     monkeypatch.setenv("FASTAI_LP_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """It interrupts, though a background job ignores it, and nbdev leaves behind a handler that exits."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
