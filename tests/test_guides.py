@@ -44,7 +44,7 @@ NOT_RUN = {
     r"\bspark\.sparkContext\b": "needs Spark, and so Java",
     r"text_classifier_learner\(dls, AWD_LSTM": "downloads fastai's weights; scripts/test-install runs it on stand-ins",
 }
-SLOW = r"^torchrun |--engine ray|^fastai-lp (compare|pretrain) "
+SLOW = r"^torchrun |--engine ray|^fastai-lp (train|compare|pretrain) |\b(train|fit_one_cycle)\(|onnx"
 PAGES = [MANUAL / "README.md", MANUAL / "CONTRIBUTING.md", *(MANUAL / "nbs" / name for name in notebooks())]
 ENCODERS = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 CLASSES = {
@@ -76,7 +76,7 @@ def as_case(name, language, code):
     reasons = {step: reason for step in steps for pattern, reason in NOT_RUN.items() if re.search(pattern, step)}
     steps = [step for step in steps if step not in reasons]
     marks = [] if steps else [pytest.mark.skip(reason="; ".join(dict.fromkeys(reasons.values())))]
-    if any(re.search(SLOW, step) for step in steps):
+    if any(re.search(SLOW, step) for step in steps):  # a whole fit, an export to ONNX, or more processes
         marks.append(pytest.mark.slow)
     return pytest.param(language, steps, id=name, marks=marks)
 
@@ -102,7 +102,7 @@ def write_tables():
     tickets, new = make_tickets(160, 100, seed=0), make_tickets(60, 0, seed=1)[["text"]]
     truth = make_tickets(160, 160, seed=0).label
     tickets.assign(llm=truth, old_tag=truth.where(truth.index % 3 > 0)).to_csv("tickets.csv", index=False)
-    make_tickets(60, 60, seed=1)[:24].to_csv("labels.csv", index=False)
+    make_tickets(60, 60, seed=1)[:24].assign(suggested_by=None).to_csv("labels.csv", index=False)
     make_tickets(40, 40, seed=2).to_csv("test.csv", index=False)
     for name in ("new.csv", "last_night.csv", "millions.csv", "day-1.csv", "day-2.csv"):
         new.to_csv(name, index=False)
@@ -124,7 +124,6 @@ def workspace(build_once):
                 save_encoder(name)
             write_tables()
             assert main(["train", "tickets.csv", "--method", "quick", "--no-cache", "--out", "model"]) == 0
-            assert main(["export", "model", "--onnx"]) == 0
             assert main(["export", "model", "--transformers"]) == 0
             assert main(["distill", "model", "tickets.csv", "--out", "static"]) == 0
 
@@ -219,8 +218,8 @@ class Shell:
                 status = main(arguments)
             finally:
                 ended.set()
+            assert status == 0
             visitor.result()
-        assert status == 0
 
     def torchrun(self, arguments):
         loopback = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(self.port)}
@@ -241,6 +240,8 @@ def names_for(code):
 def test_snippet(language, steps, workspace, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "work"))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    if any("model/onnx" in step for step in steps):
+        assert main(["export", "model", "--onnx"]) == 0
     assert language in ("sh", "python"), f"Nothing runs a snippet in {language}."
     if language == "python":
         exec(steps[0], names_for(steps[0]))

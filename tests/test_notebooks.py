@@ -9,13 +9,13 @@ import pytest
 from helpers import MANUAL, PROJECT, notebooks
 from nbdev import test as nbdev
 
-SLOW = []
+SLOW = ("index.", "tutorials/")  # whole fits of real models
 
 
 def pages():
     for name in notebooks():
         if MANUAL == PROJECT or name.startswith(("index.", "tutorials/")):  # the others hold or read its own code
-            yield pytest.param(name, marks=[pytest.mark.slow] if name in SLOW else [])
+            yield pytest.param(name, marks=[pytest.mark.slow] if name.startswith(SLOW) else [])
 
 
 @pytest.fixture(scope="module")
