@@ -130,6 +130,7 @@ website:
               - runtime/explanation.ipynb
               - export/stock.ipynb
               - runtime/answers.ipynb
+              - runtime/layouts.ipynb
               - runtime/reference.ipynb
           - section: Production
             contents:
@@ -197,6 +198,7 @@ website:
               - labeling/book.ipynb
               - labeling/sheet.ipynb
               - labeling/session.ipynb
+              - labeling/background.ipynb
               - labeling/guide.ipynb
               - labeling/child.ipynb
           - compat.ipynb
