@@ -39,6 +39,7 @@ def test_weights_that_were_trained_at_the_closing_token_keep_their_answers(learn
     assert predict(tmp_path / "saved", make_valid()).equals(predict(learn, make_valid()))
 
 
+@pytest.mark.slow
 def test_a_saved_model_and_its_onnx_file_pool_there_too(short_run, tiny, tmp_path):
     learn = short_run(None, "supervised", model=tiny("gpt2"), out=tmp_path / "model")
     export_onnx(tmp_path / "model", tmp_path / "onnx")

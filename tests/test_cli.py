@@ -71,6 +71,7 @@ sys.exit(main(["predict", "model", "new.csv"]))
     assert (result.returncode, result.stdout) == (0, (tmp_path / "here.csv").read_text())
 
 
+@pytest.mark.slow
 def test_an_exported_model_is_served_without_torch(tiny):
     train(tiny)
     assert main(["export", "model", "--onnx", "--int8"]) == 0

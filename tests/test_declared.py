@@ -59,6 +59,7 @@ def test_the_views_and_the_student_get_the_vectors_that_sentence_transformers_gi
     np.testing.assert_allclose(read(still.model, task.rows(TEXTS, False)).embedding, expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_saved_and_exported_models_carry_it_and_need_the_encoder_no_more(declaring, tmp_path):
     folder, _ = declaring()
     learn = train(make_table(), "supervised", model=folder, max_steps=8, mixed_precision=False)

@@ -124,6 +124,7 @@ def test_a_static_model_declines_what_its_teacher_declines(tickets, monkeypatch)
         assert predict(model, pool, reject_unknown=True).prediction.isna().mean() < 0.15
 
 
+@pytest.mark.slow
 def test_a_far_text_gets_no_high_confidence_in_any_form():
     learn = train(CASES / "gym.csv", "quick", model=MINILM, mixed_precision=False, out="m")
     texts, model = ["😀😀😀", "The showers are dirty"], Classifier.load("m")

@@ -106,6 +106,7 @@ def test_the_check_and_the_report(short_run, tmp_path, method):
     assert "micro-F1, which counts each missed or wrong label" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_suggest_onnx_and_fastais_own_prediction(short_run, tmp_path):
     df = make_tagged(200, 80)
     learn = short_run(df, "quick", multi_label="|", out=tmp_path, mixed_precision=False)

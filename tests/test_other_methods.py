@@ -69,6 +69,7 @@ def test_swa_ends_on_the_mean_at_a_steady_rate(learner):
     assert len(set(rates)) == 1 and rates[0] < steps.seen[13][1]
 
 
+@pytest.mark.slow
 def test_fge_keeps_the_bottom_of_each_cycle_and_the_ensemble_travels(learner, tmp_path):
     learn = learner()
     steps = watch("after_step", lambda learn: (learn.model.head[0].weight.detach().clone(), learn.opt.hypers[-1]["lr"]))

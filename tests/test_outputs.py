@@ -323,6 +323,7 @@ def test_our_readers_get_back_whatever_was_written(cells, suffix):
         assert read_table(file).to_dict("list") == df.to_dict("list")
 
 
+@pytest.mark.slow
 def test_no_text_is_in_a_models_folder_or_its_exports(tiny):
     df = make_table(300, 200).drop_duplicates("text", ignore_index=True).rename(columns={"text": "ticket"})
     df.loc[:11, "label"] = df.label[:12].map({"fruit": "metal", "metal": "water", "water": "fruit"})

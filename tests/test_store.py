@@ -81,6 +81,7 @@ def test_saving_never_harms_what_is_there(learner, tmp_path, monkeypatch):
     ("family", "head", "pair_col", "int8"),
     [("bert", "concat", "text", False), ("gpt2", "linear", None, False), ("roberta", "linear", None, True)],
 )
+@pytest.mark.slow
 def test_onnx_agrees_with_torch(learner, tmp_path, family, head, pair_col, int8):
     df = make_table().assign(first="the sea")
     learn = learner(df, family, head=head, text_col="first" if pair_col else "text", pair_col=pair_col, max_len=12)
