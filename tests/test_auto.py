@@ -100,6 +100,7 @@ def test_the_fit_that_leaves_unlabeled_rows_out_on_purpose_does_not_warn_of_that
     assert check.unlabeled is not None and not [w for w in recwarn if "had no effect" in str(w.message)]
 
 
+@pytest.mark.slow
 def test_the_default_panel_on_the_sample():
     classifier, test = Classifier(train(sample_tickets(), "quick")), sample_tickets("test")
     accuracy = (classifier.predict(test) == test.label).mean()

@@ -58,6 +58,7 @@ def test_the_paper_preset(tiny, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_model_loads_in_a_new_process_that_has_no_network(tiny, tmp_path):
     train(tiny)
     main(["predict", "model", "new.csv", "--out", "here.csv"])

@@ -44,6 +44,7 @@ def killed_run(out, method, step, options):
     ("method", "kills"),  # before the term starts, after it, and within a check that trains
     [("te", (7, 12, 50)), ("auto", (7, 12))],
 )
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny, tmp_path, method, kills):
     options = {"model": tiny(), "epochs": 4, "max_steps": 20, "resume": True}
     context = multiprocessing.get_context("forkserver")

@@ -72,6 +72,7 @@ def test_a_save_killed_at_each_of_its_steps(two, tmp_path):
     assert seen == sorted(seen) and seen.count(0) > 5 < seen.count(1)
 
 
+@pytest.mark.slow
 def test_a_reader_during_20_retrains(tiny, tmp_path):
     def retrain(name):
         return train(

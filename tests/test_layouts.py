@@ -188,6 +188,7 @@ def test_the_vote_limits_the_blas_of_todays_wheels():
         assert on_one_thread()(threads)() == {1} and threads() == {2}
 
 
+@pytest.mark.slow
 def test_the_page_is_served_where_a_notebook_has_patched_asyncio(tiny, tmp_path):
     script = f"""import nest_asyncio, pandas, urllib.request
 from fastai_lp.labeling.server import label

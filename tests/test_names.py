@@ -41,6 +41,7 @@ def test_classes_that_cannot_be_used(classes, cause):
 
 
 @pytest.mark.parametrize("method", ["quick", "auto"])
+@pytest.mark.slow
 def test_names_alone_give_a_model_that_claims_no_accuracy(tmp_path, capsys, method):
     table = DF[["text"]].assign(channel=["mail", "chat"] * 120)  # looks like labels, but holds none of the classes
     classifier = Classifier(train(table, method, classes=NAMES, model=DEFAULT_MODEL, max_steps=12, out=tmp_path))

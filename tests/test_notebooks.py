@@ -9,7 +9,10 @@ import pytest
 from helpers import MANUAL, PROJECT, notebooks
 from nbdev import test as nbdev
 
-SLOW = ("index.", "tutorials/")  # whole fits of real models
+SLOW = (  # whole fits of real models, and their exports
+    *("index.", "tutorials/", "training.", "suggestions.", "lm.", "compare/baseline."),
+    *("export/onnx.", "export/transformers.", "runtime/onnx."),
+)
 
 
 def pages():

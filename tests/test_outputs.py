@@ -181,6 +181,7 @@ def all_commands():
     return [line.split("`")[1] for line in manual().splitlines() if line.startswith("## ")]
 
 
+@pytest.mark.slow
 def test_no_command_changes_a_byte_of_a_file_that_is_not_its_own(commands):
     to_folder, to_file = commands
 

@@ -20,6 +20,7 @@ def one_cache(tmp_path_factory, monkeypatch, cache_folder):
     monkeypatch.setenv("FASTAI_LP_CACHE", str(tmp_path_factory.getbasetemp() / "shapes"))
 
 
+@pytest.mark.slow
 def test_the_figures_hold_on_every_shape():
     labeled, runs = sample_tickets("test"), []
     rows = pd.concat([sample_tickets().dropna(), labeled[40:]], ignore_index=True)
@@ -34,6 +35,7 @@ def test_the_figures_hold_on_every_shape():
 
 
 @pytest.mark.parametrize("method", ["quick", "auto"])
+@pytest.mark.slow
 def test_with_few_rows_real_texts_are_answered_and_others_declined(method):
     learn, new = train(CASES / "gym_blanks.csv", method), read_table(CASES / "gym_new.csv")
     assert predict(learn, new, reject_unknown=True).prediction.isna().sum() <= 3

@@ -230,6 +230,7 @@ PAST_A_LIMIT = {
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 @pytest.mark.parametrize("limit", PAST_A_LIMIT)
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_within_2_gb(tmp_path, limit):
     (tmp_path / "table").write_bytes(PAST_A_LIMIT[limit]())
     code = """
