@@ -179,6 +179,16 @@ def tickets(build_once):
 
 
 @pytest.fixture
+def own_ray(tmp_path_factory, monkeypatch):
+    """Ray starts on loopback. With no cluster's file in the home folder, it would ask the clouds' metadata services."""
+    (home := tmp_path_factory.getbasetemp() / "home").mkdir(exist_ok=True)  # one for a process, which keeps its token
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    for name, value in {"HOME": str(home), "USERPROFILE": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture
 def browser():
     if not BROWSER:
         pytest.skip("needs a browser")

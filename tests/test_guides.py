@@ -237,11 +237,12 @@ def names_for(code):
 
 
 @pytest.mark.parametrize(("language", "steps"), list(snippets()))
-def test_snippet(language, steps, workspace, tmp_path, monkeypatch, capsys):
+def test_snippet(language, steps, workspace, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "work"))
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     if any("model/onnx" in step for step in steps):
         assert main(["export", "model", "--onnx"]) == 0
+    if any("--engine ray" in step for step in steps):
+        request.getfixturevalue("own_ray")
     assert language in ("sh", "python"), f"Nothing runs a snippet in {language}."
     if language == "python":
         exec(steps[0], names_for(steps[0]))
