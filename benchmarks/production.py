@@ -175,11 +175,15 @@ def kill_a_worker(job: subprocess.Popen[bytes], out: Path) -> None:
     next(each for each in ours if "_Worker" in " ".join(each.cmdline())).send_signal(signal.SIGKILL)
 
 
+def keep_ray_here() -> None:
+    """On loopback; and with a cluster's file in the home folder, it asks no cloud's metadata service."""
+    (home := FOLDER / "home").mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ |= {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
 def on_ray(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    os.environ |= {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }  # the latter: loopback only
+    keep_ray_here()
     from ray.cluster_utils import Cluster
 
     pq.write_table(short_rows(given.data, 5 * 10**6), file := FOLDER / "rows.parquet", row_group_size=2**17)

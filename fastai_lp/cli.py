@@ -74,6 +74,7 @@ _FLAGS = {  # what a signature doesn't say: by a parameter's name, or for one co
     "max_steps": _flag("N", "shorten each stage to this many batches"),
     "max_len": _flag("N", "tokens kept of each row (default: 256, or as the model declares)"),
     "keep": _flag(None, "of a longer text: its start, or both ends (default: ends for auto and quick)"),
+    "prefix": _flag("TEXT", "put before every text that --model reads (default: as it declares)"),
     "minutes": _flag("N", "about how long auto or quick may take"),
     "train df": _TABLES,
     "train model": _MODEL,
@@ -83,7 +84,7 @@ _FLAGS = {  # what a signature doesn't say: by a parameter's name, or for one co
     "train check": _flag(None, "score the model (default: on)"),
     "train resume": _flag(None, "go on from the checkpoint in DIR"),
     "train lm": _flag(None, "first fine-tune the language model on these texts", choices=["all", "labeled", "off"]),
-    "predict file": _flag("FILE", "tables, folders of Parquet, or - for standard input"),
+    "predict file": _flag("FILE", "tables, folders of them, URLs such as s3://bucket/in/, or - for standard input"),
     "predict out": _flag("FILE|DIR/", f"a folder for Parquet parts, which can be resumed; or {_OUT}"),
     "predict top": _flag("K", "give the K likeliest classes"),
     "predict probabilities": _flag(None, "add a column for each class"),
@@ -164,7 +165,7 @@ class _Once(argparse.Action):
 
 
 def _file(name: str) -> str:
-    if name != "-" and not Path(name).exists():
+    if name != "-" and "://" not in name and not Path(name).exists():  # a URL is for the command to judge
         raise argparse.ArgumentTypeError(f"{name} does not exist")
     return name
 

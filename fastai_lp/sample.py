@@ -7,13 +7,13 @@ __all__ = ['sample_tickets', 'demo']
 
 # %% ../nbs/sample.ipynb #1288df04
 from importlib import resources
-from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable
+from fastai_lp.io.stores import local
 from fastai_lp.messages import InputError, note
 from fastai_lp.runtime.answers import DECIMALS
 from fastai_lp.runtime.inference import predict
@@ -34,7 +34,7 @@ def demo(
     overwrite: bool = False,  # As in `train`
 ) -> pd.DataFrame:  # The test rows with their predictions
     "Train on the sample, save the model, load it again and classify the test rows."
-    output = OutputTable(Path(out) / "predictions.csv", "demo", overwrite)
+    output = OutputTable(local(out) / "predictions.csv", "demo", overwrite)
     output.check()
     train(sample_tickets(), out=out, overwrite=overwrite)
     found = predict(out, sample_tickets("test"))

@@ -25,6 +25,7 @@ from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, for_labeling
 from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
 from fastai_lp.io.outputs import OutputTable, is_among
 from fastai_lp.io.replacing import has_marker
+from fastai_lp.io.stores import is_url
 from fastai_lp.io.tables import Table, read_table
 from fastai_lp.io.writing import Form
 from fastai_lp.messages import InputError, note, notes_to, require_positive
@@ -58,7 +59,7 @@ def _pick_first(texts: pd.DataFrame, columns: Columns, n: int, seed: int) -> np.
 def _learner_and_tables(model: Any, df: Any) -> tuple[Any, list[Any]]:
     "The first argument is a table, unless it is a learner or a model's folder."
     tables = [] if df is None else list(df) if isinstance(df, list | tuple) else [df]
-    if isinstance(model, str | Path):
+    if isinstance(model, str | Path) and not is_url(model):
         if has_marker(model, ONNX_FILE) or has_marker(model, STATIC_FILE):
             raise InputError(f"{model} is an exported model. Give the folder that train wrote.")
         if Path(model).is_dir() and (tables or has_marker(model, CLASSIFIER_FILE)):

@@ -88,6 +88,8 @@ website:
           - methods/run.ipynb
           - section: Files
             contents:
+              - io/stores.ipynb
+              - io/lakes.ipynb
               - io/sources.ipynb
               - io/grids.ipynb
               - io/workbooks.ipynb

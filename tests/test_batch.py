@@ -15,6 +15,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fatal_scorer import Fatal
 from helpers import CASES, make_table, spy_on
 
 from fastai_lp.all import Classifier, InputError, predict, predict_file, read_table
@@ -83,15 +84,34 @@ def test_another_jobs_parts_are_not_mixed_in(static, exports):
 
 
 @pytest.mark.slow
-def test_ray_gives_the_same_parts(static):
+def test_on_ray(static, own_ray, monkeypatch):
+    import ray
+
     pq.write_table(many(2 * PART_ROWS + 5), "t.parquet", row_group_size=50_000)
     many(7).to_pandas().to_csv("u.csv", index=False)
     predict_file(static, ["t.parquet", "u.csv"], "here/")
-    command = [sys.executable, "-m", "fastai_lp", "predict", static, "t.parquet", "u.csv", "--engine", "ray"]
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    subprocess.run([*command, "--out", "ray/"], check=True, env=environment)
-    names = sorted(file.name for file in Path("here").glob("part-*"))
-    assert len(names) == 4 and all(pq.read_table(f"here/{name}").equals(pq.read_table(f"ray/{name}")) for name in names)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    with ray.init("local", num_cpus=1, num_gpus=1, include_dashboard=False):  # the GPU is only declared
+        predict_file(static, ["t.parquet", "u.csv"], "ray/", engine="ray")
+        names = sorted(file.name for file in Path("here").glob("part-*"))
+        assert len(names) == 4 and all(pq.read_table(f"here/{n}").equals(pq.read_table(f"ray/{n}")) for n in names)
+
+        model, log = Classifier(static), Path("device").resolve()
+        model.scorer.__class__, model.scorer.log = Fatal, log
+        predict_file(model, "u.csv", "cpu/", engine="ray", device="cpu")
+        assert not log.exists()
+        Path("fatal.csv").write_text("text\nfatal\n")
+        with pytest.raises(InputError, match=r"3 workers died on the rows of .*fatal\.csv from 1"):
+            predict_file(model, "fatal.csv", "fatal/", engine="ray")
+        assert log.read_text() == "None" and not Path("fatal/_SUCCESS").exists()
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:8265", "ray://127.0.0.1:10001"])
+def test_an_address_that_ray_data_cannot_use_is_named(static, monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    with pytest.raises(InputError, match="ray job submit"):
+        predict_file(static, "t.csv", "parts/", engine="ray")
 
 
 def test_a_stream_has_no_limit_on_its_whole_size(static, monkeypatch):

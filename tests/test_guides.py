@@ -37,6 +37,7 @@ from fastai_lp.cli import main, manual
 NOT_RUN = {
     r"^pip install ": "an install; scripts/test-install and the test of the light install make them",
     r"^(scripts|\.venv)/": "it installs, and then runs `fastai-lp demo`, these tests, or another step of .ci/run",
+    r"s3://": "needs a bucket; tests/test_lakes.py has one on loopback",
     r"^docker ": "needs a Docker engine",
     r"^hf upload ": "publishes to an account on the Hub",
     r"^accelerate launch --multi_gpu ": "needs two GPUs",

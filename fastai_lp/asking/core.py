@@ -20,6 +20,7 @@ from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
+from fastai_lp.io.stores import local
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, counted, is_heard, note, notes_to, require_positive
 from fastai_lp.methods.holdout import distinct_unlabeled
@@ -99,7 +100,7 @@ def ask(
         from fastai_lp.asking.remote import RemoteModel  # slow to import
 
         model = RemoteModel(question, llm, url, workers, timeout)
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    local(out).parent.mkdir(parents=True, exist_ok=True)
     log = AnswerLog(Path(f"{out}.answers.jsonl"), [llm, url is None, question.instructions, corpus.kind.separator])
     error = _ask_all(model, _texts_to_ask(corpus, rows), log)
 

@@ -21,6 +21,7 @@ from fastai_lp.corpus.targets import NO_CLASS, Kind
 from fastai_lp.io.columns import LABEL_NAMES, names_in, plain_name
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.sources import read_lines
+from fastai_lp.io.stores import is_url, local
 from fastai_lp.io.tables import read_table
 from fastai_lp.messages import InputError, counted, listing, note
 
@@ -59,8 +60,8 @@ def _entries(classes: Any) -> list[tuple[Any, Any]]:
         return list(classes.items())
     if not isinstance(classes, str | os.PathLike):
         return [(name, "") for name in classes]
-    if os.path.isfile(classes):  # noqa: PTH113  (a long list of names is no error here)
-        return _from_file(Path(classes))
+    if is_url(classes) or os.path.isfile(classes):  # noqa: PTH113  (a long list of names is no error here)
+        return _from_file(local(classes))
     if isinstance(classes, os.PathLike) or ("," not in classes and re.search(r"\.\w{3,7}$", classes)):
         raise InputError(f"{classes} does not exist. Give a file of classes, or their names joined by commas.")
     return [(name, "") for name in names_in(classes)]

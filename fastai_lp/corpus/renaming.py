@@ -18,6 +18,7 @@ from fastai_lp.corpus.labels import label_key, only_label
 from fastai_lp.corpus.targets import Kind
 from fastai_lp.io.columns import names_in
 from fastai_lp.io.folders import read_versioned
+from fastai_lp.io.stores import is_url
 from fastai_lp.messages import InputError, listing
 
 # %% ../../nbs/corpus/renaming.ipynb #dbcada00
@@ -56,7 +57,8 @@ def page_file(labels: Any) -> Path:
 
 def page_record(labels: Any) -> dict[str, Any]:
     "What the labeling page has saved beside the table `labels`, if that is a file and it has."
-    if not (isinstance(labels, str | os.PathLike) and Path(labels).name and page_file(labels).is_file()):
+    is_here = isinstance(labels, str | os.PathLike) and not is_url(labels)
+    if not (is_here and Path(labels).name and page_file(labels).is_file()):
         return {}
     return upgraded_page(read_versioned(page_file(labels), PAGE_FORMAT, "a labeling page"))
 

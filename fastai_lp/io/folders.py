@@ -10,12 +10,16 @@ import itertools
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pyarrow import fs
+
+from fastai_lp.io.stores import Place, Url, local
 from fastai_lp.messages import InputError
 
 PathLike = str | os.PathLike[str]
@@ -27,10 +31,10 @@ PARTIAL, INCOMING = ".partial-", ".incoming"  # hidden folders: of files being w
 
 # %% ../../nbs/io/folders.ipynb #c93bf52f
 @contextmanager
-def scratch_folder(folder: PathLike, shown: PathLike | None = None) -> Iterator[Path]:
+def scratch_folder(folder: PathLike, shown: object = None) -> Iterator[Path]:
     "A hidden folder in `folder`, for the block. An error in it names `shown`, or `folder`, which the user knows."
     # Not mkdtemp: on Windows, files made in its folder keep an access list for their owner alone.
-    scratch = Path(folder) / f"{PARTIAL}{uuid.uuid4().hex[:12]}"
+    scratch = local(folder) / f"{PARTIAL}{uuid.uuid4().hex[:12]}"
     try:
         scratch.mkdir(parents=True)
         yield scratch
@@ -50,8 +54,13 @@ def flush(folder: Path) -> None:
 
 
 @contextmanager
-def whole_file(file: Path, shown: PathLike | None = None) -> Iterator[Path]:
+def whole_file(file: Place, shown: object = None) -> Iterator[Path]:
     "A scratch file, which takes the place of `file` when the block ends without an error."
+    if isinstance(file, Url):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (new := Path(folder, file.name))
+            fs.copy_files(str(new), str(file.path), destination_filesystem=file.store)
+        return
     with scratch_folder(file.parent, shown or file) as scratch:
         yield scratch / file.name
         flush(scratch)
@@ -79,12 +88,12 @@ def save_tensors(tensors: dict[str, Any], file: Path, metadata: dict[str, str] |
     file.write_bytes(save(plain, metadata))
 
 
-def read_versioned(file: Path, newest: int, what: str) -> dict[str, Any]:
+def read_versioned(file: Place, newest: int, what: str) -> dict[str, Any]:
     "Read a JSON file that carries a `format_version`, refusing one above `newest`."
     if not file.is_file():
         raise InputError(f"{file.parent} is not {what}: it has no {file.name}. Check the path.")
     try:
-        content = json.loads(file.read_text(encoding="utf-8"))
+        content = json.loads(file.read_bytes())
         version = int(content["format_version"])
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged. Copy the folder again, or make it anew.") from error

@@ -13,17 +13,19 @@ import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fastai_lp.io.folders import CLASSIFIER_FILE, INCOMING, ONNX_FILE, ONNX_PARTS, STATIC_FILE, PathLike, whole_file
+from fastai_lp.io.lakes import files_of
 from fastai_lp.io.replacing import digest
-from fastai_lp.io.tables import files_of
+from fastai_lp.io.stores import Place, Url, entries_under, is_url, local, located, stamp
 from fastai_lp.io.workbooks import sheet_names
 from fastai_lp.io.writing import CHOICES_SHEET, Form, write_chunks
-from fastai_lp.messages import InputError, listing
+from fastai_lp.messages import InputError, listing, notes_to
 
 # %% ../../nbs/io/outputs.ipynb #054589bd
 _ANY_WRITER = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
@@ -35,9 +37,9 @@ def _check_writable(path: Path) -> None:
         raise InputError(f"{path} is read-only. Write elsewhere, or make it writable.")
 
 
-def _our_record(marker: Path) -> dict[str, Any] | None:
+def _our_record(marker: Place) -> dict[str, Any] | None:
     "The content of `marker`, if we wrote it, and no other program that uses its name."
-    if marker.is_dir():  # the runs of a comparison
+    if isinstance(marker, Path) and marker.is_dir():  # the runs of a comparison
         are_runs = [re.fullmatch(r"[0-9a-f]{20}\.json", file.name) for file in marker.glob("[!.]*")]
         return {} if are_runs and all(are_runs) else None
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -47,17 +49,19 @@ def _our_record(marker: Path) -> dict[str, Any] | None:
     return None
 
 
-def check_folder(folder: PathLike, marker: str) -> dict[str, Any]:
+def check_folder(folder: PathLike | Url, marker: str) -> dict[str, Any]:
     "Refuse `folder` unless it is writable and is new, empty, or ours by the file `marker`, whose content is returned."
-    folder = Path(folder)
+    folder = folder if isinstance(folder, Url) else local(folder)
+    record = _our_record(folder / INCOMING / marker) or _our_record(folder / marker)
+    if record is None and any(entries_under(folder) if isinstance(folder, Url) else folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files, which could be overwritten; give a new or empty folder.")
+    if isinstance(folder, Url):
+        return record or {}
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"{existing} is a file; give a folder to write to.")
     _check_writable(existing)
-    record = _our_record(folder / INCOMING / marker) or _our_record(folder / marker)
     if record is None:
-        if any(folder.glob("[!.]*")):
-            raise InputError(f"{folder} holds other files, which could be overwritten; give a new or empty folder.")
         return {}
     for file in folder.rglob("[!.]*.*"):
         if "files" not in record or file.name in (marker, *record["files"], *ONNX_PARTS):
@@ -91,18 +95,22 @@ _UNWRITABLE = re.compile(
 )
 
 
-def _model_marker(file: Path) -> Path | None:
+_OF_A_MODEL = (".json", ".safetensors", ".onnx")  # whose marker lists no files
+
+
+def _model_marker(file: Place) -> Place | None:
     "The marker of the model that `file` belongs to, if it does."
-    for marker in (file.with_name(name) for name in (CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE) if file.name):
+    for marker in (file.parent / name for name in (CLASSIFIER_FILE, ONNX_FILE, STATIC_FILE) if file.name):
         with suppress(OSError, ValueError, AttributeError):
             listed = json.loads(marker.read_bytes()).get("files")
-            if file == marker or (file.name in listed if listed else file.suffix in (".json", ".safetensors", ".onnx")):
+            if file == marker or (file.name in listed if listed else file.name.endswith(_OF_A_MODEL)):
                 return marker
     return None
 
 
-def check_file(file: Path) -> None:
+def check_file(file: Place) -> None:
     "Refuse what no flag allows: a format that we can't write, a folder, a read-only file, a model's, or other sheets."
+    file = file if isinstance(file, Url) else local(file)
     if found := _UNWRITABLE.search(file.name):
         raise InputError(f"Can't write {found[0]} files. Give a .xlsx, .csv, .tsv, .jsonl, .json or .parquet file.")
     if file.is_dir():
@@ -111,17 +119,21 @@ def check_file(file: Path) -> None:
         return
     if marker := _model_marker(file.resolve()):
         raise InputError(f"{file} is part of the model in {marker.parent}. Write to another file.")
-    _check_writable(file)
+    if isinstance(file, Path):
+        _check_writable(file)
     sheets = [name for name in sheet_names(file) if name != CHOICES_SHEET]
     if len(sheets) > 1:
         raise InputError(f"{file} has the sheets {listing(sheets)}, which would be lost. Write to another file.")
 
 
-def is_among(file: PathLike, inputs: Iterable[Any]) -> bool:
+def is_among(file: PathLike | Url, inputs: Iterable[Any]) -> bool:
     "Whether `file` is one of `inputs`, or a part of one that is a folder. An input that is no path is passed over."
-    paths = [Path(each) for each in inputs if isinstance(each, str | os.PathLike) and os.path.exists(each)]  # noqa: PTH110  (a long list of classes is no error here)
-    parts = [part for path in paths if path.is_dir() for part, _ in files_of(path)]
-    return Path(file).is_file() and any(map(Path(file).samefile, paths + parts))
+    place, names = located(file), [each for each in inputs if isinstance(each, str | os.PathLike)]
+    given = [located(name) for name in names if is_url(name) or os.path.exists(name)]  # noqa: PTH110  (a long list of classes is no error here)
+    paths: list[Any] = [path for path in given if type(path) is type(place)]
+    with notes_to(None):
+        paths += [part for path in paths if path.is_dir() for part, _ in files_of(path)]
+    return place in paths if isinstance(place, Url) else place.is_file() and any(map(place.samefile, paths))
 
 
 def check_columns(df: pd.DataFrame, new: Iterable[str], overwrite: bool) -> None:
@@ -130,8 +142,8 @@ def check_columns(df: pd.DataFrame, new: Iterable[str], overwrite: bool) -> None
         raise InputError(f"The table already has a column {taken[0]!r}. Rename it, or add --overwrite.")
 
 
-def _receipt_file(file: Path) -> Path:
-    return file.resolve().with_name(f".{file.resolve().name}.fastai_lp")
+def _receipt_file(file: Place) -> Place:
+    return file.resolve().parent / f".{file.resolve().name}.fastai_lp"
 
 
 _OR_OVERWRITE = "Write to another file, or add --overwrite."
@@ -146,11 +158,11 @@ class OutputTable:
     overwrite: bool = False
     escape_formulas: bool = True
 
-    @property
-    def _file(self) -> Path | None:
-        return None if self.path in (None, "-") else Path(str(self.path))
+    @cached_property
+    def _file(self) -> Place | None:
+        return None if self.path in (None, "-") else located(self.path)
 
-    def _receipt(self, file: Path) -> bytes:
+    def _receipt(self, file: Place) -> bytes:
         "What is kept beside `file` if this command wrote it as it is now."
         return f"{self.command} {digest(file)}\n".encode()
 
@@ -159,7 +171,7 @@ class OutputTable:
         if (file := self._file) is None:
             return
         check_file(file)
-        if self.overwrite or not file.is_file() or not file.stat().st_size:
+        if self.overwrite or not file.is_file() or not stamp(file)[0]:
             return
         if is_among(file, inputs):
             raise InputError(f"{file} is an input file. {_OR_OVERWRITE}")

@@ -14,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from fastai_lp.io.columns import from_arrow
 from fastai_lp.io.exports import named_classes, one_or_list
@@ -27,6 +30,7 @@ from fastai_lp.io.sources import (
     read_lines,
     too_large,
 )
+from fastai_lp.io.stores import Place, local
 from fastai_lp.messages import InputError, first_line
 
 MAX_JSON = 2**27  # bytes in a JSON document, which must be parsed whole
@@ -113,10 +117,6 @@ _BATCH_ROWS, _BUFFER = 4096, 2**20
 
 def _check_parquet(source: Source, file: Any) -> None:
     "Refuse a file that is small only because it is compressed, or repeats a long text. Of a stream, a batch counts."
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-
     facts = pq.read_metadata(file)
     if not source.streams and facts.num_rows > MAX_PACKED_ROWS:
         raise too_large(source.name, "rows in a compressed file", MAX_PACKED_ROWS)
@@ -141,8 +141,6 @@ def _check_parquet(source: Source, file: Any) -> None:
 
 def _named(batch: Any) -> Any:
     "`batch` without pandas' index, and with the names that `datasets` records in place of class numbers."
-    import pyarrow as pa
-
     facts = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     batch = batch.select([i for i, name in enumerate(batch.schema.names) if not name.startswith("__index_level_")])
     for i, name in enumerate(batch.schema.names):
@@ -154,15 +152,12 @@ def _named(batch: Any) -> Any:
 
 def arrow_batches(source: Source, is_parquet: bool, row_groups: Sequence[int] | None = None) -> Iterator[Any]:
     "Of a Parquet file, or of the Arrow stream that `datasets` saves. The first is empty, and has the columns."
-    import pyarrow as pa  # slow to import
-    import pyarrow.parquet as pq
-
     try:
         with source.open() as file:
             if is_parquet and row_groups is None:
                 _check_parquet(source, file)
             if is_parquet:
-                table = pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
+                table = pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit="us")
                 schema, batches = table.schema_arrow, table.iter_batches(_BATCH_ROWS, row_groups)
             else:
                 schema = (batches := pa.ipc.open_stream(file)).schema
@@ -180,8 +175,6 @@ def arrow_rows(batches: Iterator[Any]) -> Iterator[Row]:
 
 def typed_frames(batches: Iterator[Any], rows: int) -> Iterator[pd.DataFrame]:
     "`batches` with their own types, `rows` rows at a time; even if there is no row."
-    import pyarrow as pa
-
     waiting, is_first = pa.table(next(batches)), True
     for batch in batches:
         waiting = pa.concat_tables([waiting, pa.table(batch)], promote_options="default")
@@ -236,7 +229,7 @@ def trec_rows(source: Source) -> Iterator[Row]:
 def read_class_folders(path: Path, only: str = "[!.]*", encoding: str | None = None) -> pd.DataFrame:
     "A row for each `.txt` file in the subfolders of `path`. A subfolder's name is the label; `unsup` is none."
     rows = []
-    for folder in sorted(path.glob(f"{only}/")):
+    for folder in sorted(local(path).glob(f"{only}/")):
         label = None if folder.name == "unsup" else folder.name
         for file in sorted(folder.rglob(_TEXT_FILES)):
             rows.append(("".join(read_lines(file, encoding)), label, str(file.relative_to(path))))
@@ -245,8 +238,9 @@ def read_class_folders(path: Path, only: str = "[!.]*", encoding: str | None = N
     return pd.DataFrame(rows, columns=["text", "label", "file"])
 
 
-def read_folder(root: Path, train: str = "train", encoding: str | None = None) -> pd.DataFrame:
+def read_folder(folder: Place, train: str = "train", encoding: str | None = None) -> pd.DataFrame:
     "The class folders in `root`, or in its subfolder `train`. With no subfolders, its files are unlabeled."
+    root = local(folder)
     if not any(root.glob("[!.]*/")) and (files := sorted(root.glob(_TEXT_FILES))):
         texts = ["".join(read_lines(file, encoding)) for file in files]
         return pd.DataFrame({"text": texts, "file": [file.name for file in files]})

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fastai_lp.io.folders import INCOMING, PARTIAL, PathLike, flush, scratch_folder, write_json
+from fastai_lp.io.stores import Place, local
 from fastai_lp.messages import InputError, is_main_process, note
 
 # %% ../../nbs/io/replacing.ipynb #866b3d00
@@ -27,7 +28,7 @@ def sole_writer(folder: PathLike | None) -> Iterator[None]:
 
     with ExitStack() as stack:
         if folder is not None and is_main_process():
-            Path(folder).mkdir(parents=True, exist_ok=True)
+            local(folder).mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(FileLock(Path(folder).resolve() / ".lock", timeout=0, is_singleton=True))
             except Timeout as error:
@@ -35,7 +36,7 @@ def sole_writer(folder: PathLike | None) -> Iterator[None]:
         yield
 
 
-def digest(file: Path) -> str:
+def digest(file: Place) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
@@ -114,7 +115,7 @@ Loaded = TypeVar("Loaded")
 
 def _state(folder: PathLike, marker: str) -> tuple[Path, bytes]:
     "Where the model is now, and its marker."
-    for place in (Path(folder) / INCOMING, Path(folder)):
+    for place in (local(folder) / INCOMING, Path(folder)):
         with suppress(OSError):
             return place, (place / marker).read_bytes()
     return place, b""

@@ -25,12 +25,14 @@ from typing import IO
 import chardet
 
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.stores import Place, Url, located, stamp
 from fastai_lp.messages import InputError, listing, note
 
 MAX_CELL = 2**26  # characters
 MAX_UNPACKED = 2**31  # bytes that a compressed file may expand to
 MAX_PACKED_ROWS = 20_000_000  # rows that a compressed file may expand to
 _BLOCK, _SAMPLE_BLOCKS = 2**20, 4
+_COPIED = 2**24  # bytes at a time; from a store, each is a request
 _LEAST_CONFIDENCE, _USUAL_LEAST_CONFIDENCE = {"Windows-1252": 0.02}, 0.07  # of chardet, which is low on few words
 
 
@@ -51,9 +53,9 @@ def _is_mostly_utf8(sample: bytes) -> bool:
 
 @dataclass
 class Source:
-    "A file on disk, and the `name` that the user knows it by."
+    "A file, and the `name` that the user knows it by."
 
-    path: Path
+    path: Place
     name: str
     given_encoding: str | None = None
     streams: bool = False  # whether a few rows are held at a time, so that its whole size needs no limit
@@ -70,7 +72,7 @@ class Source:
 
     def open(self) -> IO[bytes]:
         "The content, unzipped."
-        return gzip.open(self.path) if self.zipped else self.path.open("rb")  # type: ignore[return-value]
+        return gzip.open(str(self.path)) if self.zipped else self.path.open("rb")  # type: ignore[return-value]
 
     def blocks(self) -> Iterator[bytes]:
         with self.open() as file:
@@ -79,7 +81,7 @@ class Source:
     def check_size(self) -> int:
         "Refuse a small file that unzips to a huge one. Returns the size unzipped."
         if not self.zipped:
-            return self.path.stat().st_size
+            return stamp(self.path)[0]
         size = rows = 0
         for block in self.blocks():
             size, rows = size + len(block), rows + (block.count(b"\n") or block.count(b"\r"))
@@ -123,21 +125,22 @@ class Source:
 
 
 @contextmanager
-def opened(path: PathLike, encoding: str | None = None, streams: bool = False) -> Iterator[Source]:
+def opened(path: PathLike | Url, encoding: str | None = None, streams: bool = False) -> Iterator[Source]:
     "The file at `path`. A failure to unzip or decode it within the block becomes an `InputError`."
-    source = Source(Path(path), "standard input" if path == "-" else str(path), encoding, streams)
-    if path != "-" and (source.path.is_dir() or not source.path.exists()):
-        raise InputError(f"{path} {'is a folder' if source.path.exists() else 'does not exist'}. Check the path.")
+    place = located(path)
+    source = Source(place, "standard input" if path == "-" else str(place), encoding, streams)
+    if path != "-" and (place.is_dir() or not place.exists()):
+        raise InputError(f"{place} {'is a folder' if place.is_dir() else 'does not exist'}. Check the path.")
     try:
         io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
     except LookupError as error:
         raise InputError(f"There is no text encoding {encoding!r}. Give one such as utf-8 or windows-1252.") from error
     with ExitStack() as stack:
-        if path == "-" or not source.path.is_file():  # a stream can be read only once
-            stream = sys.stdin.buffer if path == "-" else stack.enter_context(source.path.open("rb"))
+        if path == "-" or isinstance(place, Url) or not place.is_file():  # the readers make several passes
+            stream = sys.stdin.buffer if path == "-" else stack.enter_context(place.open("rb"))
             source.path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "stream"
             with source.path.open("wb") as copy:
-                shutil.copyfileobj(stream, copy)
+                shutil.copyfileobj(stream, copy, _COPIED)
         try:
             if not streams:
                 source.check_size()

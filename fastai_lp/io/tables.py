@@ -12,17 +12,18 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeAlias
-from urllib.parse import unquote
 
 import pandas as pd
+import pyarrow as pa
 
 from fastai_lp.io import exports, grids, records, workbooks
 from fastai_lp.io.columns import as_text, is_arrow, names_in
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.grids import Row, is_blank
+from fastai_lp.io.lakes import cells_in, files_of
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
+from fastai_lp.io.stores import Url, located
 from fastai_lp.messages import InputError, listing, note
 
 Table: TypeAlias = pd.DataFrame | PathLike  # or a Hugging Face Dataset
@@ -113,26 +114,8 @@ def _from_dataset(dataset: Any) -> pd.DataFrame:
     return df.assign(**{name: exports.named_classes(df[name], feature) for name, feature in features.items()})
 
 
-def _parts(folder: Path) -> Iterator[tuple[Path, dict[str, str | None]]]:
-    "The files of a table that Spark, pyarrow or `datasets` saved as a folder, and the cells that their paths hold."
-    for path in sorted(folder.glob("[!._]*")):
-        key, is_partition, value = unquote(path.name).partition("=")
-        if path.is_dir() and is_partition:
-            cell = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value}
-            yield from ((file, cell | cells) for file, cells in _parts(path))
-        elif path.is_file() and re.match(r"part[-.]\d+|data-\d+-of-.*\.arrow$|.*\.parquet$", path.name):
-            yield path, {}
-
-
-def files_of(folder: Path) -> list[tuple[Path, dict[str, str | None]]]:
-    parts = list(_parts(folder))
-    if splits := {split for file, _ in parts for split in re.findall("^(?:test|valid|dev)", file.name)}:
-        raise InputError(f"{folder} holds files of the splits {listing(sorted(splits))}. Name the files to read.")
-    return parts
-
-
 def read_chunks(
-    table: Table,
+    table: Table | Url,
     rows: int = 4096,
     wanted: Sequence[str | None] = (),
     keep_empty: bool = False,
@@ -146,18 +129,16 @@ def read_chunks(
     elif hasattr(table, "features") and hasattr(table, "to_pandas"):
         yield _from_dataset(table)
     elif is_arrow(table) and hasattr(table, "schema"):
-        import pyarrow as pa  # slow to import
-
         yield pa.table(table).to_pandas(integer_object_nulls=True, ignore_metadata=True)
-    elif not isinstance(table, str | os.PathLike):
+    elif not isinstance(table, str | os.PathLike | Url):
         fix = f" Pick one of {listing(table)}." if isinstance(table, dict) else ""
         raise InputError(f"Expected a DataFrame, a Dataset or a file name, not a {type(table).__name__}.{fix}")
-    elif Path(table).is_dir():
-        for file, cells in (parts := files_of(Path(table))):
+    elif (place := located(table)).is_dir():
+        for file, partition in (parts := files_of(place)):
             chunks = read_chunks(file, rows, wanted, keep_empty, sheet, encoding, streams)
-            yield from (chunk.assign(**cells) for chunk in chunks)
+            yield from (chunk.assign(**cells_in(partition)) for chunk in chunks)
         if not parts:
-            yield records.read_folder(Path(table), encoding=encoding)
+            yield records.read_folder(place, encoding=encoding)
     else:
         names = [str(part) for name in wanted if name is not None for part in (name, *names_in(name))]
         with opened(table, encoding, streams) as source:

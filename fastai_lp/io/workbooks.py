@@ -13,14 +13,14 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 from fastai_lp.io.columns import SUGGESTED
 from fastai_lp.io.grids import TOP, Row, known_names, under_header
 from fastai_lp.io.sources import MAX_PACKED_ROWS, Source, too_large
+from fastai_lp.io.stores import Place
 from fastai_lp.io.writing import unescaped
-from fastai_lp.messages import InputError, first_line, listing, note
+from fastai_lp.messages import InputError, first_line, listing, note, optional_module
 
 MAX_WORKBOOK = 2**29  # bytes of XML
 Sheets = dict[str, tuple[bool, Callable[[], Iterator[Row]]]]  # by name: whether it is visible, and its rows
@@ -74,14 +74,12 @@ def _open_sheets(source: Source, stack: ExitStack) -> Sheets:
     return _xlsx_sheets(file, stack) if is_usual else _other_sheets(file)  # that address marks Strict Open XML
 
 # %% ../../nbs/io/workbooks.ipynb #06bfd145
-def sheet_names(file: Path) -> list[str]:
+def sheet_names(file: Place) -> list[str]:
     "Those of charts too. Whatever is no workbook has none."
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    with suppress(CalamineError, OSError):
-        if file.suffix.lower() == ".xlsx":
-            with CalamineWorkbook.from_path(file) as book:
-                return book.sheet_names
+    if file.name.lower().endswith(".xlsx"):
+        calamine = optional_module("python_calamine")
+        with suppress(calamine.CalamineError, OSError), file.open("rb") as content:
+            return calamine.load_workbook(content).sheet_names
     return []
 
 
@@ -103,8 +101,7 @@ def _choose(name: str, sheets: Sheets, sheet: str | None, wanted: Sequence[str])
 
 def workbook_rows(source: Source, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
     "The header and the rows of one sheet."
-    from python_calamine import CalamineError
-
+    calamine = optional_module("python_calamine")
     try:
         with ExitStack() as stack:
             sheets = _open_sheets(source, stack)
@@ -114,7 +111,13 @@ def workbook_rows(source: Source, wanted: Sequence[str], sheet: str | None) -> I
                 if count > MAX_PACKED_ROWS:
                     raise too_large(source.name, "rows", MAX_PACKED_ROWS)
                 yield list(map(unescaped, row)) if SUGGESTED in header else row  # our CSV, saved as a workbook
-    except (zipfile.BadZipFile, CalamineError, OSError, KeyError, SyntaxError) as error:  # XML errors are syntax errors
+    except (
+        zipfile.BadZipFile,
+        calamine.CalamineError,
+        OSError,
+        KeyError,
+        SyntaxError,
+    ) as error:  # XML errors are syntax errors
         raise InputError(
             f"{source.name} is not a whole Excel or OpenDocument workbook ({first_line(error)}). "
             "Unzip it, or remove its password, or save it as a plain .xlsx or CSV."

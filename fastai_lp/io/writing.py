@@ -23,9 +23,12 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fastai_lp.io.folders import PathLike, whole_file
-from fastai_lp.messages import InputError, first_line, listing
+from fastai_lp.io.stores import Place, Url, located
+from fastai_lp.messages import InputError, first_line, listing, optional_module
 
 _NUMBER = r"[\d.,]*+(\s\d{3}\b)*+[\d.,]*+([eE][-+]?\d+)?[\s%]*"  # after its sign, as any country writes it
 _FORMULA = re.compile(rf"\s*([=@]|[-+](?!{_NUMBER}$))")  # what a spreadsheet would try to compute
@@ -144,8 +147,7 @@ def _fill(book: Any, chunks: Iterable[pd.DataFrame], form: Form | None) -> None:
 
 
 def _write_workbook(chunks: Iterable[pd.DataFrame], file: Path, form: Form | None) -> None:
-    import xlsxwriter  # slow to import
-
+    xlsxwriter = optional_module("xlsxwriter")
     options = {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss", "remove_timezone": True}
     content = io.BytesIO()  # on a full disk, the library leaves a half-closed archive that complains later
     options |= {"nan_inf_to_errors": True, "tmpdir": file.parent}
@@ -167,22 +169,51 @@ def _of_one_type(cells: pd.Series) -> pd.Series:
     return cells.mask(is_text, None) if (cells[is_text] == "").all() else cells.astype(str)
 
 
-def _arrow_table(df: pd.DataFrame) -> Any:
-    import pyarrow as pa  # slow to import
+def _past_parquet(error: Exception) -> InputError:
+    return InputError(f"Parquet can't hold one of the columns ({first_line(error)}). Write a .jsonl file.")
 
+
+def _arrow_table(df: pd.DataFrame) -> Any:
     try:
         columns = [pa.array(_of_one_type(cells), from_pandas=True) for _, cells in df.items()]
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError) as error:
-        raise InputError(
-            f"Parquet can't hold one of the columns ({first_line(error)}). Write a .jsonl file."
-        ) from error
+        raise _past_parquet(error) from error
     return pa.table(columns, _distinct(df.columns))
+
+
+def _common_type(types: list[pa.DataType]) -> pa.DataType:
+    try:
+        return pa.unify_schemas([pa.schema({"": each}) for each in types], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.large_string()
+
+
+def common_schema(schemas: list[pa.Schema]) -> pa.Schema:
+    "Every column, in a type that holds all of its values. Only a true mix becomes text."
+    names = dict.fromkeys(name for schema in sorted(schemas, key=len, reverse=True) for name in schema.names)
+    return pa.schema({name: _common_type([s.field(name).type for s in schemas if name in s.names]) for name in names})
+
+
+def rewrite(file: Place, schema: pa.Schema) -> None:
+    "Give a Parquet `file` this wider `schema`."
+
+    def widened(field: pa.Field) -> Any:
+        cells = table[field.name] if field.name in table.column_names else pa.nulls(len(table))
+        if pa.types.is_nested(cells.type) and not pa.types.is_nested(field.type):
+            return pa.array([cell if cell is None else str(cell) for cell in cells.to_pylist()], field.type)
+        try:
+            return cells.cast(field.type)
+        except pa.ArrowException as error:
+            raise _past_parquet(error) from error
+
+    with file.open("rb") as content:
+        table = pq.ParquetFile(content).read()
+    with whole_file(file) as new:
+        pq.write_table(pa.table(list(map(widened, schema)), schema=schema), new)
 
 
 def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
     "Chunks of one set of types stream. Where types follow the values, as in JSON, all rows decide them together."
-    import pyarrow.parquet as pq
-
     first = next(chunks := _alike(chunks))
     table, rest = _arrow_table(first), list[pd.DataFrame]()
     with pq.ParquetWriter(file, table.schema) as writer:
@@ -198,29 +229,31 @@ def _write_parquet(chunks: Iterable[pd.DataFrame], file: Path) -> None:
 
 # %% ../../nbs/io/writing.ipynb #9977bae9
 @contextmanager
-def _in_place_of(out: PathLike) -> Iterator[Path]:
-    "A new file, whose content `out` gets when the block ends well."
-    target = Path(out)
-    if target.exists() and (not target.is_file() or target.stat().st_nlink > 1):  # a pipe, a device or a hard link
+def _in_place_of(target: Place) -> Iterator[Path]:
+    "A new file, whose content `target` gets when the block ends well."
+    old = target.stat() if isinstance(target, Path) and target.exists() else None
+    if old and (not target.is_file() or old.st_nlink > 1):  # a pipe, a device or a hard link
         with tempfile.TemporaryDirectory() as folder:
             yield (file := Path(folder) / target.name)
             with file.open("rb") as content, target.open("wb") as sink:
                 shutil.copyfileobj(content, sink)
         return
-    with whole_file(target.resolve(), out) as file:
+    with whole_file(target.resolve(), target) as file:
         file.touch()
-        if target.exists():
-            file.chmod(target.stat().st_mode | stat.S_IWUSR)  # before anything is in it
+        if old:
+            file.chmod(old.st_mode | stat.S_IWUSR)  # before anything is in it
         yield file
 
 
-def write_chunks(chunks: Iterable[pd.DataFrame], out: PathLike, escape: bool = True, form: Form | None = None) -> None:
+def write_chunks(
+    chunks: Iterable[pd.DataFrame], out: PathLike | Url, escape: bool = True, form: Form | None = None
+) -> None:
     "Write `chunks` as one table. CSV that is a `form` gets a byte-order mark, by which Excel knows UTF-8."
     if out == "-":
         return write_delimited(_rows(chunks), sys.stdout, ",", escape)
-    name = Path(out).name.lower()
+    name = (target := located(out)).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    with _in_place_of(out) as file:
+    with _in_place_of(target) as file:
         if name.endswith(".xlsx"):
             return _write_workbook(chunks, file, form)
         if name.endswith(".parquet"):

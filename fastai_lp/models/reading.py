@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from fastai_lp.callback.inspection import evaluating
 from fastai_lp.corpus.table import text_table
+from fastai_lp.data.loaders import usable_device
 from fastai_lp.data.rows import Task, TextRows
 from fastai_lp.messages import InputError
 from fastai_lp.models.backbone import Backbone
@@ -153,7 +154,7 @@ class TorchScorer:
         return self._task, self._model
 
     def to(self, device: Any) -> None:
-        self._model.to(device)
+        self._model.to(usable_device(device))
         vars(self).pop("_reader", None)
 
     @cached_property

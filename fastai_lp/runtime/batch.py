@@ -8,21 +8,24 @@ __all__ = []
 # %% ../../nbs/runtime/batch.ipynb #b9d0cf58
 import hashlib
 import json
-import shutil
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fastai_lp.io.folders import PARTIAL, PathLike, read_versioned, whole_file, write_json
+from fastai_lp.io.lakes import Part, cells_in, files_of
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import sole_writer
-from fastai_lp.io.tables import files_of
-from fastai_lp.io.writing import write_chunks
+from fastai_lp.io.stores import Place, entries_under, in_store, located, stamp
+from fastai_lp.io.writing import common_schema, rewrite, write_chunks
 from fastai_lp.messages import InputError, counted, note
 from fastai_lp.runtime.answers import Annotator
 from fastai_lp.runtime.classifier import Classifier, Progress
@@ -30,43 +33,70 @@ from fastai_lp.runtime.layouts import BATCH_JOB
 
 # %% ../../nbs/runtime/batch.ipynb #4e7566b2
 DONE_FILE, PART_ROWS = "_SUCCESS", 2**16
+_PART = re.compile(r"part-\d{5,}-\d{5,}\.parquet")
 
 
 class Input(NamedTuple):
-    file: Path
-    folder: Path  # for its parts
+    file: Place
+    folder: Place  # for its parts
     number: int
+    partition: str
 
-    def part(self, index: int) -> Path:
+    def part(self, index: int) -> Place:
         return self.folder / f"part-{self.number:05d}-{index:05d}.parquet"
 
 
+def footer(file: Place) -> pq.FileMetaData | None:
+    "That of a whole Parquet file."
+    with suppress(pa.ArrowInvalid, IsADirectoryError, PermissionError), file.open("rb") as content:
+        return pq.read_metadata(content)
+    return None
+
+
 def _about_model(given: Any, classifier: Classifier) -> str:
-    is_saved = isinstance(given, str | Path)
-    markers = [file.read_text("utf-8") for file in sorted(Path(given).glob("*.json"))] if is_saved else []
+    files = sorted(Path(given).glob("[!.]*.json")) if isinstance(given, str | Path) else []
+    markers = [file.read_text("utf-8", "replace") for file in files]
     facts = [markers, classifier.classes, classifier.scorer.provenance, classifier.decision.to_json()]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()
+
+
+def _about_input(file: Place) -> list[Any]:
+    "Of a folder of texts, each file counts."
+    if file.is_file():
+        return [file.name, *stamp(file)]
+    texts = [(name, e.size, e.mtime_ns) for name, e in entries_under(file).items() if name.suffix.lower() == ".txt"]
+    return [file.name, hashlib.sha256(json.dumps(texts, default=str).encode()).hexdigest()]
 
 
 @dataclass(frozen=True)
 class BatchJob:
     annotator: Annotator
     given: list[PathLike]
-    out: Path
+    out: Place
+
+    def _files_in(self, name: Any) -> list[Part]:
+        if not isinstance(name, str | Path) or not ((path := located(name).resolve()).is_file() or path.is_dir()):
+            raise InputError("A job that can be resumed needs files that exist. Save the rows, or give --out a file.")
+        inner, outer = sorted([PurePath(str(path)), PurePath(str(self.out))], reverse=True)
+        if inner.is_relative_to(outer):
+            raise InputError(f"{self.out} holds the input, or would be read as a part of it. Write to another folder.")
+        return (files_of(path) if path.is_dir() else []) or [(path, "")]
 
     @cached_property
     def inputs(self) -> list[Input]:
-        found, out = list[tuple[Path, Path]](), self.out.resolve()
-        for name in self.given:
-            if not isinstance(name, str | Path) or not ((path := Path(name).resolve()).is_file() or path.is_dir()):
-                raise InputError(
-                    "A job that can be resumed needs files to read. Save the rows to one, or give --out a file."
-                )
-            files = [file for file, _ in files_of(path)] if path.is_dir() else []
-            found += [(file, file.parent.relative_to(path)) for file in files] or [(path, Path())]
-        if any(out in (file, *file.parents) for file, _ in found):
-            raise InputError(f"{self.out} holds the input. Write to another folder.")
-        return [Input(file, out / folder, number) for number, (file, folder) in enumerate(found)]
+        "Partitions stay folders if all files have the same ones, as readers take no other layout."
+        found = [each for name in self.given for each in self._files_in(name)]
+        is_even = len({tuple(cells_in(partition)) for _, partition in found}) == 1
+        return [Input(file, self.out / own if is_even else self.out, n, own) for n, (file, own) in enumerate(found)]
+
+    def _parts_written(self) -> list[Place]:
+        names = [name for name in entries_under(self.out) if _PART.fullmatch(name.name)]
+        return [self.out / str(name) for name in names if PARTIAL not in str(name)]
+
+    @cached_property
+    def _earlier_parts(self) -> set[Place]:
+        "From a listing. Asked for a file that is yet to come, NFS remembers that there is none."
+        return set(self._parts_written())
 
     def _description(self, model: Any) -> dict[str, Any]:
         annotator, answers = self.annotator, self.annotator.answers
@@ -74,48 +104,89 @@ class BatchJob:
         return {
             "model": _about_model(model, answers.classifier),
             "options": options | annotator.reading | {"columns": list(annotator.wanted), "part_rows": PART_ROWS},
-            "input": [[it.file.name, it.file.stat().st_size, it.file.stat().st_mtime_ns] for it in self.inputs],
+            "input": [_about_input(source.file) for source in self.inputs],
+            "partitions": [source.partition for source in self.inputs],
         }
 
-    def _parts_written(self) -> list[Path]:
-        return [file for file in self.out.rglob("part-?????-?????.parquet") if PARTIAL not in str(file.parent)]
+    def _changes(self, before: dict[str, Any], description: dict[str, Any]) -> list[str]:
+        "Format 1 has no record of partitions, but the places of its parts tell them."
+        expected = {source.part(0) for source in self.inputs}
+        are_in_place = all(part.parent / f"{part.name[:10]}-00000.parquet" in expected for part in self._earlier_parts)
+        implied = {"partitions": description["partitions"] if are_in_place else None}
+        return [name for name in description if (implied | before).get(name) != description[name]]
 
     def _clear_scratch(self) -> None:
-        for scratch in list(self.out.rglob(f"{PARTIAL}*")):
-            shutil.rmtree(scratch, ignore_errors=True)
+        store, _ = in_store(self.out)
+        for name, entry in reversed(entries_under(self.out).items()):
+            if name.name.startswith(PARTIAL):
+                with suppress(OSError):
+                    store.delete_dir(entry.path)
+
+    def _start(self, description: dict[str, Any]) -> None:
+        marker, done = self.out / BATCH_JOB.marker, self.out / DONE_FILE
+        before = read_versioned(marker, BATCH_JOB.version, BATCH_JOB.what) if marker.exists() else description
+        if (changed := self._changes(before, description)) and self._earlier_parts and not self.annotator.overwrite:
+            older = "" if "partitions" in before else ", or the release that began it found other files in a folder"
+            raise InputError(
+                f"{self.out} has parts that were made differently: the {' and '.join(changed)} changed{older}. "
+                "Write to another folder, or add --overwrite to start again."
+            )
+        self._clear_scratch()
+        if done.exists():
+            done.unlink()
+        while changed and self._earlier_parts:
+            self._earlier_parts.pop().unlink()
+        with whole_file(marker) as new:
+            write_json(new, BATCH_JOB.header() | description)
+        if self._earlier_parts:
+            note(f"Going on after {counted(len(self._earlier_parts), 'part')}.")
+
+    def _finish(self) -> None:
+        "In JSON and workbooks, types follow the values, so they are known only now."
+        schemas = {}
+        for part in self._parts_written():
+            with part.open("rb") as content:
+                schemas[part] = pq.read_schema(content)
+        schema = common_schema(list(dict.fromkeys(schemas.values())))
+        for part in (part for part, own in schemas.items() if own != schema):
+            rewrite(part, schema)
+        with whole_file(self.out / DONE_FILE) as new:
+            new.touch()
+        note(f"{self.out} has all {counted(len(schemas), 'part')}.")
 
     @contextmanager
     def running(self, model: Any) -> Iterator[None]:
         "Start the job, or go on with it; and mark it as done when the block ends well."
-        description, file = self._description(model), self.out / BATCH_JOB.marker
-        check_folder(self.out, file.name)
-        with sole_writer(self.out):
-            before = read_versioned(file, BATCH_JOB.version, BATCH_JOB.what) if file.exists() else description
-            changed = [name for name in description if before.get(name) != description[name]]
-            if changed and self._parts_written() and not self.annotator.overwrite:
-                raise InputError(
-                    f"{self.out} has parts that were made differently: the {' and '.join(changed)} changed. "
-                    "Write to another folder, or add --overwrite to start again."
-                )
-            self._clear_scratch()
-            for stale in (self.out / DONE_FILE, *(self._parts_written() if changed else ())):
-                stale.unlink(missing_ok=True)
-            with whole_file(file) as new:
-                write_json(new, BATCH_JOB.header() | description)
-            if done := len(self._parts_written()):
-                note(f"Going on after {counted(done, 'part')}.")
+        description = self._description(model)
+        check_folder(self.out, BATCH_JOB.marker)
+        with sole_writer(self.out if isinstance(self.out, Path) else None):
+            self._start(description)
             try:
                 yield
             finally:
                 self._clear_scratch()
-            (self.out / DONE_FILE).touch()
-            note(f"{self.out} has all {counted(len(self._parts_written()), 'part')}.")
+            self._finish()
 
-    def missing_parts(self, source: Input) -> Iterator[tuple[Path, pd.DataFrame]]:
+    def _is_missing(self, part: Place, rows: int) -> bool:
+        facts = footer(part) if part in self._earlier_parts else None
+        return facts is None or facts.num_rows != rows
+
+    def missing_of_parquet(self, source: Input) -> list[int] | None:
+        "The numbers of the parts that are still to make, if a footer can tell."
+        if (facts := footer(source.file)) is None:
+            return None
+        sizes = [min(PART_ROWS, facts.num_rows - first) for first in range(0, facts.num_rows or 1, PART_ROWS)]
+        return [index for index, rows in enumerate(sizes) if self._is_missing(source.part(index), rows)]
+
+    def missing_rows(self, source: Input) -> Iterator[tuple[int, pd.DataFrame]]:
         chunks = enumerate(self.annotator.chunks(source.file, PART_ROWS))
-        return ((source.part(i), df) for i, df in chunks if not source.part(i).exists())
+        return ((index, df) for index, df in chunks if self._is_missing(source.part(index), len(df)))
+
+    def make(self, source: Input, index: int, df: pd.DataFrame, progress: Progress | None = None) -> None:
+        df = df.assign(**cells_in(source.partition)) if source.folder == self.out else df
+        write_chunks([self.annotator.for_file(df, progress)], source.part(index))
 
     def run_here(self, progress: Progress) -> None:
-        for source in self.inputs:
-            for part, df in self.missing_parts(source):
-                write_chunks([self.annotator.for_file(df, progress)], part)
+        for source in (source for source in self.inputs if self.missing_of_parquet(source) != []):
+            for index, df in self.missing_rows(source):
+                self.make(source, index, df, progress)

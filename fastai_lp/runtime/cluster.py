@@ -11,44 +11,42 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fastai_lp.io.columns import from_arrow
-from fastai_lp.io.folders import scratch_folder
+from fastai_lp.io.folders import PARTIAL, whole_file
 from fastai_lp.io.records import arrow_batches
 from fastai_lp.io.sources import Source
+from fastai_lp.io.stores import Place
 from fastai_lp.io.writing import write_chunks
-from fastai_lp.messages import InputError, counted, note, notes_to, optional_module
-from fastai_lp.runtime.batch import PART_ROWS, BatchJob, Input
+from fastai_lp.messages import InputError, counted, first_line, note, notes_to, optional_module
+from fastai_lp.runtime.batch import PART_ROWS, BatchJob, Input, footer
 from fastai_lp.runtime.classifier import Progress, use_threads
+from fastai_lp.runtime.layouts import BATCH_JOB
 
 # %% ../../nbs/runtime/cluster.ipynb #4197c2ba
-def _is_parquet(file: Path) -> bool:
-    try:
-        return file.is_file() and bool(pq.read_metadata(file))
-    except pa.ArrowInvalid:
-        return False
+_MOST_TRIES = 3  # of one part
 
 
-def _work(job: BatchJob, source: Input, scratch: Path) -> Iterator[dict[str, Any]]:
-    "For each missing part: its path, a Parquet file, and the row of that at which it starts."
-    if _is_parquet(source.file):
-        for i, first in enumerate(range(0, max(1, pq.read_metadata(source.file).num_rows), PART_ROWS)):
-            if not source.part(i).exists():
-                yield {"part": str(source.part(i)), "file": str(source.file), "first": first}
+def _cut_file(job: BatchJob, source: Input, index: int) -> Place:
+    return job.out / f"{PARTIAL}rows" / source.part(index).name
+
+
+def _work(job: BatchJob, source: Input) -> Iterator[dict[str, Any]]:
+    "Each missing part. The rows of a file that is not Parquet are first cut into files that are."
+    if (missing := job.missing_of_parquet(source)) is not None:
+        yield from ({"number": source.number, "index": index, "is_cut": False} for index in missing)
         return
-    for part, df in job.missing_parts(source):
-        write_chunks([df], scratch / part.name)
-        yield {"part": str(part), "file": str(scratch / part.name), "first": 0}
+    for index, df in job.missing_rows(source):
+        write_chunks([df], _cut_file(job, source, index))
+        yield {"number": source.number, "index": index, "is_cut": True}
 
 
-def _rows(file: Path, first: int) -> Any:
-    facts = pq.read_metadata(file)
+def _rows(file: Place, first: int) -> Any:
+    facts: Any = footer(file)
     edges = np.cumsum([0, *(facts.row_group(i).num_rows for i in range(facts.num_row_groups))])
     groups = np.flatnonzero((edges[1:] > first) & (edges[:-1] < first + PART_ROWS)).tolist()
     start, kept = first - int(edges[groups[0]]) if groups else 0, list[Any]()
@@ -60,26 +58,46 @@ def _rows(file: Path, first: int) -> Any:
     return from_arrow(pa.Table.from_batches(kept))
 
 
+def _count_try(job: BatchJob, source: Input, index: int) -> None:
+    "Ray would try for ever with a part that kills its worker."
+    tally = job.out / f"{PARTIAL}tries" / source.part(index).name
+    if (tries := int(tally.read_bytes()) if tally.is_file() else 0) == _MOST_TRIES:
+        raise InputError(
+            f"{tries} workers died on the rows of {source.file} from {index * PART_ROWS + 1:,}. "
+            "Give them more memory, or to see the cause, go on without --engine ray."
+        )
+    with whole_file(tally) as new:
+        new.write_text(str(tries + 1))
+
+
 class _Worker:
-    def __init__(self, annotator: list[Any], threads: int, on_gpu: bool) -> None:
+    def __init__(self, job: list[Any], threads: int) -> None:
         use_threads(threads)  # before the model starts
-        self.annotator = pickle.loads(optional_module("ray").get(annotator[0]))
-        if on_gpu:
-            self.annotator.answers.classifier.scorer.to("cuda")
+        self.job, self.device = pickle.loads(optional_module("ray").get(job[0]))
+
+    def _make(self, number: int, index: int, is_cut: bool) -> int:
+        job, source = self.job, self.job.inputs[number]
+        file, first = (_cut_file(job, source, index), 0) if is_cut else (source.file, index * PART_ROWS)
+        if unseen := [place for place in (file, job.out / BATCH_JOB.marker) if not place.exists()]:
+            raise InputError(f"A worker can't see {unseen[0]}. Put it where every node does.")
+        _count_try(job, source, index)
+        if self.device != "cpu":  # with None, the best that this node's torch can use
+            job.annotator.answers.classifier.scorer.to(self.device)
+        job.make(source, index, df := _rows(file, first))
+        return len(df)
 
     def __call__(self, work: dict[str, Any]) -> dict[str, Any]:
         "A user's mistake is returned, as Ray would wrap it in pages of its own."
-        file, part = Path(work["file"]), Path(work["part"])
-        if not file.exists():
-            return {"part": str(part), "rows": 0, "error": f"A worker can't see {file}. Put it where every node does."}
         try:
             with notes_to(None):
-                write_chunks([found := self.annotator.for_file(_rows(file, int(work["first"])))], part)
+                return {"rows": self._make(**work), "error": ""}
         except (InputError, OSError) as error:
-            return {"part": str(part), "rows": 0, "error": str(error)}
-        return {"part": str(part), "rows": len(found), "error": ""}
+            return {"rows": 0, "error": str(error)}
 
 # %% ../../nbs/runtime/cluster.ipynb #1237ee8f
+_WHICH_ADDRESS = "Run this on a node, or through ray job submit, with RAY_ADDRESS as auto or HOST:PORT; or unset it."
+
+
 @contextmanager
 def _connected(ray: Any) -> Iterator[None]:
     "To the cluster that this process already has, or that `RAY_ADDRESS` names; or else to one on this machine."
@@ -90,47 +108,50 @@ def _connected(ray: Any) -> Iterator[None]:
     own = {} if os.environ.get("RAY_ADDRESS") else {"address": "local", "include_dashboard": False}
     try:
         ray.init(logging_level=logging.WARNING, log_to_driver=False, **own)
-    except ConnectionError as error:
-        raise InputError("There is no Ray cluster at RAY_ADDRESS. Start one, or unset it.") from error
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"There is no Ray cluster at RAY_ADDRESS. {_WHICH_ADDRESS}") from error
     try:
         yield
     finally:
         ray.shutdown()
 
 
-def run_on_ray(job: BatchJob, workers: int | None, threads: int, progress: Progress) -> None:
-    if not os.environ.get("RAY_ADDRESS"):  # despite its name, this keeps a cluster on loopback, on any system
+def run_on_ray(job: BatchJob, workers: int | None, threads: int, device: Any, progress: Progress) -> None:
+    if "://" in (address := os.environ.get("RAY_ADDRESS", "")):
+        raise InputError(f"Ray Data can't run through a dashboard's or a client's address. {_WHICH_ADDRESS}")
+    if not address:  # despite its name, this keeps a cluster on loopback, on any system
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    ray, data = optional_module("ray"), optional_module("ray.data")
-    with scratch_folder(job.out.resolve()) as scratch:
-        work = [each for source in job.inputs for each in _work(job, source, scratch)]
-        if work:
-            with _connected(ray):
-                _run(ray, data, job, work, workers, threads, progress)
+    ray = optional_module("ray")
+    device = device if hasattr(job.annotator.answers.classifier.scorer, "to") else "cpu"
+    if not (work := [each for source in job.inputs for each in _work(job, source)]):
+        return
+    with _connected(ray):
+        try:
+            for result in _results(ray, job, work, workers, threads, device):
+                if result["error"]:
+                    raise InputError(result["error"])
+                progress(result["rows"])
+        except ray.exceptions.RayError as error:
+            cause = first_line(getattr(error, "cause", None) or error)
+            raise InputError(f"Ray failed ({cause}). The same command goes on, also without --engine ray.") from error
 
 
-def _run(
-    ray: Any, data: Any, job: BatchJob, work: list[Any], workers: int | None, threads: int, progress: Progress
-) -> None:
+def _results(ray: Any, job: BatchJob, work: list[Any], workers: int | None, threads: int, device: Any) -> Any:
+    data = optional_module("ray.data")
     cores, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
-    on_gpu = bool(gpus) and hasattr(job.annotator.answers.classifier.scorer, "to")
-    room = min(gpus, cores // threads) if on_gpu else cores // threads
-    workers = min(workers or max(1, room), len(work))
+    on_gpu = bool(gpus) and str(device) != "cpu"
+    room = max(1, min(gpus, cores // threads) if on_gpu else cores // threads)
+    workers = min(workers or room, len(work))
     if cores and threads > cores:
         raise InputError(f"Ray has {counted(cores, 'core')}, so a worker can't have {threads}. Lower --threads.")
     note(f"Ray makes {counted(len(work), 'part')} on {counted(workers, 'worker')}{' with GPUs' if on_gpu else ''}.")
     data.DataContext.get_current().enable_progress_bars = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    results = data.from_items(work, override_num_blocks=len(work)).map(
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    made = data.from_items(work, override_num_blocks=len(work)).map(
         _Worker,
-        fn_constructor_args=([ray.put(pickle.dumps(job.annotator))], threads, on_gpu),
-        compute=data.ActorPoolStrategy(min_size=1, initial_size=min(workers, max(1, room)), max_size=workers),
+        fn_constructor_args=([ray.put(pickle.dumps((job, device if on_gpu else device or "cpu")))], threads),
+        compute=data.ActorPoolStrategy(min_size=1, initial_size=min(workers, room), max_size=workers),
         num_cpus=threads,
         num_gpus=int(on_gpu),
     )
-    for result in results.iter_rows():
-        if result["error"] or not Path(result["part"]).exists():
-            raise InputError(
-                result["error"] or f"A worker wrote to its own {job.out}. Put it where every node sees it."
-            )
-        progress(result["rows"])
+    return made.iter_rows()

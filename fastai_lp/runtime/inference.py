@@ -16,21 +16,26 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from tqdm import tqdm
 
 from fastai_lp.io.columns import Names, input_table, is_arrow
 from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable
+from fastai_lp.io.stores import SCHEMES, is_url, located
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.messages import InputError, is_heard, notes_to, require_positive
 from fastai_lp.runtime.answers import Annotator, Answers, beside
+from fastai_lp.runtime.batch import BatchJob
 from fastai_lp.runtime.classifier import Classifier, Texts, as_classifier, use_threads
+from fastai_lp.runtime.cluster import run_on_ray
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE
 
 # %% ../../nbs/runtime/inference.ipynb #969fb8d9
 _FILE_NAME = re.compile(r"\S*\.(csv|tsv|tab|txt|jsonl?|ndjson|xls[xm]?|ods|parquet|gz|bz2|xz|zip)", re.IGNORECASE)
+_STORE = re.compile(rf"({'|'.join(SCHEMES)})://\S+")  # any other address may be a text to classify
 _FEWEST_READ = 4096  # rows of a file at a time
 
 
@@ -46,16 +51,14 @@ def read_all(classifier: Classifier, texts: pd.DataFrame) -> Reading:
 
 
 def _is_file(df: Any) -> bool:
-    "A string is a file's name if there is such a file, or if it is one word that ends as a table's name does."
+    "A string is a file's name if there is such a file, or if it is one word that is like a table's name or URL."
     if isinstance(df, str):
-        return df == "-" or os.path.exists(df) or bool(_FILE_NAME.fullmatch(df))  # noqa: PTH110  (a long text is no error here)
+        return bool(df == "-" or _FILE_NAME.fullmatch(df) or _STORE.fullmatch(df) or os.path.exists(df))  # noqa: PTH110  (a long text is no error here)
     return isinstance(df, os.PathLike) or hasattr(df, "features")
 
 
 def _in_kind(table: Any, new: pd.DataFrame) -> Any:
     "A polars or Arrow `table`, with the `new` columns."
-    import pyarrow as pa  # slow to import
-
     columns = {name: pa.array(cells, from_pandas=True) for name, cells in new.items()}
     if (polars := sys.modules.get("polars")) and isinstance(table, polars.DataFrame):
         return table.with_columns(polars.from_arrow(pa.table(columns)))
@@ -67,8 +70,9 @@ def _in_kind(table: Any, new: pd.DataFrame) -> Any:
 
 
 def _count_rows(annotator: Annotator, files: list[Any]) -> int | None:
-    "The rows of `files`, unless one can be read only once."
-    if not all(isinstance(file, str | os.PathLike) and (Path(file).is_file() or Path(file).is_dir()) for file in files):
+    "The rows of `files`, unless one can be read only once, or is far away."
+    paths = [Path(file) for file in files if isinstance(file, str | os.PathLike) and not is_url(file)]
+    if sum(path.is_file() or path.is_dir() for path in paths) < len(files):
         return None
     with notes_to(None):
         return sum(len(chunk) for file in files for chunk in annotator.chunks(file, _FEWEST_READ))
@@ -139,7 +143,7 @@ def predict_file(
     "Write the rows of `file` with their predictions, holding only some thousands in memory at a time."
     require_positive(workers=workers, threads=threads)
     files: list[Any] = list(file) if isinstance(file, list | tuple) else [file]
-    to_folder = out is not None and (str(out).endswith(("/", os.sep)) or Path(out).is_dir())
+    to_folder = out is not None and (str(out).partition("?")[0].endswith(("/", os.sep)) or located(out).is_dir())
     if engine not in ("local", "ray") or (engine == "ray" and not to_folder) or (workers and engine != "ray"):
         raise InputError("Workers need --engine ray, and that needs a folder to write to, such as --out parts/.")
     output = OutputTable(None if to_folder else out or "-", "predict", overwrite, escape_formulas)
@@ -152,12 +156,8 @@ def predict_file(
     with notes_to("stderr"):
         if not to_folder:
             return output.write(_annotated(annotator, files))
-        from fastai_lp.runtime.batch import BatchJob  # slow to import
-
-        job = BatchJob(annotator, files, Path(str(out)))
+        job = BatchJob(annotator, files, located(out).resolve())
         with job.running(model), progress_bar(None) as bar:
             if engine == "local":
                 return job.run_here(bar.update)
-            from fastai_lp.runtime.cluster import run_on_ray
-
-            run_on_ray(job, workers, threads or 1, bar.update)
+            run_on_ray(job, workers, threads or 1, device, bar.update)
