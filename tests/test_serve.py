@@ -1,10 +1,12 @@
 """`fastai-lp serve`, as a real process on loopback."""
 
+import asyncio
 import http.client
 import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,12 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import numpy as np
+import psutil
 import pytest
-from helpers import make_valid
+from helpers import make_pairs, make_valid
 from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from fastai_lp.all import predict
+from fastai_lp.all import Classifier, predict
+from fastai_lp.runtime.decision import Reading
+from fastai_lp.serving.service import Batcher
 
 KEY, TEXTS = "a-test-key", [*make_valid(40).text, ""]
 LONG = ["apple river " * 120] * 64
@@ -109,6 +115,81 @@ def test_all_but_health_needs_the_key(server):
 def test_a_full_queue_says_when_to_come_back(server):
     responses = [connection.getresponse() for connection in [send(server, "/", {"inputs": LONG}) for _ in range(12)]]
     assert {(each.status, each.headers["retry-after"]) for each in responses} == {(200, None), (429, "1")}
+
+
+def stalled(server, sent):
+    connection = socket.create_connection(urlsplit(server.url)[1].split(":"), timeout=60)
+    connection.sendall(sent)
+    return connection
+
+
+HEAD = f"POST / HTTP/1.1\r\nAuthorization: Bearer {KEY}\r\nContent-Length: 1000000\r\n\r\n".encode()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no SIGTERM")
+def test_stalled_clients_fill_no_memory_and_hold_up_no_stop(exports):
+    with serving(exports / "static") as server:
+        before = psutil.Process(server.pid).memory_info().rss
+        connections = [stalled(server, HEAD + b" " * 999_000) for _ in range(300)]
+        assert call(server, "/", {"inputs": "iron"})[0] == 200
+        assert psutil.Process(server.pid).memory_info().rss - before < 200e6
+        server.send_signal(signal.SIGTERM)
+        assert server.wait(25) == 0 and not server.stderr.read()
+        assert connections[-1].recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.slow
+def test_a_stalled_request_times_out_and_an_idle_connection_does_not(server):
+    (idle := send(server, "/health")).getresponse().read()
+    unused = stalled(server, b"")
+    assert [each.recv(12) for each in [stalled(server, HEAD), stalled(server, HEAD[:20])]] == [b"HTTP/1.1 408"] * 2
+    for connection in (idle.sock, unused):
+        connection.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+def test_the_work_of_a_client_that_gives_up_is_dropped(server):
+    before, connection = samples(server), send(server, "/predict", {"texts": LONG[:16], "explain": True})
+    connection.close()
+    cut_short = ("fastai_lp_request_seconds_count", "/predict", "408")
+    for _ in range(500):
+        if (now := samples(server)).get(cut_short):
+            break
+        time.sleep(0.01)
+    assert now[cut_short] == before.get(cut_short, 0) + 1 and now["fastai_lp_queue_rows",] == 0
+
+
+def test_a_short_request_passes_a_long_one_whose_rest_is_not_read_once_it_is_cancelled():
+    seen = []
+
+    def read(rows):
+        seen.extend(text for (text,) in rows)
+        time.sleep(0.06)
+        return Reading(*[np.zeros(len(rows))] * 3)
+
+    async def ask():
+        batcher = Batcher(read, max_batch=256, max_queue=2048)
+        long = asyncio.create_task(batcher.read([("long " * 400,)] * 64))
+        while not seen:
+            await asyncio.sleep(0)
+        await batcher.read([("short",)])
+        long.cancel()
+        await batcher.read([("last " * 400,)] * 3)
+
+    asyncio.run(ask())
+    assert seen.index("short") == 1 and len(seen) < 10
+
+
+def test_a_pair_may_be_a_list_of_two_texts(short_run, tmp_path):
+    short_run(make_pairs(40), "supervised", pair_col="answer", max_steps=1, check=False, out=tmp_path / "m")
+    pair, inputs = ["the", "lake"], {"text": "the", "text_pair": "lake"}
+    with serving(tmp_path / "m") as server:
+        [wanted] = call(server, "/", {"inputs": inputs})[1]
+        assert wanted[0]["score"] == pytest.approx(Classifier(tmp_path / "m").predict_proba([pair]).max(), abs=1e-4)
+        assert call(server, "/", {"inputs": pair})[1] == call(server, "/", {"inputs": [pair]})[1] == [wanted]
+        assert len(call(server, "/predict", {"texts": [pair, inputs]})[1]["rows"]) == 2
+        assert call(server, "/predict", {"texts": []})[1] == {"rows": []}
+        assert "list of two texts" in call(server, "/", {"inputs": [[*pair, "sea"]]})[1]["error"]
 
 
 def test_schemathesis_finds_no_server_error(server, tmp_path):

@@ -102,11 +102,12 @@ class Answers:
     def columns(self, inputs: pd.DataFrame) -> dict[str, Any]:
         "Those for a table of `text` and perhaps `pair`."
         found = self.of_reading(self.classifier.read(inputs), ~is_empty(inputs))
-        return found | {"explanation": self.explanations(inputs)} if self.explain else found
+        if self.explain:
+            found["explanation"] = list(map(self.explanation, inputs.itertuples(index=False)))
+        return found
 
-    def explanations(self, inputs: pd.DataFrame) -> list[str]:
-        effects = (self.classifier.explain([row]) for row in inputs.itertuples(index=False))
-        return [", ".join(word for word, _ in words) for words in effects]
+    def explanation(self, row: tuple[str, ...]) -> str:
+        return ", ".join(word for word, _ in self.classifier.explain([row]))
 
     def typed(self, name: str, cells: pd.Series) -> pd.Series:
         "One of the new columns, with a type that no value changes."

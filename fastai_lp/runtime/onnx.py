@@ -20,6 +20,7 @@ from fastai_lp.messages import InputError, first_line, optional_module
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE, encoded_by, padded, token_batches, tokenized
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its makers
 INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
 OUTPUT_NAMES = ("logits", "familiarity", "text_embedding")  # a `Reading`; older graphs have only the first ones
 

@@ -6,15 +6,18 @@
 __all__ = ['serve']
 
 # %% ../../nbs/serving/core.ipynb #112f5e16
+import asyncio
 import ipaddress
 import os
 import signal
 import socket
 import threading
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fastai_lp.corpus.table import text_table
 from fastai_lp.messages import InputError, note, notes_to, require_positive
@@ -26,6 +29,48 @@ from fastai_lp.serving.service import Limits, Service
 KEY_VARIABLE = "FASTAI_LP_API_KEY"
 _BACKLOG = 2048  # connections that wait to be accepted
 _GRACE = 30  # seconds, for the requests under way at a stop
+_KEEP_ALIVE = 620  # seconds: above the 60 or 600 of load balancers, so that it is they who close a connection
+_PATIENCE, _PATIENCE_AT_A_STOP = 10, 1  # seconds, for the next bytes of a request; and for all that are left
+_ARRIVING_BODIES = 64  # of the largest size, that unfinished requests may fill
+_TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+
+
+class _Impatient(HttpToolsProtocol):
+    "Hangs up on a client that stalls within a request, for whom uvicorn would wait for ever."
+
+    def __init__(self, arriving: dict["_Impatient", int], most_bytes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._arriving, self._most_bytes = arriving, most_bytes  # all connections' bytes, the longest silent first
+        self._timer: asyncio.TimerHandle = self.loop.call_later(_KEEP_ALIVE, self._hang_up)
+
+    def _stop_waiting(self) -> int:
+        self._timer.cancel()
+        return self._arriving.pop(self, 0)
+
+    def _hang_up(self) -> None:
+        self._stop_waiting()
+        if not self.transport.is_closing():
+            self.transport.write(_TIMED_OUT)
+        self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self._arriving[self] = self._stop_waiting() + len(data)
+        self._timer = self.loop.call_later(_PATIENCE, self._hang_up)
+        super().data_received(data)
+        while sum(self._arriving.values()) > self._most_bytes:
+            next(iter(self._arriving))._hang_up()
+
+    def on_message_complete(self) -> None:
+        self._stop_waiting()
+        super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.loop.call_later(_PATIENCE_AT_A_STOP, lambda: self._hang_up() if self in self._arriving else None)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -62,8 +107,11 @@ def serve(
         if not (key or ipaddress.ip_address(address).is_loopback):
             note(f"Anyone who reaches this port can use the model. To ask for a key, set {KEY_VARIABLE}.")
         app = Service(answers, limits, key).app()
-        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=_GRACE)
-        server = uvicorn.Server(config)
+        protocol: Any = partial(_Impatient, {}, _ARRIVING_BODIES * max(max_body, 2**20))
+        timeouts: dict[str, Any] = {"timeout_graceful_shutdown": _GRACE, "timeout_keep_alive": _KEEP_ALIVE}
+        server = uvicorn.Server(
+            uvicorn.Config(app, http=protocol, log_level="warning", lifespan="off", ws="none", **timeouts)
+        )
         if threading.current_thread() is threading.main_thread():  # uvicorn passes the signal on, once it has finished
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, server.handle_exit))
         stack.enter_context(suppress(KeyboardInterrupt))

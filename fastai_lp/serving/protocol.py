@@ -23,6 +23,15 @@ class Pair(_Strict):
     text_pair: str
 
 
+Text = str | Pair | list[str]  # a list is a pair, or one text, as in Text Embeddings Inference
+
+
+def as_row(text: Text) -> tuple[str, ...]:
+    if isinstance(text, Pair):
+        return text.text, text.text_pair
+    return (text,) if isinstance(text, str) else tuple(text)
+
+
 class Parameters(BaseModel):
     "Any other is ignored."
 
@@ -32,7 +41,7 @@ class Parameters(BaseModel):
 class PipelineRequest(BaseModel):
     "As in Hugging Face's inference API."
 
-    inputs: str | Pair | list[str | Pair]
+    inputs: str | Pair | list[Text]
     parameters: Parameters | None = None
 
 
@@ -48,7 +57,7 @@ class PipelineReply(RootModel[list[list[Score]]]):
 class PredictRequest(_Strict):
     "The options are those of fastai-lp predict. By default, the server's own precision and reject_unknown hold."
 
-    texts: list[str | Pair]
+    texts: list[Text]
     top: Annotated[int, Field(ge=1)] = 1
     probabilities: bool = False
     precision: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -75,6 +84,7 @@ def causes(error: ValidationError) -> str:
 _FAILURES = {
     400: "The body is not JSON",
     401: "The key is missing or wrong",
+    408: "The request did not arrive in time",
     413: "The body is too large, or has too many texts",
     422: "The request is malformed, or this model can't do what it asks",
     429: "The queue is full; see Retry-After",

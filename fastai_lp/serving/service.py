@@ -7,15 +7,16 @@ __all__ = []
 
 # %% ../../nbs/serving/service.ipynb #af4ef199
 import asyncio
+import heapq
+import itertools
 import secrets
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,14 +32,16 @@ from fastai_lp import __version__
 from fastai_lp.messages import InputError, notes_to
 from fastai_lp.runtime.answers import DECIMALS, Answers
 from fastai_lp.runtime.decision import Reading
-from fastai_lp.serving.protocol import Pair, PipelineRequest, PredictRequest, causes, description
+from fastai_lp.serving.protocol import PipelineRequest, PredictRequest, Text, as_row, causes, description
 
 # %% ../../nbs/serving/service.ipynb #d09c1fc5
 Row = tuple[str, ...]  # a text, and perhaps its pair
+_TURN = 0.05  # seconds that a batch should take
+_ROW_COST, _LONGEST = 20, 2000  # in characters: what any row costs, and the most that a model reads
 
 
-class Overloaded(Exception):
-    "The queue has no room."
+def _cost(row: Row) -> int:
+    return _ROW_COST + min(sum(map(len, row)), _LONGEST)
 
 
 class Batcher:
@@ -46,14 +49,15 @@ class Batcher:
 
     def __init__(self, read: Callable[[list[Row]], Reading], max_batch: int, max_queue: int) -> None:
         self._read, self.max_batch, self.max_queue, self.rows_held = read, max_batch, max_queue, 0
-        self._waiting = deque[tuple[list[Row], asyncio.Future[Reading]]]()
+        self._waiting = list[tuple[int, int, Row, asyncio.Future[Any]]]()  # a heap, by when each row is due
+        self._arrivals, self._clock, self._per_turn = itertools.count(), 0, float(_LONGEST)  # costs
         self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
 
     @contextmanager
     def _room_for(self, rows: int) -> Iterator[None]:
         if self.rows_held and self.rows_held + rows > self.max_queue:
-            raise Overloaded
+            raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
         self.rows_held += rows
         try:
             yield
@@ -61,33 +65,41 @@ class Batcher:
             self.rows_held -= rows
 
     async def read(self, rows: list[Row]) -> Reading:
-        with self._room_for(max(1, len(rows))):
-            self._waiting.append((rows, future := asyncio.get_running_loop().create_future()))
+        if not rows:
+            return (await self.alone(self._read, [rows], cost=1))[0]
+        with self._room_for(len(rows)):
+            due, futures = self._clock, [asyncio.Future[Any]() for _ in rows]
+            for row, future in zip(rows, futures, strict=True):
+                heapq.heappush(self._waiting, (due := due + _cost(row), next(self._arrivals), row, future))
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
-            return await future
+            return Reading(*map(np.array, zip(*await asyncio.gather(*futures), strict=True)))
 
-    async def alone(self, work: Callable[[], Any], rows: int) -> Any:
-        "Do `work`, which costs as much as so many `rows`, on the model's thread."
-        with self._room_for(rows):
-            return await asyncio.wrap_future(self._thread.submit(work))
+    async def alone(self, work: Callable[[Any], Any], items: list[Any], cost: int) -> list[Any]:
+        "The `work` on each of `items` in turn, on the model's thread. One costs as much as so many rows."
+        with self._room_for(cost * len(items)):
+            return [await asyncio.wrap_future(self._thread.submit(work, item)) for item in items]
+
+    def _next_batch(self) -> dict[asyncio.Future[Any], Row]:
+        batch, end = dict[asyncio.Future[Any], Row](), self._clock + self._per_turn
+        while self._waiting and len(batch) < self.max_batch and self._clock < end:
+            *_, row, future = heapq.heappop(self._waiting)
+            if not future.cancelled():
+                batch[future], self._clock = row, self._clock + _cost(row)
+        return batch
 
     async def _work(self) -> None:
-        while self._waiting:
-            batch = [self._waiting.popleft()]
-            rows = list(batch[0][0])
-            while self._waiting and len(rows) + len(self._waiting[0][0]) <= self.max_batch:
-                batch.append(self._waiting.popleft())
-                rows += batch[-1][0]
+        while batch := self._next_batch():
+            rows, started = list(batch.values()), time.perf_counter()
             await asyncio.wait([done := asyncio.wrap_future(self._thread.submit(self._read, rows))])
-            ends = np.cumsum([len(own) for own, _ in batch])
-            for (own, future), end in zip(batch, ends, strict=True):
+            self._per_turn = max(_LONGEST, _TURN * sum(map(_cost, rows)) / (time.perf_counter() - started))
+            for place, future in enumerate(batch):
                 if future.cancelled():
                     continue
                 if error := done.exception():
                     future.set_exception(error)
                 else:
-                    future.set_result(Reading(*(part[end - len(own) : end] for part in done.result())))
+                    future.set_result([part[place] for part in done.result()])
 
 # %% ../../nbs/serving/service.ipynb #51e63c5d
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -119,13 +131,12 @@ class Metrics:
             if reason:
                 self._by_reason[reason].inc()
 
-    async def page(self, _: Request) -> Response:
+    async def page(self, _: None) -> Response:
         return Response(prometheus.generate_latest(self.registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 
 # %% ../../nbs/serving/service.ipynb #45b720e1
 _MOST_EXPLAINED, _EXPLAINING_COST = 16, 50  # texts in a request; and the rows that each costs
-Parsed = TypeVar("Parsed", bound=BaseModel)
-Handler = Callable[[Request], Awaitable[Response]]
+Handler = Callable[[Any], Awaitable[Response]]  # is given what the body asks
 
 
 @dataclass(frozen=True)
@@ -137,6 +148,16 @@ class Limits:
 
 def _plain(cell: Any) -> Any:
     return (None if np.isnan(cell) else round(cell, DECIMALS)) if isinstance(cell, float) else cell
+
+
+@contextmanager
+def _as_http_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise HTTPException(422, str(error)) from None
+    except (ClientDisconnect, asyncio.CancelledError):  # the client has gone, or the server is going
+        raise HTTPException(408, "The request was cut short. Send it again.") from None
 
 
 async def _failure(_: Request, error: Any) -> Response:
@@ -160,23 +181,25 @@ class Service:
         self.metrics.batch.observe(len(rows))
         return self.classifier.read(self._table(rows))
 
-    async def _parsed(self, request: Request, model: type[Parsed]) -> Parsed:
+    async def _parsed(self, request: Request, model: type[BaseModel]) -> BaseModel:
         body, most = bytearray(), self.limits.max_body
         async for chunk in request.stream():
-            if len(body := body + chunk) > most:
+            body += chunk
+            if len(body) > most:
                 raise HTTPException(413, f"The body is over {most:,} bytes. Send fewer or shorter texts.")
         try:
             return model.model_validate_json(body)
         except ValidationError as error:
             raise HTTPException(400 if error.errors()[0]["type"] == "json_invalid" else 422, causes(error)) from None
 
-    def _rows(self, texts: list[str | Pair], most: int) -> list[Row]:
+    def _rows(self, texts: list[Text], most: int) -> list[Row]:
         if len(texts) > most:
             raise HTTPException(413, f"The request has {len(texts):,} texts. Send {most:,} at most.")
-        if any(isinstance(text, Pair) != self._takes_pairs for text in texts):
-            wanted = "pairs: give text and text_pair" if self._takes_pairs else "single texts"
+        rows = list(map(as_row, texts))
+        if any(len(row) != (2 if self._takes_pairs else 1) for row in rows):
+            wanted = "pairs: give each as a list of two texts" if self._takes_pairs else "single texts"
             raise InputError(f"This model classifies {wanted}.")
-        return [(text.text, text.text_pair) if isinstance(text, Pair) else (text,) for text in texts]
+        return rows
 
     async def _judged(self, rows: list[Row], answers: Answers) -> tuple[Reading, np.ndarray, list[str | None]]:
         "The model's reading, a mask of the rows that have a text, and why each was declined, if it was."
@@ -187,9 +210,10 @@ class Service:
         self.metrics.count(given, confidence, reasons)
         return reading, has_text, reasons
 
-    async def pipeline(self, request: Request) -> Response:
-        asked = await self._parsed(request, PipelineRequest)
-        rows = self._rows(asked.inputs if isinstance(asked.inputs, list) else [asked.inputs], self.limits.max_batch)
+    async def pipeline(self, asked: PipelineRequest) -> Response:
+        texts: list[Any] = asked.inputs if isinstance(asked.inputs, list) else [asked.inputs]
+        is_one_pair = self._takes_pairs and texts and all(isinstance(text, str) for text in texts)
+        rows = self._rows([texts] if is_one_pair else texts, self.limits.max_batch)
         reading, _, reasons = await self._judged(rows, self.answers)
         top = asked.parameters.top_k if asked.parameters else None
 
@@ -200,45 +224,45 @@ class Service:
         found = zip(self.classifier.kind.probs(reading.logits), reasons, strict=True)
         return JSONResponse([[] if reason else scores(probs) for probs, reason in found])
 
-    async def predict(self, request: Request) -> Response:
-        asked = await self._parsed(request, PredictRequest)
+    async def predict(self, asked: PredictRequest) -> Response:
         answers = self._asked(**asked.model_dump(exclude={"texts"}, exclude_none=True))
         most = min(_MOST_EXPLAINED, self.limits.max_batch) if asked.explain else self.limits.max_batch
         rows = self._rows(asked.texts, most)
         reading, has_text, _ = await self._judged(rows, answers)
         columns = answers.of_reading(reading, has_text)
         if asked.explain:
-            explain = partial(answers.explanations, self._table(rows))
-            columns["explanation"] = await self.batcher.alone(explain, _EXPLAINING_COST * len(rows))
+            columns["explanation"] = await self.batcher.alone(answers.explanation, rows, _EXPLAINING_COST)
         cells = zip(*(map(_plain, np.asarray(each, object).tolist()) for each in columns.values()), strict=True)
         return JSONResponse({"rows": [dict(zip(columns, row, strict=True)) for row in cells]})
 
-    async def info(self, _: Request) -> Response:
+    async def info(self, _: None) -> Response:
         model, answers = self.classifier, self.answers
         about = {"classes": model.classes, "multi_label": model.kind.separator, "pairs": self._takes_pairs}
         usual = {"threshold": model.threshold, "precision": answers.precision, "reject_unknown": answers.reject_unknown}
         return JSONResponse({"version": __version__, **about, **usual, **asdict(self.limits)})
 
-    async def _checked(self, handler: Handler, request: Request) -> Response:
+    async def _answer(self, request: Request, handler: Handler, model: type[BaseModel] | None) -> Response:
+        "That of `handler`, whose work is dropped if the client hangs up."
         given = request.headers.get("authorization", "").partition(" ")[2].strip()
         if self._key and not secrets.compare_digest(given.encode(), self._key.encode()):
             challenge = {"WWW-Authenticate": "Bearer"}
             raise HTTPException(401, "Send the server's key, as Authorization: Bearer KEY.", challenge)
+        if model is None:
+            return await handler(None)
+        answer = asyncio.ensure_future(handler(await self._parsed(request, model)))
+        hang_up = asyncio.ensure_future(request.receive())
+        hang_up.add_done_callback(lambda _: answer.cancel())
         try:
-            with notes_to(None):
-                return await handler(request)
-        except InputError as error:
-            raise HTTPException(422, str(error)) from None
-        except Overloaded:
-            raise HTTPException(429, "The queue is full. Try again shortly.", {"Retry-After": "1"}) from None
-        except ClientDisconnect:
-            raise HTTPException(400, "The body was cut short.") from None
+            return await answer
+        finally:
+            hang_up.cancel()
 
-    def _route(self, path: str, handler: Handler, method: str = "GET") -> Route:
+    def _route(self, path: str, handler: Handler, model: type[BaseModel] | None = None) -> Route:
         async def timed(request: Request) -> Response:
             started, status = time.perf_counter(), 500
             try:
-                status = (response := await self._checked(handler, request)).status_code
+                with notes_to(None), _as_http_errors():
+                    status = (response := await self._answer(request, handler, model)).status_code
                 return response
             except HTTPException as error:
                 status = error.status_code
@@ -246,12 +270,12 @@ class Service:
             finally:
                 self.metrics.seconds.labels(path, status).observe(time.perf_counter() - started)
 
-        return Route(path, timed, methods=[method])
+        return Route(path, timed, methods=["POST" if model else "GET"])
 
     def app(self) -> Starlette:
         routes = [
-            self._route("/", self.pipeline, "POST"),
-            self._route("/predict", self.predict, "POST"),
+            self._route("/", self.pipeline, PipelineRequest),
+            self._route("/predict", self.predict, PredictRequest),
             self._route("/info", self.info),
             self._route("/metrics", self.metrics.page),
             Route("/health", JSONResponse({"status": "ok"}), methods=["GET"]),
