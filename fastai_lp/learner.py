@@ -51,7 +51,10 @@ def layered_learner(
         dls.to(join_processes())
         learn.add_cb(Distributed())
     if mixed_precision and torch.device(dls.device).type == "cuda" and model.backbone.takes_bfloat16:
-        learn.to_bf16() if torch.cuda.is_bf16_supported(including_emulation=False) else learn.to_fp16()
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            learn.to_bf16()
+        elif model.backbone.takes_float16:
+            learn.to_fp16()
     return learn
 
 

@@ -60,7 +60,7 @@ def _given(chosen: Method, asked: Job, job: Job, corpus: Corpus, valid: Corpus) 
         "the table": corpus.digest(),
         "the classes": [corpus.classes, [*corpus.descriptions.values()], corpus.kind.separator],
         "the validation rows": valid.digest(),
-        "the model": student,
+        "the model": student if asked.prefix is None else [*student, asked.prefix],
         "the teachers": [job.model is None, *teachers],
         "the method or its settings": chosen.settings(),
         "max_len": asked.max_len or USUAL_LENGTH,
@@ -103,6 +103,7 @@ def train(
     max_steps: int | None = None,  # Shorten the fit, and its schedules, to this; a language-model stage gets as many
     max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
     keep: Literal["start", "ends"] | None = None,  # Of a longer text; by default "ends" with a panel, else "start"
+    prefix: str | None = None,  # Put before every text that `model` reads; by default what it declares
     check: bool | None = None,  # Score the model and the unlabeled rows' worth; by default for `auto`, or with `out`
     seed: int = 0,
     cache: bool = True,  # Keep the frozen views in the user's cache folder
@@ -120,6 +121,8 @@ def train(
         check_folder(out, CLASSIFIER_FILE)
     elif resume:
         raise InputError("resume needs the folder that has the checkpoint. Give out=.")
+    if prefix is not None and model is None:
+        raise InputError("A prefix belongs to one encoder. Name that with --model.")
     table_options = TableOptions(**kwargs)
     output = OutputTable(labels_out, "train --labels-out", overwrite, escape_formulas)
     given = [*(df if isinstance(df, list | tuple) else [df]), table_options.valid_df, table_options.unlabeled_df]
@@ -129,6 +132,7 @@ def train(
         model=model,
         max_len=max_len,
         keep=keep,
+        prefix=prefix,
         seed=seed,
         max_steps=max_steps,
         balanced=balanced,

@@ -11,9 +11,10 @@ from helpers import make_table, make_valid
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from fastai_lp.all import export_onnx, predict, save_classifier, train
+from fastai_lp.all import InputError, export_onnx, load_classifier, predict, save_classifier, train
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import make_task
+from fastai_lp.learner import layered_learner
 from fastai_lp.models.reading import read
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder
@@ -78,3 +79,20 @@ def test_the_length_of_older_folders_and_a_prefix_that_only_the_card_names(tiny,
     assert (make_task(corpus, folder).max_len, make_task(corpus, folder).prefix) == (12, "query: ")
     assert make_task(corpus, folder, max_len=40).max_len == 40
     assert make_task(corpus, "intfloat/e5-small-v2").prefix == "query: "
+
+
+@pytest.mark.parametrize("method", ["quick", "supervised"])
+def test_a_prefix_can_be_given_and_is_saved(short_run, tiny, tmp_path, method):
+    learn = short_run(None, method, prefix="some ", check=False, max_steps=1, out=tmp_path / "m")
+    task = load_classifier(tmp_path / "m").dls.train_ds.task
+    assert task.prefix == "some " and task.tokenizer.decode(learn.dls.train_ds.tokens([0])[0][0]).startswith("some")
+    with pytest.raises(InputError, match="--model"):
+        short_run(model=None, prefix="some ")
+
+
+@pytest.mark.parametrize(("family", "is_narrow"), [("bert", True), ("gemma-both-ways", False), ("t5", False)])
+def test_a_gpu_with_no_bfloat16_gets_float16_only_where_the_model_takes_it(learner, monkeypatch, family, is_narrow):
+    learn = learner(family=family)
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda **_: False)
+    monkeypatch.setattr(type(learn.dls), "device", "cuda")
+    assert ("MixedPrecision" in map(str, layered_learner(learn.dls, learn.model).cbs)) == is_narrow

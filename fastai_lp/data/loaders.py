@@ -169,6 +169,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
         balanced: bool = False,  # Take labeled rows from each class in turn
         max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
         keep: Literal["start", "ends"] = "start",  # Of a longer text: its start, or half from each end
+        prefix: str | None = None,  # Put before every text; by default what the model declares
         epoch_steps: int | None = None,  # Batches in an epoch; by default all labels, at least 50 (long texts: 32)
         seed: int | None = 0,  # Governs sampling, the new head and dropout; None picks one
         path: PathLike = ".",  # Where fastai saves models
@@ -180,7 +181,7 @@ class SemiSupervisedDataLoaders(DataLoaders):
             raise InputError("Both valid_df and valid_pct are given; give one.")
         require_fraction(valid_pct=valid_pct)
         corpus, held_out, *_ = read_corpus(df, text_col, label_col, hint_col=None, **kwargs)
-        task = make_task(corpus, model, max_len, keep)
+        task = make_task(corpus, model, max_len, keep, prefix)
         rows, valid = task.encode(corpus), task.encode(held_out)
         report_on(rows)
         seed = secrets.randbelow(2**31) if seed is None else seed

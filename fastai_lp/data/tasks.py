@@ -21,6 +21,7 @@ from fastai_lp.data.hub import BEFORE_CLOSING, Declared, loading, model_file, re
 from fastai_lp.data.rows import DEFAULT_MODEL, Task, TextRows, Tokenizer
 from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer, lstm_folder, read_words
 from fastai_lp.io.folders import PathLike
+from fastai_lp.io.stores import is_url
 from fastai_lp.messages import InputError, note, warn
 
 # %% ../../nbs/data/tasks.ipynb #5030e04d
@@ -95,7 +96,13 @@ def _load(model: str, texts: pd.DataFrame) -> tuple[Tokenizer, Declared]:
     return tokenizer, replace(own, pooling=BEFORE_CLOSING) if tokenizer.closes_document and not own.pooling else own
 
 
-def make_task(corpus: Corpus, model: PathLike | None = None, max_len: int | None = None, keep: str = "start") -> Task:
+def make_task(
+    corpus: Corpus,
+    model: PathLike | None = None,
+    max_len: int | None = None,
+    keep: str = "start",
+    prefix: str | None = None,
+) -> Task:
     "The task of classifying `corpus` with `model`."
     text_col, label_col, pair_col = corpus.columns
     if max_len is not None and max_len < _SHORTEST:
@@ -103,7 +110,10 @@ def make_task(corpus: Corpus, model: PathLike | None = None, max_len: int | None
     if keep not in ("start", "ends") or (keep == "ends" and pair_col is not None):
         raise InputError(f"keep is {keep!r}; give 'start', or for single texts 'ends'.")
     name = DEFAULT_MODEL if model is None else str(model)
+    if is_url(name):
+        raise InputError(f"{name} is a URL. Give a model's name on the Hub, or a folder on this machine.")
     tokenizer, own = _load(name, corpus.texts)
+    own = own if prefix is None else replace(own, prefix=prefix)
     if max_len is not None and max_len > tokenizer.limit:
         note(f"The model reads {tokenizer.limit} tokens at most, so max_len is {tokenizer.limit}.")
     length = min(max_len or min(USUAL_LENGTH, own.max_len or USUAL_LENGTH), tokenizer.limit)

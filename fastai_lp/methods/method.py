@@ -39,6 +39,7 @@ class Job:
     model: PathLike | None = None
     max_len: int | None = None
     keep: str | None = None
+    prefix: str | None = None
     seed: int = 0
     max_steps: int | None = None
     balanced: bool | None = None
@@ -131,7 +132,7 @@ class Method:
 
     def tasks(self, job: Job, corpus: Corpus) -> list[Task]:
         "One for each model that it reads."
-        return [make_task(corpus, str(job.model or DEFAULT_MODEL), job.max_len, job.keep or "start")]
+        return [make_task(corpus, str(job.model or DEFAULT_MODEL), job.max_len, job.keep or "start", job.prefix)]
 
     def replace(self, *callbacks: Callback, without: Sequence[type] = (), **changes: Any) -> Self:
         "A copy with other settings. Those that are not its own go to each of its recipes, as in `Recipe.replace`."

@@ -112,7 +112,10 @@ class Panel(Method):
         named = [model for model in (job.model, *self.teachers) if model is not None]
         models = dict.fromkeys(map(str, named or pool.default_teachers(corpus)))
         keep = job.keep or ("ends" if corpus.columns.pair is None else "start")
-        return [make_task(corpus, model, job.max_len, keep) for model in models]
+        return [
+            make_task(corpus, model, job.max_len, keep, job.prefix if model == str(job.model) else None)
+            for model in models
+        ]
 
     def read(self, job: Job, corpus: Corpus, unseen: Any = ()) -> Voted:
         "Choose the teachers and the rows, but for those at the places `unseen`; read them, and vote."

@@ -27,7 +27,7 @@ class Backbone(nn.Module, ABC):
     width: int  # the size of a hidden state
     causal: bool  # whether a token sees only those before it
     rate: float  # a learning rate that suits fine-tuning its layers
-    takes_bfloat16 = True
+    takes_bfloat16 = takes_float16 = True
 
     @abstractmethod
     def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:

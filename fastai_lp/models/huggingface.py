@@ -81,6 +81,11 @@ class TransformerBackbone(Backbone):
             return super().layer_states(ids, mask, segments, depths)
         return self(ids, mask, segments, depths).unflatten(-1, (-1, self.width))
 
+    @property
+    def takes_float16(self) -> bool:  # type: ignore[override]
+        "These were trained in bfloat16, and their activations overflow."
+        return not self.config.model_type.startswith(("gemma", "t5", "mt5", "umt5"))
+
     @cached_property
     def takes_bfloat16(self) -> bool:  # type: ignore[override]
         "By trying. DeBERTa v1, for one, fills its masks with a number that bfloat16 can't hold."
