@@ -8,6 +8,7 @@ __all__ = ['InputError', 'TrainingWarning']
 # %% ../nbs/messages.ipynb #618edae8
 import importlib
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -81,7 +82,13 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-_EXTRAS = {"onnx": "onnx", "onnxscript": "onnx", "onnxruntime": "onnx", "ray": "ray"}  # by module
+_EXTRAS = {  # by module: what to install, and what for the light install
+    **dict.fromkeys(["onnx", "onnxscript", "onnxruntime"], (".[onnx]", None)),
+    **dict.fromkeys(["python_calamine", "openpyxl", "xlsxwriter"], (".", "./slim[workbooks]")),
+    "sklearn": (".", "./slim[drift]"),
+    "deltalake": (".[delta]", "./slim[delta]"),
+    "ray": (".[ray]", "./slim[ray]"),
+}
 
 
 @contextmanager
@@ -91,9 +98,10 @@ def explaining_imports() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         name = (error.name or str(error)).partition(".")[0]
-        command = f'pip install ".[{_EXTRAS[name]}]"' if name in _EXTRAS else "pip install ."
-        if name == "ray":
-            command += ", or for the light install, pip install './slim[ray]'"
+        full, light = _EXTRAS.get(name, (".", None))
+        command = f"pip install {shlex.quote(full)}" + (
+            f", or for the light install, pip install '{light}'" if light else ""
+        )
         raise InputError(
             f"This needs {name}, which is not installed. In a clone of fastai_lp, run: {command}"
         ) from error

@@ -17,6 +17,9 @@ setup(
     package_dir={"fastai_lp": "../fastai_lp"},
     package_data={"fastai_lp": ["py.typed", "data/*.csv", "labeling/page/*"]},  # as in full, which may replace it
     install_requires=[*settings["runtime"].split(), settings["onnx_runtime"]],
-    extras_require={"ray": settings["ray_requirements"].split()},
+    extras_require={
+        key.removesuffix("_requirements"): settings[key].split()
+        for key in ("workbooks", "drift", "delta_requirements", "ray_requirements")
+    },
     entry_points={"console_scripts": settings["console_scripts"].split()},
 )

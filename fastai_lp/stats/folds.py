@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedGroupKFold
 
 from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.table import Corpus, text_key
@@ -37,6 +36,8 @@ def _texts_per_class(classes: np.ndarray, groups: np.ndarray) -> pd.Series:
 
 
 def _split(classes: np.ndarray, groups: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
+    from sklearn.model_selection import StratifiedGroupKFold  # late, as the light install has none
+
     labeled = np.flatnonzero(classes != UNLABELED)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class|The number of unique")  # it misses some folds
