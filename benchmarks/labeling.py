@@ -23,10 +23,10 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.labels import UNLABELED, encode_labels
-from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED
-from fastai_lp.labeling.book import Entry, State
+from fastai_lp.io.marks import AT_RANDOM, IN_BULK, PICKED
 from fastai_lp.labeling.guide import TYPICAL_FIRST, bulk_order, next_rows
 from fastai_lp.labeling.session import guessed_at_once, is_random_turn
+from fastai_lp.labeling.state import Entry, State
 from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
 from fastai_lp.methods.pool import rows_to_read

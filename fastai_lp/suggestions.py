@@ -14,15 +14,16 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.classes import Classes, read_classes
-from fastai_lp.corpus.intake import find_columns, joined, plain_table
-from fastai_lp.corpus.labels import label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.labels import label_key, spelt_classes
+from fastai_lp.corpus.ledger import read_votes
 from fastai_lp.corpus.options import TableOptions, takes_table_options
+from fastai_lp.corpus.parts import columns_of, read_parts, require_columns, rows_to_label
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, text_key
 from fastai_lp.corpus.targets import Kind, OneLabel
 from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
-from fastai_lp.io.columns import AT_RANDOM, PICKED, RANDOM_SHARE, for_labeling
 from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
+from fastai_lp.io.marks import AT_RANDOM, PICKED, RANDOM_SHARE, for_labeling
 from fastai_lp.io.outputs import OutputTable, is_among
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.io.stores import is_url
@@ -77,7 +78,7 @@ def _choices(kind: Kind, classes: Sequence[Any]) -> list[Any]:
     return kind.choices([first_spellings[key] for key in dict.fromkeys(map(label_key, classes))])
 
 # %% ../nbs/suggestions.ipynb #c1bac031
-@takes_table_options(but=["valid_df", "unlabeled_df", "multi_label", "hint_col", "map"])
+@takes_table_options(but=["valid_df", "unlabeled_df", "multi_label", "hint_col", "map", "labeler_col"])
 def suggest(
     model: Any = None,  # A `Learner` of ours or its saved folder; if you have none, start with the table
     df: Table | Sequence[Table] | None = None,  # One table or several; texts labeled in any are passed over
@@ -89,7 +90,7 @@ def suggest(
     overwrite: bool = False,  # This and the next are as in `predict_file`
     escape_formulas: bool = True,
     **kwargs: Any,  # As in `train`, but the columns are by default those that the model was trained on
-) -> pd.DataFrame:  # The rows with all their columns, a blank label, and `suggested_by`
+) -> pd.DataFrame:  # The rows with all their columns, a blank label, and our two
     "The `n` unlabeled rows most worth labeling next."
     require_positive(n=n)
     (learn, given), named = _learner_and_tables(model, df), list(read_classes(classes))
@@ -99,20 +100,22 @@ def suggest(
     output.check()
     options = TableOptions(**kwargs)
     names, kind = Columns.named_in(options), OneLabel() if learn is None else learn.dls.task.kind
-    if learn is not None:
-        names = Columns(*(name or own for name, own in zip(names, learn.dls.task.columns, strict=True)))
+    usual = learn and learn.dls.task.columns
+    names = names._replace(pair=names.pair or (usual and usual.pair))
 
     with notes_to("stderr"):
         tables = [read_table(table, columns=names, sheet=options.sheet, encoding=options.encoding) for table in given]
-        if options.text_col is not None or learn is None:
-            names = find_columns(tables, names, kind, named)
-        parts = [plain_table(table, names, kind, "required" if options.label_col else "optional") for table in tables]
-        texts, labels = joined(
-            parts, kind, options.unlabeled_value, [*named, *(learn.dls.task.classes if learn else ())]
+        numbered = {str(number): table for number, table in enumerate(tables)}
+        known = [*named, *(learn.dls.task.classes if learn else ())]
+        require_columns(tables, text=names.text, label=names.label)
+        parts = read_parts(numbered, names, None, kind, known, usual)
+        votes, names = (
+            read_votes(parts, kind, options.unlabeled_value, known),
+            columns_of(parts, names._replace(label=names.label or (usual and usual.label))),
         )
-        keys, present = text_key(texts), kind.each_label(labels).dropna()
-        labeled = labels.notna().to_numpy() if kind.separator else unknown_labels(labels, classes=[])
-        free = np.flatnonzero(~(keys.isin(keys[labeled]) | keys.duplicated() | (keys.str.strip() == "")))
+        texts = pd.concat([part.texts for part in parts], ignore_index=True)
+        keys = text_key(texts).str.strip()
+        free = np.flatnonzero(~(keys.isin(votes.key) | keys.duplicated() | (keys == "")))
         if not len(free):
             raise InputError("Every text already has a label. Give a table with unlabeled rows.")
         at_random = np.random.default_rng(seed).permutation(free)[: int(RANDOM_SHARE * min(n, len(free)))]
@@ -128,7 +131,8 @@ def suggest(
     # The random rows are spread among the others, so that a sheet that is half filled in has some.
     places = np.linspace(0, len(picked), len(at_random) + 1, dtype=int)[1:]
     marks = np.insert(np.full(len(picked), PICKED, object), places, AT_RANDOM)
-    found = for_labeling(pd.concat(tables).iloc[np.insert(picked, places, at_random)], names.label, None, marks)
-    known = spelt_classes(present) if learn is None else learn.dls.task.classes
-    output.write([found], Form(found.columns[-2], _choices(kind, [*known, *named])))
+    rows = rows_to_label(parts).set_axis(np.concatenate([table.index for table in tables]))
+    found = for_labeling(rows.iloc[np.insert(picked, places, at_random)], names.label, None, marks)
+    known = spelt_classes(kind.each_label(votes.label)) if learn is None else learn.dls.task.classes
+    output.write([found], Form(found.columns[-3], _choices(kind, [*known, *named])))
     return found

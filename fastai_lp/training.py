@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from fastai.learner import Learner
 
-from fastai_lp.corpus.intake import Intake, read_corpus
+from fastai_lp.corpus.intake import Intake, as_list, read_corpus
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.renaming import read_map
 from fastai_lp.corpus.table import Corpus
@@ -24,13 +24,14 @@ from fastai_lp.io.replacing import sole_writer
 from fastai_lp.io.tables import Table
 from fastai_lp.messages import InputError, is_main_process, note, warn
 from fastai_lp.methods.journal import Journal
-from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table
+from fastai_lp.methods.labels import NEW_COLUMNS, labeled_table, settled_probs
 from fastai_lp.methods.method import Job, Method, prepare
 from fastai_lp.methods.panel import Panel
 from fastai_lp.methods.recipe import Recipe
 from fastai_lp.methods.run import Outcome, run_job
 from fastai_lp.recipes import get_recipe
-from fastai_lp.report.run import did_it_help, hint_table, how_good, write_review, write_run_report
+from fastai_lp.report.labelers import about_labelers, disputes_table, do_they_agree
+from fastai_lp.report.run import did_it_help, hint_table, how_good, write_disputes, write_review, write_run_report
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import RunRecord
 
@@ -70,6 +71,8 @@ def _given(chosen: Method, asked: Job, job: Job, corpus: Corpus, valid: Corpus) 
 
 # %% ../nbs/training.ipynb #15d92b9d
 def _announce(record: RunRecord) -> None:
+    if record.labelers:
+        note(do_they_agree(record.labelers))
     if record.check is not None:
         note(f"{how_good(record)}\n{did_it_help(record)}")
         if record.check.hints:
@@ -80,12 +83,14 @@ def _announce(record: RunRecord) -> None:
 
 def _save(outcome: Outcome, intake: Intake, out: PathLike) -> None:
     "The model and its report in `out`, whose task has been checked; and the texts to review beside it."
-    learn, record, _, _, ranked, disputed = outcome
+    learn, record, posterior, _, ranked, disputed = outcome
     with saving(learn, out, overwrite=True) as scratch:
         write_run_report(describe(learn), record, intake.corpus.kind, ranked, scratch)
     note(f"Saved the model and report.html in {out}.")
     if ranked or disputed:
         write_review(record, ranked, disputed, intake.corpus, intake.valid, out)
+    if intake.corpus.votes:
+        write_disputes(disputes_table(intake.corpus, settled_probs(intake.corpus, posterior)), out)
 
 
 @takes_table_options()
@@ -125,7 +130,7 @@ def train(
         raise InputError("A prefix belongs to one encoder. Name that with --model.")
     table_options = TableOptions(**kwargs)
     output = OutputTable(labels_out, "train --labels-out", overwrite, escape_formulas)
-    given = [*(df if isinstance(df, list | tuple) else [df]), table_options.valid_df, table_options.unlabeled_df]
+    given = [*as_list(df), table_options.valid_df, table_options.unlabeled_df]
     output.check([*given, table_options.classes])
     chosen = _chosen(get_recipe(method or ("te" if preset else "auto"), preset), teachers, lm, epochs, minutes)
     asked = Job(
@@ -141,9 +146,9 @@ def train(
         device=device,
         mixed_precision=mixed_precision,
     )
-    corpus, valid, findings, tables = intake = read_corpus(df, **kwargs)
-    for table in tables if labels_out else []:
-        check_columns(table, NEW_COLUMNS, overwrite)
+    corpus, valid, findings, parts = intake = read_corpus(df, **kwargs)
+    for part in parts if labels_out else []:
+        check_columns(part.df, NEW_COLUMNS, overwrite)
     if out is not None:
         check_model_folder(
             out, CLASSIFIER_FILE, [*corpus.classes, *read_map(table_options.map)], corpus.columns.label, overwrite
@@ -156,6 +161,8 @@ def train(
             job = replace(job, journal=Journal(out, _given(chosen, asked, job, corpus, valid), resume))
         outcome = run_job(method, job, corpus, valid)
         learn, record = outcome.learn, replace(outcome.record, findings=findings + outcome.record.findings)
+        if corpus.votes:
+            record = replace(record, labelers=about_labelers(corpus, settled_probs(corpus, outcome.posterior)))
         learn.model.provenance = record.to_json()
         _announce(record)
         if out is not None and is_main_process():

@@ -8,6 +8,7 @@ website:
           - input.ipynb
           - choosing.ipynb
           - hints.ipynb
+          - labelers.ipynb
           - report.ipynb
           - using.ipynb
           - production.ipynb
@@ -96,6 +97,7 @@ website:
               - io/exports.ipynb
               - io/records.ipynb
               - io/columns.ipynb
+              - io/marks.ipynb
               - io/writing.ipynb
               - io/outputs.ipynb
               - io/folders.ipynb
@@ -103,6 +105,9 @@ website:
           - section: The corpus
             contents:
               - corpus/intake.ipynb
+              - corpus/parts.ipynb
+              - corpus/ledger.ipynb
+              - corpus/votes.ipynb
               - corpus/table.ipynb
               - corpus/labels.ipynb
               - corpus/targets.ipynb
@@ -194,11 +199,14 @@ website:
               - report/page.ipynb
               - report/scores.ipynb
               - report/run.ipynb
+              - report/labelers.ipynb
               - report/against.ipynb
           - section: The labeling page
             contents:
               - labeling/book.ipynb
+              - labeling/state.ipynb
               - labeling/sheet.ipynb
+              - labeling/backup.ipynb
               - labeling/session.ipynb
               - labeling/background.ipynb
               - labeling/guide.ipynb

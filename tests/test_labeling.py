@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 from fastai_lp.all import Classifier, InputError, label, read_table, sample_tickets
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.rows import DEFAULT_MODEL
-from fastai_lp.io.columns import AT_RANDOM, PICKED
+from fastai_lp.io.marks import AT_RANDOM, PICKED
 
 CLASSES = ["fruit", "metal", "water"]
 SLOW = 120_000  # milliseconds, for a child process to import and to train
@@ -29,9 +29,9 @@ def serve(tmp_path, tiny, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with ExitStack() as stack:
 
-        def start(df, **options):
+        def start(df, *others, **options):
             df.to_csv("t.csv", index=False)
-            page = label("t.csv", "labels.csv", model=tiny(), wait=False, **options)
+            page = label(["t.csv", *others], "labels.csv", model=tiny(), wait=False, **options)
             stack.callback(page.stop)
             return page.url
 
@@ -123,6 +123,16 @@ def test_from_names_to_a_saved_model(launch, tab, tmp_path):
     classifier = Classifier.load(tmp_path / "labels-model")
     assert classifier.record.labeled_rows == 28 and (classifier.predict(list(truth.index)) == truth).mean() > 0.8
     assert (tmp_path / "t.csv").read_bytes() == before
+
+    page.locator("#card").focus()
+    press(page, str(names.index(truth[shown(page)]) + 1)), press(page, "u")
+    assert page.locator("#curve polygon").count() == 1
+    press(page, str(names.index(truth[shown(page)]) + 1))
+    page.click("#train")
+    expect(page.locator("#training")).to_contain_text(
+        re.compile("kept in .*labels-model-1.*the new one is"), timeout=SLOW
+    )
+    assert [Classifier(tmp_path / name).record.labeled_rows for name in ("labels-model-1", "labels-model")] == [28, 29]
 
 
 def test_undo_skip_and_a_restart_after_a_kill(launch, tab, tmp_path):
@@ -219,8 +229,8 @@ def test_only_the_page_itself_is_answered(tmp_path, tiny):
         foreign = [{"Origin": "http://example.com"}, {"Origin": "null"}, {"Host": f"example.com:{address.port}"}]
         for headers in [{}, {"X-Token": "wröng"}, *(token | each for each in foreign)]:
             assert {status_of(path, **headers) for path in ("/", "/report", "/api/label")} == {403}, headers
-        assert read_table(tmp_path / "labels.csv").empty and status_of("/api/close", **token) == 404
-        assert status_of(**token) == 200 and len(read_table(tmp_path / "labels.csv")) == 1
+        assert labels_in(tmp_path) == {} and status_of("/api/close", **token) == 404
+        assert status_of(**token) == 200 and len(labels_in(tmp_path)) == 1
         assert (
             address.hostname == "127.0.0.1" and status_of("/", Host="localhost:9", **token) == 200
         )  # a forwarded port
@@ -235,8 +245,8 @@ def test_only_the_page_itself_is_answered(tmp_path, tiny):
 
 
 def test_no_other_file_is_overwritten(tmp_path):
-    make_table().to_csv(table := tmp_path / "t.csv", index=False)
-    for df, cause in ((table, "a file of their own"), (make_table(), "not from fastai-lp label")):
+    make_table()[["text"]].to_csv(table := tmp_path / "t.csv", index=False)
+    for df, cause in ((table, "a file of their own"), (make_table(), "no column of labels")):
         with pytest.raises(InputError, match=cause):
             label(df, table, wait=False)
 
@@ -255,7 +265,9 @@ def fits(page):
 
 
 def labels_in(folder, name="labels.csv"):
-    return dict(read_table(folder / name).query("label != ''")[["text", "label"]].to_numpy())
+    """Those that were given on the page."""
+    rows = read_table(folder / name).query("label != '' and not suggested_by.str.contains(', from ')")
+    return dict(rows[["text", "label"]].to_numpy())
 
 
 def test_77_classes_on_a_phone(serve, tab, tmp_path):
@@ -274,11 +286,17 @@ def test_77_classes_on_a_phone(serve, tab, tmp_path):
     press(page, "u")
     expect(page.locator("#classes button")).to_have_count(77)
     assert labels_in(tmp_path) == {first: "card_arrival_late"}
-    page.locator("#classes button").first.dblclick(delay=150)
+    page.locator("#classes button").last.scroll_into_view_if_needed()
+    expect(page.locator("#text")).to_be_in_viewport()
+    page.locator("#classes button").last.dblclick(delay=150)
     expect(page.locator("#count")).to_contain_text("2 of 40")
+    expect(page.locator("#text")).to_be_in_viewport()
     skipped = press(page, "s")  # its turn comes after that of any second label
     assert len(labels_in(tmp_path)) == 2
     page.keyboard.press("r")
+    expect(page.locator("#review-rows select")).to_have_count(2)
+    widths = page.locator("#review-rows select").evaluate_all("all => all.map(each => each.offsetWidth)")
+    assert min(widths) > 7 * len("card_arrival_late")  # pixels; no name is cut
     page.select_option("#review-class", label="Skipped rows")
     expect(page.locator("#review-rows button")).to_have_count(1)
     assert fits(page)
@@ -299,24 +317,30 @@ def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
     expect(page.get_by_label("Delete metal")).to_have_text("Delete (6 labels)")
     corpus = read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus
     assert (corpus.counts.tolist(), corpus.descriptions) == ([6, 3], {"water": "about water"}) and fits(page)
-    page.get_by_label("Delete metal").press("Enter")
+    page.get_by_label("Delete metal").dblclick(delay=200)  # the next class's button takes its place
     expect(page.locator("#count")).to_contain_text("3 of 40")
     for count in (3, 4):
-        page.locator("#classes-dialog .undo").press("Enter")
+        page.locator("#classes-title").press("u")
         expect(page.locator("#class-forms form")).to_have_count(count)
     assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.counts.tolist() == [3, 3, 3]
 
 
 def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
     truth = make_table(240, 240).drop_duplicates("text").set_index("text").label
-    page = tab(serve(truth.reset_index()[["text"]]), **PHONE)
+    page = tab(serve(truth.reset_index()[["text"]]), viewport={"width": 360, "height": 1400})
+    page.keyboard.press("g")  # before the table is read
     expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
-    page.keyboard.press("g")
-    expect(page.locator("#groups article").first).to_be_visible()
+    expect(page.locator("#groups-total")).to_contain_text(f"of the {len(truth)} unlabeled rows")
     n_groups = page.locator("#groups article").count()
     for name, change in (("Split", 1), ("Merge with", 0), ("Set aside", -1)):
         page.get_by_role("button", name=name).first.press("Enter")
         expect(page.locator("#groups article")).to_have_count(n_groups + change)
+    page.keyboard.press("u")
+    expect(page.locator("#groups article")).to_have_count(n_groups)
+    page.get_by_role("button", name="Set aside").first.dblclick(delay=200)
+    expect(page.locator("#groups article")).to_have_count(n_groups - 1)
+    page.keyboard.press("u")
+    expect(page.locator("#groups article")).to_have_count(n_groups)
     assert fits(page)
     page.keyboard.press("Enter")  # names the first
     expect(page.locator("#bulk-rows bdi").nth(2)).to_be_visible()
@@ -325,7 +349,9 @@ def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
     expect(page.locator("#count")).to_contain_text(f"{len(texts) - 1} of")
     assert labels_in(tmp_path) == dict.fromkeys([texts[0], *texts[2:]], "mine") and fits(page)
     page.keyboard.press("u")
-    expect(page.locator("#count")).to_contain_text("0 of")
+    expect(page.locator("#bulk-rows bdi")).to_have_text(texts)
+    expect(page.locator("#bulk-rows input").nth(1)).not_to_be_checked()
+    expect(page.locator("#count")).to_have_text(re.compile("^0 of"))
 
     for count, (word, name) in enumerate({"apple": "fruit", "iron": "metal", "lake": "water"}.items(), 1):
         page.fill("#word", word)
@@ -351,7 +377,7 @@ def test_review_pages_through_all_and_stays_open_and_outside_edits_count(serve, 
     page.locator("#review-rows select").first.select_option("water")
     expect(page.locator("#review-dialog .undo")).to_be_enabled()
     assert (
-        read_table(tmp_path / "labels.csv").category.tolist() == ["water"]
+        read_table(tmp_path / "labels.csv").category[120:].tolist() == ["water"]
         and page.locator("#review-dialog").is_visible()
     )
     with (tmp_path / "labels.csv").open("a") as file:
@@ -375,6 +401,10 @@ def test_several_labels_by_mouse_and_under_a_proxys_path(launch, tmp_path, brows
     page.click("text=fruit"), page.click("#classes >> text=water")
     page.keyboard.type("/me"), page.keyboard.press("Escape")
     first = press(page, "Enter")
+    page.keyboard.type("/me\n")
+    assert press(page, "u") != first == shown(page) and page.input_value("#filter") == ""
+    page.keyboard.type("13")
+    press(page, "Enter")
     assert labels_in(tmp_path) == {first: "fruit|water"}
     assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.classes == CLASSES
     page.unroute_all(behavior="ignoreErrors")
@@ -383,7 +413,7 @@ def test_several_labels_by_mouse_and_under_a_proxys_path(launch, tmp_path, brows
 def test_every_screen_by_keyboard_with_77_classes_on_a_phone(serve, tab, tmp_path):
     df = make_table(240, 60).drop_duplicates("text")
     (tmp_path / "queue.py").write_text("raise SystemExit")
-    page, own = tab(serve(df, classes=many_classes()), **PHONE), df.label.notna().sum()
+    page, own = tab(serve(df, classes=many_classes()), viewport={"width": 360, "height": 1000}), df.label.notna().sum()
     expect(page.locator("#reading")).to_be_empty(timeout=SLOW)  # so the child has not met queue.py
 
     page.keyboard.press("b")
@@ -421,3 +451,58 @@ def test_every_screen_by_keyboard_with_77_classes_on_a_phone(serve, tab, tmp_pat
     page.get_by_label("Merge class_number_71", exact=True).press("Enter")  # into the first
     expect(page.locator("#class-forms form")).to_have_count(77)
     assert labels_in(tmp_path) == dict.fromkeys(grouped, "fruit")
+
+
+def test_only_the_rows_that_were_in_view_are_labeled(serve, tab, tmp_path):
+    df = pd.DataFrame({"text": [f"apple {number} " + "and some more " * 12 for number in range(12)]})
+    page = tab(serve(df, classes=CLASSES), **PHONE)
+    page.keyboard.type("fapple")
+    expect(page.locator("#bulk-rows bdi")).to_have_count(12)
+    texts = page.locator("#bulk-rows bdi").all_text_contents()
+    page.keyboard.type("\nfruit\n\n")
+    expect(page.locator("#bulk-dialog .undo")).to_be_enabled()
+    seen = len(labels_in(tmp_path))
+    assert 0 < seen < 4 and list(labels_in(tmp_path)) == texts[:seen]
+    expect(page.locator("#bulk-rows bdi")).to_have_text(texts[seen:])
+    for row in page.locator("#bulk-rows .item").all():
+        row.evaluate("row => new Promise(done => (row.scrollIntoView(), setTimeout(done, 50)))")
+    page.keyboard.press("Enter")
+    expect(page.locator("#count")).to_contain_text("12 of 12")
+
+
+def test_an_older_copy_and_rows_of_ones_own_in_a_plain_file(serve, tab, tmp_path):
+    (file := tmp_path / "labels.csv").write_text("text,label,notes\nplum,fruit,sure\n")
+    page = tab(serve(make_table(40, 0)[["text"]], classes=CLASSES))
+    first, older = press(page, "1"), file.read_bytes()
+    second = press(page, "2")
+    file.write_bytes(older + b"pear,fruit\n")
+    expect(page.locator("#lost")).to_contain_text("removed or changed 1 label in")
+    page.click("#bring-back")
+    expect(page.locator("#lost")).to_be_hidden()
+    page.keyboard.press("c")
+    page.get_by_label("Name of fruit").fill("food")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Delete food")).to_have_text("Delete (3 labels)")
+    assert labels_in(tmp_path) == {"plum": "food", first: "food", "pear": "food", second: "metal"}
+    assert read_table(file).notes[0] == "sure"
+
+
+def test_a_colleagues_row_is_asked_blind_and_review_settles_the_dispute(serve, tab, tmp_path):
+    df = make_table(60, 0).drop_duplicates("text")[["text"]]
+    df[:10].assign(label="water", suggested_by=PICKED).to_csv(tmp_path / "ann.csv", index=False)
+    page = tab(serve(df, "ann.csv", classes=CLASSES))
+    expect(page.locator("#count")).to_contain_text("10 of")
+    assert not {press(page, "1") for _ in range(3)} & set(df.text[:10])
+    expect(page.locator("#why")).to_contain_text("A colleague")
+    assert page.locator("#classes .guess, #classes [aria-pressed=true]").count() == 0
+    again = press(page, "2")
+    assert not {press(page, "1") for _ in range(4)} & set(df.text[:10])
+    expect(page.locator("#disputed")).to_contain_text("1 row")
+    page.keyboard.press("r")
+    expect(page.locator("#review-rows .text").first).to_have_text(f"{again}you: metal; ann.csv: water")
+    page.locator("#review-rows select").first.select_option("water")
+    expect(page.locator("#disputed")).to_be_empty()
+    corpus = read_corpus([tmp_path / name for name in ("t.csv", "ann.csv", "labels.csv")]).corpus
+    assert dict(corpus.items.to_numpy())[again] == "water" and len(corpus.labels) == 17
+    page.locator("#review-word").fill(again), page.keyboard.press("Enter"), page.keyboard.press("u")
+    expect(page.locator("#disputed")).to_contain_text("1 row")

@@ -62,17 +62,19 @@ def test_the_labels_of_each_export(name, labels):
     assert labels_in(CASES / name) == labels
 
 
-def test_label_studio_counts_only_what_people_submitted_and_agree_on(tmp_path, capsys):
+def test_label_studio_counts_only_what_people_submitted(tmp_path, capsys):
     def answer(choice, cancelled=False):
         return {"result": [{"from_name": "kind", "value": {"choices": [choice]}}], "was_cancelled": cancelled}
 
-    annotations = [[answer("a")] * 2, [answer("a", True), answer("b")], [answer("a"), answer("b")], []]
+    annotations = [[answer("a")] * 2, [answer("a", True), answer("b")], [answer("a"), answer("b"), answer("b")], []]
+    data = [{"text": text, "label": "old"} for text in "wxyz"]
     tasks = [
-        {"data": {"text": "x", "label": "old"}, "annotations": a, "predictions": [answer("a")]} for a in annotations
+        {"data": d, "annotations": a, "predictions": [answer("a")]} for d, a in zip(data, annotations, strict=True)
     ]
     (tmp_path / "t.json").write_text(json.dumps(tasks))
-    assert labels_in(tmp_path / "t.json") == labels_in(pd.DataFrame(tasks)) == ["a", "b", None, None]
-    assert "On 1 tasks people disagree" in capsys.readouterr().out
+    for table in (tmp_path / "t.json", pd.DataFrame(tasks)):
+        assert dict(read_corpus(table).corpus.items.to_numpy()) == {"w": "a", "x": "b", "y": "b", "z": None}
+    assert "People differ on 1 text" in capsys.readouterr().out
 
 
 def test_prodigys_choices_and_an_answer_column_that_is_only_a_label():

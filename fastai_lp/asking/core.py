@@ -91,8 +91,8 @@ def ask(
         raise InputError("The answers are kept beside the output, so that none is paid for twice. Give --out a file.")
     output = OutputTable(out, "ask", overwrite, escape_formulas)
     output.check([df, kwargs.get("classes")])
-    corpus, _, _, [table] = read_corpus(df, **kwargs)
-    check_columns(table, [hint_col], overwrite)
+    corpus, _, _, [part] = read_corpus(df, **kwargs)
+    check_columns(table := part.df, [hint_col], overwrite)
     question = Question(corpus.classes, corpus.descriptions, corpus.kind)
     if url is None:
         model: Any = local_model(question, llm, device, mixed_precision)

@@ -15,10 +15,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.corpus.labels import Label, label_key
+from fastai_lp.corpus.labels import Label, label_key, spellings
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.parts import Part, labeler_columns
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
-from fastai_lp.io.columns import comma_separated
-from fastai_lp.messages import InputError, listing
+from fastai_lp.corpus.targets import NO_CLASS, Kind
+from fastai_lp.io.columns import comma_separated, one_name, other_text_columns, without_columns
+from fastai_lp.messages import InputError, counted, listing
 
 _LIKENESS, _COMMONER = 0.75, 2  # of a misspelt name to the right one; and how many times as many rows that has
 _MOST_SLIPS, _EDITS_OF_A_SLIP, _SHORTEST_MISSPELT = 2, 2, 5  # rows; letters added or dropped; letters
@@ -120,6 +123,23 @@ def _texts(rows: Corpus) -> Iterator[str]:
         yield "The labeled texts are all alike, so no model can tell their classes apart. Check --text-col."
     elif len(clash := labeled[labels_of_text > 1]):
         yield f"The same text has different labels in {_which(rows, clash)}. All are kept."
+    if rows.votes and len(disputed := rows.votes.among(rows.texts.index).disputed):
+        yield f"People differ on {counted(len(disputed), 'text')}. Each vote is weighed, and a text counts once."
+
+
+def audit_columns(first: Part, options: TableOptions, labels: pd.Series, kind: Kind) -> list[str]:
+    "Findings on the `first` table's columns, and on the spelling of `labels`."
+    findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in spellings(labels).items()]
+    taken = first.label_col, options.pair_col, *first.text_cols.unique()
+    if options.text_col is None and (others := other_text_columns(first.df, taken)):
+        both = one_name([name for name in first.df.columns if name in (first.text_col, *others)])
+        findings.append(f"Texts in {listing(others)} are not read. To read them too, give --text-col {both!r}.")
+    if options.label_col is None and (others := labeler_columns(without_columns(first.df, taken))):
+        findings.append(f"{listing(others)} are not read. For those people's votes, give {_flag('label-col', others)}.")
+    cells = first.votes(kind).cell if kind.separator else labels[:0]
+    if (cells.map(str).eq("[]") & kind.parse(cells).isna()).any():
+        findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
+    return findings
 
 
 def audit(rows: Corpus) -> list[str]:

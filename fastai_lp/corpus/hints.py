@@ -19,6 +19,7 @@ import pandas as pd
 from fastai_lp.corpus.classes import marks_among
 from fastai_lp.corpus.labels import UNLABELED, Label, label_key, only_label, spelt_classes
 from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.parts import Part
 from fastai_lp.corpus.table import Columns, Corpus, is_empty, text_key
 from fastai_lp.corpus.targets import NO_CLASS, Kind, has_label, keeping
 from fastai_lp.io.columns import column, columns_called, has_column, one_name, plain_name
@@ -105,11 +106,12 @@ def _shared_by_copies(targets: np.ndarray, keys: pd.Series) -> np.ndarray:
     return np.concatenate([targets, np.full_like(targets[:1], UNLABELED)])[source]
 
 
-def with_hints(corpus: Corpus, sources: dict[str, pd.Series]) -> tuple[Corpus, list[str]]:
-    "`corpus` with the hints that were parsed for its rows, and a finding on each."
+def with_hints(corpus: Corpus, sources: dict[str, pd.Series], parts: Sequence[Part]) -> tuple[Corpus, list[str]]:
+    "`corpus` with the hints that were parsed for the rows of its `parts`, and a finding on each."
     hints, findings = {}, []
     for name, cells in sources.items():
         targets, unmatched = encode_hint(cells, corpus.kind, corpus.classes)
         findings.append(_about(name, targets, unmatched))
-        hints[name] = keeping(_shared_by_copies(targets, text_key(corpus.texts)), ~is_empty(corpus.texts))
+        targets = _shared_by_copies(targets, text_key(pd.concat([part.texts for part in parts])))
+        hints[name] = keeping(targets[corpus.texts.index], ~is_empty(corpus.texts))
     return replace(corpus, hints=hints), findings

@@ -6,99 +6,76 @@
 __all__ = []
 
 # %% ../../nbs/corpus/intake.ipynb #e18653e4
-import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_scalar
 
-from fastai_lp.corpus.audit import audit, refuse_unclear_classes
-from fastai_lp.corpus.classes import NoLabel, all_classes, parsed_labels, read_classes
+from fastai_lp.corpus.audit import audit, audit_columns, refuse_unclear_classes
+from fastai_lp.corpus.classes import NoLabel, all_classes, read_classes
 from fastai_lp.corpus.hints import classes_of_hints, named_by_hints, read_hints, with_hints
-from fastai_lp.corpus.labels import Label, label_key, spellings, spelt_classes, unknown_labels
+from fastai_lp.corpus.labels import UNLABELED, Label, label_key, spelt_classes, unknown_labels
+from fastai_lp.corpus.ledger import account, read_votes, with_fates
 from fastai_lp.corpus.options import TableOptions
-from fastai_lp.corpus.renaming import page_record, read_map, renamed, separator_for
-from fastai_lp.corpus.table import Columns, Corpus, Origin, is_empty, text_key
-from fastai_lp.corpus.targets import NO_CLASS, Kind, find_one_hot, has_label, has_unknown, kind_for, label_cells
-from fastai_lp.io.columns import (
-    IN_BULK,
-    LABEL_NAMES,
-    MARKS,
-    PICKED,
-    SUGGESTED,
-    column,
-    columns_called,
-    decoded,
-    find_label_column,
-    find_text_column,
-    has_column,
-    names_in,
-    one_name,
-    other_text_columns,
-    plain_name,
-    row_ids,
-    text_column_for,
-    text_columns,
-    without_answers,
-    without_columns,
-)
+from fastai_lp.corpus.parts import Part, columns_of, read_parts, require_columns
+from fastai_lp.corpus.renaming import check_map, last_page, read_map, renamed, renamed_classes
+from fastai_lp.corpus.table import Columns, Corpus, Origin, in_fair_order, is_empty, text_key
+from fastai_lp.corpus.targets import Kind, kind_for
+from fastai_lp.corpus.votes import Votes
+from fastai_lp.io.columns import find_text_column, row_ids, text_column_for, text_columns, without_columns
+from fastai_lp.io.folders import short_names
+from fastai_lp.io.marks import IN_BULK, PICKED, SECOND_OPINION, marks_of
 from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.messages import InputError, listing, note
 
-Labels = Literal["required", "optional", "ignored"]  # of a table
-
-
-class Intake(NamedTuple):
-    corpus: Corpus
-    valid: Corpus
-    findings: list[str]
-    tables: list[pd.DataFrame]  # as they were read
-
-
-def is_ours(df: pd.DataFrame, marks: Sequence[str] = MARKS) -> np.ndarray:
-    "A mask of the rows that `suggest` or `label` wrote."
-    if not has_column(df, SUGGESTED):
-        return np.zeros(len(df), dtype=bool)
-    return column(df, SUGGESTED, "marker").isin(marks).to_numpy()
-
-
-def _before_marker(df: pd.DataFrame) -> str:
-    "The column in which we write the labels."
-    return df.columns[[plain_name(name) for name in df.columns].index(SUGGESTED) - 1]
-
-
-def label_column_of(ours: pd.DataFrame, name: str) -> str:
-    "That of a table that we wrote: `name`, unless it has no such single column."
-    return name if has_column(ours, name) and len(columns_called(ours, name)) == 1 else _before_marker(ours)
-
-
+# %% ../../nbs/corpus/intake.ipynb #5456850b
 def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool = False) -> pd.DataFrame:
     "The inputs in `df`. Unless it was `named`, `text_col` may be missing."
     return text_columns(df, text_col if named else text_column_for(df, text_col, pair_col), pair_col)
 
 
-def plain_table(df: pd.DataFrame, names: Columns, kind: Kind, labels: Labels = "required") -> pd.DataFrame:
-    "`df` as the columns `text`, perhaps `pair`, `label`, and whether a row is `ours`, and was `suggested`."
-    label_col, ours = None if labels == "ignored" else names.label, is_ours(df)
-    if label_col is not None and not has_column(df, label_col):
-        if ours.any():
-            label_col = _before_marker(df)
-        elif labels == "optional":
-            label_col = None
-    cells = None if label_col is None else label_cells(df, label_col, kind.separator)
-    return texts_of(df, names.text, names.pair).assign(label=cells, ours=ours, suggested=is_ours(df, [PICKED, IN_BULK]))
+def _are_picked(votes: pd.DataFrame) -> pd.Series:
+    "For each vote, whether no one met its text by chance. A decision is on a text that is there already."
+    is_picked = votes.mark.isin([PICKED, IN_BULK, SECOND_OPINION]).astype(float).mask(votes.is_decision)
+    return is_picked.groupby(votes.key).transform("min").eq(1)
 
 
-def joined(
-    parts: Sequence[pd.DataFrame], kind: Kind, no_label: NoLabel, classes: Collection[Any]
-) -> tuple[pd.DataFrame, pd.Series]:
-    "The texts of the `plain_table`s `parts`, one under another, and their parsed labels. `classes` are no marks."
-    labels = parsed_labels([part.label for part in parts], kind, no_label, classes)
-    return pd.concat(parts, ignore_index=True).filter(["text", "pair"]), labels
+def _tallied(parts: Sequence[Part], votes: pd.DataFrame, classes: list[Label], columns: Columns, kind: Kind) -> Corpus:
+    "The rows of `parts`. Where people have voted, a labeled text is one row; a lone table's copies stay as they are."
+    texts = pd.concat([part.texts for part in parts], ignore_index=True)
+    votes = votes[(votes.unused == "") | ((votes.key == "") & votes.label.notna())]
+    said, picked = kind.encode(votes.label, classes), np.zeros(len(texts), bool)
+    targets = np.full((len(texts), *said.shape[1:]), UNLABELED, said.dtype)
+    targets[votes.place], picked[votes.place] = said, _are_picked(votes)
+    origins = tuple(
+        Origin(
+            part.name if parts[1:] else "",
+            part.df.index.to_numpy() + 1,
+            row_ids(part.df, (part.text_col, columns.pair)),
+        )
+        for part in parts
+    )
+    corpus = Corpus(texts, targets, picked, classes, columns, origins, kind)
+
+    is_shared = (votes.in_labels_file | votes.is_named).any() or (votes.groupby("key").labeler.nunique() > 1).any()
+    is_voted = (votes.key != "").to_numpy() & is_shared
+    ours = np.concatenate([marks_of(part.df) != "" for part in parts])
+    if not (is_voted.any() or ours.any()):
+        return corpus
+    voted, keys = votes[is_voted], text_key(texts).str.strip()
+    rows = voted.groupby("key").place.transform("last").to_numpy(int)
+    found = Votes(rows, voted.labeler.to_numpy(object), said[is_voted], voted.is_decision.to_numpy())
+    ids = np.unique(rows)
+    targets[ids] = kind.decide(found.among(ids).consensus(len(ids), len(classes)))
+    is_spare = keys.isin(voted.key) | (ours & keys.isin(keys[~ours]))
+    corpus = corpus.subset(np.union1d(ids, np.flatnonzero(~is_spare)))
+    people = voted[~(voted.is_decision | voted.of_a_table)]
+    if len(found.disputed) or people.key.duplicated().any() or people.labeler[people.is_named].nunique() > 1:
+        return replace(corpus, votes=found)
+    return corpus
 
 
 class Scored(NamedTuple):
@@ -122,105 +99,33 @@ def scored_rows(
     as_class: str = "--classes={0}",  # The flag that makes a mark for no label a class
 ) -> Scored:
     "The labeled rows of `df`."
-    classes, columns, kind = like.classes, columns or like.columns, like.kind
-    if not has_column(df, columns.label) and (kind.separator or role == "test"):  # it may be written another way
-        columns = columns._replace(label=_label_column(df, columns, kind))
-    table = plain_table(df, columns, kind)
-    texts, new_names = table.filter(["text", "pair"]), new_names or {}
-    labels = renamed(parsed_labels([table.label], kind, no_label, [*classes, *new_names], as_class), kind, new_names)
-    has_other = has_unknown(kind, labels, classes)
-    others = kind.each_label(labels[has_other])
-    others = others[unknown_labels(others, classes)]
-    targets = kind.encode(labels.mask(has_other), classes)
-    if not has_label(targets).any():
+    classes, usual, kind, new_names = like.classes, columns or like.columns, like.kind, new_names or {}
+    table = df if numbered else df.reset_index(drop=True)
+    [part] = read_parts({role: table}, Columns.named_in(TableOptions(pair_col=usual.pair)), None, kind, None, usual)
+    if part.text_col != usual.text:
+        note(f"The {role} texts come from the column {part.text_col!r}.")
+    votes = read_votes([part], kind, no_label, [*classes, *new_names], as_class)
+    votes = with_fates(votes.assign(label=renamed(votes.label, kind, new_names)), kind)
+    labels = kind.each_label(votes.label)
+    others = spelt_classes(labels[unknown_labels(labels, classes)])
+    rows = _tallied([part], votes, [*classes, *others], usual._replace(label=part.label_col), kind)
+    of_others = kind.indicators(rows.targets, len(rows.classes))[:, len(classes) :]
+    has_other, is_blank = of_others.any(1), ~rows.is_labeled | is_empty(rows.texts)
+    if not (rows.is_labeled & ~has_other).any():
         raise InputError(
             f"No {role} row has one of the labels {listing(classes)}. Label some, or give other {role} rows."
         )
-    is_blank = (~has_label(targets) & ~has_other) | is_empty(texts)
     if is_blank.all():
-        raise InputError(f"No labeled {role} row has a text in the column {columns.text!r}. Check --text-col.")
+        raise InputError(f"No labeled {role} row has a text in the column {part.text_col!r}. Check --text-col.")
     if is_blank.any():
         note(f"Leaving out {is_blank.sum():,} {role} rows that have no label or no text.")
-    if with_unknown:
-        classes = [*classes, *spelt_classes(others)]
-        targets = kind.encode(labels, classes)
-    places = df.index.to_numpy() if numbered else np.arange(len(df))
-    origin = Origin("", places + 1, row_ids(df, (columns.text, columns.pair)))
-    rows = Corpus(texts, targets, table.suggested.to_numpy(), classes, columns, (origin,), kind)
-    unknown = [decoded(label) if is_scalar(label) else str(label) for label in others.groupby(level=0).first()]
-    return Scored(rows.subset(rows.is_labeled & ~is_blank), unknown, int(is_blank.sum()))
-
-
-def _origins(given: list[Table], tables: list[pd.DataFrame], columns: Columns) -> tuple[Origin, ...]:
-    names = [Path(t).name if isinstance(t, str | os.PathLike) else f"table {i}" for i, t in enumerate(given, 1)]
-    if len(set(names)) < len(names):
-        names = [f"{name} (table {i})" for i, name in enumerate(names, 1)]
-    return tuple(
-        Origin(name if len(given) > 1 else "", table.index.to_numpy() + 1, row_ids(table, (columns.text, columns.pair)))
-        for name, table in zip(names, tables, strict=True)
+    unknown = [others[row.argmax()] for row in of_others[has_other]]
+    kept = (
+        rows.subset(~is_blank)
+        if with_unknown
+        else rows.subset(~(is_blank | has_other)).narrowed(np.arange(len(classes)))
     )
-
-
-def _label_column(df: pd.DataFrame, names: Columns, kind: Kind) -> str:
-    df = without_answers(df)
-    is_named = any(plain_name(name) in LABEL_NAMES[:2] for name in df.columns)
-    one_hot = find_one_hot(df) if kind.separator and not is_named else None
-    return one_hot or find_label_column(df, (*names_in(names.text), names.pair))
-
-
-def _label_column_if_any(df: pd.DataFrame, names: Columns, kind: Kind, classes: Collection[Any]) -> str:
-    "As a table may have no labels, a column counts only if it is called so, or holds one of `classes`."
-    with suppress(InputError):
-        found = _label_column(df, names, kind)
-        if len(columns_called(df, found)) > 1:
-            return found
-        labels = kind.each_label(kind.parse(label_cells(df, found, kind.separator))).dropna()
-        is_called_so = plain_name(found) in (LABEL_NAMES[:2] if classes else LABEL_NAMES)
-        if is_called_so or set(map(label_key, labels)) & set(map(label_key, classes)):
-            return found
-        if plain_name(found) in LABEL_NAMES and len(labels):
-            note(f"Note: {found!r} holds none of the classes, so it is not read. If it has labels, give --label-col.")
-    return "label"
-
-
-def find_columns(tables: list[pd.DataFrame], given: Columns, kind: Kind, classes: Collection[Any] | None) -> Columns:
-    "The `given` names, with the obvious one for each that is `None`. With `classes`, labels are optional."
-    first, ours = tables[0], [table for table in tables[1:] if is_ours(table).any()]
-    taken = (*names_in(given.label), given.pair)
-    names = given._replace(text=find_text_column(first, taken) if given.text is None else given.text)
-    text_columns(first[:0], names.text, None)  # a name that was given must be there
-    if given.label is not None:
-        return names
-    for table in ours:
-        if has_column(first, written := _before_marker(table)):
-            return names._replace(label=written)
-    if classes is not None or ours:
-        return names._replace(label=_label_column_if_any(first, names, kind, classes or ()))
-    return names._replace(label=_label_column(first, names, kind))
-
-
-def _renamed_classes(named: dict[Any, str], new_names: dict[str, Any]) -> dict[Any, str]:
-    "Classes and their descriptions. One that is merged into another takes that one's."
-    kept = {label_key(name): (name, text) for name, text in named.items() if label_key(name) not in new_names}
-    moved = ((new_names.get(label_key(name)), text) for name, text in named.items())
-    return dict(({label_key(new): (new, text) for new, text in moved if new is not None} | kept).values())
-
-
-def _with_classes_of_page(named: dict[Any, str], page: dict[str, Any]) -> dict[Any, str]:
-    own = {label_key(name): (name, text) for name, text in page.get("classes", {}).items()}
-    given = _renamed_classes(named, {key: new for key, new in page.get("map", {}).items() if key not in own})
-    added = {label_key(name): (name, text) for name, text in given.items() if text or label_key(name) not in own}
-    return dict((own | added).values())
-
-
-def _about_table(first: pd.DataFrame, names: Columns, is_text_named: bool, labels: pd.Series, kind: Kind) -> list[str]:
-    "Findings on the `first` table's columns, and on the spelling of `labels`."
-    alike = spellings(kind.each_label(labels))
-    findings = [f"{listing(variants)} are one class, {name!r}." for name, variants in alike.items()]
-    if not is_text_named and (others := other_text_columns(first, names)):
-        both = one_name([name for name in first.columns if name in (names.text, *others)])
-        findings.append(f"Texts in {listing(others)} are not read. To read them too, give --text-col {both!r}.")
-    return findings
+    return Scored(kept, unknown, int(is_blank.sum()))
 
 
 def _validation_rows(corpus: Corpus, options: TableOptions, new_names: dict[str, Any]) -> tuple[Corpus, list[str]]:
@@ -239,99 +144,91 @@ def _validation_rows(corpus: Corpus, options: TableOptions, new_names: dict[str,
     findings = [f"{n:,} validation rows are left out of the scores, as {cause}." for cause, n in causes.items() if n]
     return valid.subset(~is_known), findings
 
+# %% ../../nbs/corpus/intake.ipynb #62e40eb3
+def table_names(given: Sequence[Any]) -> list[str]:
+    return [name or f"table {i}" for i, name in enumerate(short_names(given), 1)]
 
-def _read_tables(given: list[Table], wanted: Columns, options: TableOptions) -> list[pd.DataFrame]:
-    "Those `given`, and then any of unlabeled rows, whose header is found by the names that the first has."
-    tables = [read_numbered(table, wanted, options.sheet, options.encoding) for table in given]
-    if all(table.empty for table in tables):
+
+def read_tables(given: Sequence[Table], names: Sequence[str], options: TableOptions) -> dict[str, pd.DataFrame]:
+    "By their `names`. A file that is given twice is read once."
+    wanted, distinct = Columns.named_in(options), dict(zip(names, given, strict=True))
+    tables = {name: read_numbered(table, wanted, options.sheet, options.encoding) for name, table in distinct.items()}
+    if all(table.empty for table in tables.values()):
         raise InputError("The table has no rows. It needs texts, some of them labeled.")
+    return tables
+
+
+def as_list(df: Table | Sequence[Table]) -> list[Any]:
+    return list(df) if isinstance(df, list | tuple) and df else [df]
+
+
+def _pool(first: pd.DataFrame, options: TableOptions) -> dict[str, pd.DataFrame]:
+    "The table of unlabeled rows, if there is one. Its header is found by the names that the `first` table has."
     if options.unlabeled_df is None:
-        return tables
+        return {}
+    wanted = Columns.named_in(options)
     with suppress(InputError):
-        wanted = wanted._replace(text=wanted.text or find_text_column(tables[0]))
-    return [*tables, read_numbered(options.unlabeled_df, wanted, options.sheet, options.encoding)]
+        wanted = wanted._replace(text=wanted.text or find_text_column(first))
+    name = short_names([options.unlabeled_df])[0] or "the pool"
+    return {name: read_numbered(options.unlabeled_df, wanted, options.sheet, options.encoding)}
 
 
-def _need_of_labels(tables: list[pd.DataFrame], label_col: str | None, has_classes: bool) -> Labels:
-    "A table needs no labels if classes or hints are given, or if another has them: one of ours, or the one named."
-    if any(is_ours(table).any() for table in tables[1:]):
-        return "optional"
-    if label_col is None:
-        return "optional" if has_classes else "required"
-    return "optional" if len(tables) > 1 and any(has_column(table, label_col) for table in tables) else "required"
+def _without_unused_classes(corpus: Corpus, named: Collection[Any]) -> Corpus:
+    "A class may have lost all its rows to other people's votes."
+    is_named = np.isin([label_key(label) for label in corpus.classes], [label_key(label) for label in named])
+    is_used = (corpus.counts > 0) | is_named
+    return corpus if is_used.all() else corpus.with_classes(np.flatnonzero(is_used))
 
 
-def _without_doubles(corpus: Corpus, ours: np.ndarray, named: Collection[Any]) -> Corpus:
-    "One copy of each of `ours`, the rows that we wrote: the last that has a label, if any has."
-    if not ours.any():
-        return corpus
-    keys, answers = text_key(corpus.texts), ours & corpus.is_labeled
-    is_answer = answers & ~keys.where(answers).duplicated(keep="last").to_numpy()
-    is_spare = keys.isin(keys[answers]) | (ours & keys.isin(keys[~ours]))
-    if (kept := is_answer | ~is_spare.to_numpy()).all():
-        return corpus
-    corpus, named_keys = corpus.subset(kept), set(map(label_key, named))
-    is_named = [label_key(label) in named_keys for label in corpus.classes]
-    return corpus.with_classes(np.flatnonzero((corpus.counts > 0) | is_named))  # corrections may leave a class no row
-
-
-def _check_map(new_names: dict[str, Any], classes: list[Any]) -> None:
-    if unknown := sorted(set(new_names) - set(map(label_key, classes))):
-        raise InputError(f"The map renames {listing(unknown)}, but the classes are {listing(dict.fromkeys(classes))}.")
-
-
-def _announce(corpus: Corpus, findings: list[str]) -> None:
-    where = f"the labels in {corpus.columns.label!r}" if len(corpus.labels) else "no row has a label"
-    note(f"The texts are in the column {corpus.columns.text!r}, and {where}.")
-    for finding in findings:
-        note(f"Note: {finding}")
+class Intake(NamedTuple):
+    corpus: Corpus
+    valid: Corpus
+    findings: list[str]
+    parts: list[Part]  # each has all the columns of its table
 
 
 def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> Intake:
     "The rows of a user's tables. The other arguments are those of `TableOptions`."
-    options, given = TableOptions(*in_order, **by_name), list(df) if isinstance(df, list | tuple) and df else [df]
-    page = next(filter(None, map(page_record, given[::-1])), {})
-    page_names, new_names = page.get("map", {}), read_map(options.map)
-    wanted = Columns.named_in(options)
-    kind = kind_for(separator_for(page, options.multi_label))
-    named = _with_classes_of_page(read_classes(options.classes), page)
-    tables = _read_tables(given, wanted, options)
+    options, given = TableOptions(*in_order, **by_name), as_list(df)
+    page, new_names, wanted = last_page(given), read_map(options.map), Columns.named_in(options)
+    kind, named = kind_for(page.separator(options.multi_label)), page.classes_and(read_classes(options.classes))
+    tables = read_tables(given, table_names(given), options)
+    pool = _pool(next(iter(tables.values())), options)
 
     # Which columns hold what
-    hints = read_hints(tables, options, kind)
-    offered = list(named) or (classes_of_hints(hints, kind) if hints else None)
-    plain = [without_columns(table, hints) for table in tables[: len(given)]]
-    names = find_columns(plain, wanted, kind, offered)
-    need = _need_of_labels(plain, wanted.label, has_classes=offered is not None)
-    parts = [plain_table(table, names, kind, need) for table in plain]
-    parts += [plain_table(table, names, kind, "ignored") for table in tables[len(given) :]]
+    hints = read_hints(whole := [*tables.values(), *pool.values()], options, kind)
+    offered = [*named, *page.old_names] or (classes_of_hints(hints, kind) if hints else None)
+    plain = {name: without_columns(table, hints) for name, table in tables.items()}
+    require_columns(plain.values(), text=wanted.text, label=wanted.label, labeler=options.labeler_col)
+    parts = read_parts(plain, wanted, options.labeler_col, kind, offered)
+    columns = columns_of(parts, wanted)
+    parts += [Part.unlabeled(name, table, columns) for name, table in pool.items()]
 
     # Which classes the cells name
-    meant = [*named, *new_names, *page_names]  # as classes, whatever they look like
-    texts, labels = joined(parts, kind, options.unlabeled_value, meant)
-    ours, suggested = (np.concatenate([part[mark] for part in parts]) for mark in ("ours", "suggested"))
-    labels = labels.where(ours, renamed(labels, kind, page_names)) if page else labels
-    if new_names:
-        _check_map(new_names, [*spelt_classes(kind.each_label(labels)), *named])
-    labels, named = renamed(labels, kind, new_names), _renamed_classes(named, new_names)
-    hints = {name: renamed(renamed(cells, kind, page_names), kind, new_names) for name, cells in hints.items()}
-    if hints and not named and len(in_labels := spelt_classes(kind.each_label(labels))) < 2:
+    meant = [*named, *new_names, *page.old_names]  # as classes, whatever they look like
+    votes = page.applied_to(read_votes(parts, kind, options.unlabeled_value, meant), kind)
+    check_map(new_names, [*spelt_classes(kind.each_label(votes.label)), *named])
+    votes = with_fates(votes.assign(label=renamed(votes.label, kind, new_names)), kind)
+    for part in parts[: len(tables)]:
+        note(account(part, votes))
+    named, labels = renamed_classes(named, new_names), kind.each_label(votes.label)
+    hints = {name: renamed(renamed(cells, kind, page.old_names), kind, new_names) for name, cells in hints.items()}
+    if hints and not named and len(in_labels := spelt_classes(labels)) < 2:
         named = named_by_hints(offered or (), in_labels, meant)
-    classes, descriptions = all_classes(kind.each_label(labels), named)
-    targets = kind.encode(labels, classes)
-    if (texts[has_label(targets) if has_label(targets).any() else slice(None)] == "").all(axis=None):
-        raise InputError(f"No labeled row has a text in the column {names.text!r}. Name another with --text-col.")
+    classes, descriptions = all_classes(labels, named)
 
-    origins = _origins([*given, options.unlabeled_df][: len(tables)], tables, names)
-    corpus = Corpus(texts, targets, suggested, classes, names, origins, kind, descriptions)
-    corpus, about_hints = with_hints(corpus, hints)
-    corpus = _without_doubles(corpus, ours, named)
+    # Which label each text has
+    corpus = _tallied(parts, votes, classes, columns, kind)
+    if is_empty(corpus.texts[corpus.is_labeled] if len(corpus.labels) else corpus.texts).all():
+        raise InputError(f"No labeled row has a text in the column {columns.text!r}. Name another with --text-col.")
+    corpus, about_hints = with_hints(replace(corpus, descriptions=descriptions), hints, parts)
+    corpus = _without_unused_classes(corpus, named)
+    if corpus.votes:  # so that it doesn't matter how the votes were laid out
+        corpus = corpus.subset(in_fair_order(corpus.texts))
     refuse_unclear_classes(corpus, [*named, *new_names.values()])
-    valid, about_valid = _validation_rows(corpus, options, new_names)
 
-    findings = _about_table(plain[0], names, options.text_col is not None, labels, kind) + about_hints
-    if kind.separator and (parts[0].label.map(str).eq("[]") & labels[: len(parts[0])].isna()).any():
-        findings.append(f"No cell is blank, so [] marks an unlabeled row. Where no label applies, write {NO_CLASS}.")
-    findings += about_valid + audit(corpus)
-    _announce(corpus, findings)
-    return Intake(corpus, valid, findings, tables)
+    valid, about_valid = _validation_rows(corpus, options, new_names)
+    findings = audit_columns(parts[0], options, labels, kind) + about_hints + about_valid + audit(corpus)
+    for finding in findings:
+        note(f"Note: {finding}")
+    return Intake(corpus, valid, findings, [part._replace(df=df) for part, df in zip(parts, whole, strict=True)])

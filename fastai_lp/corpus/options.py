@@ -22,7 +22,7 @@ class TableOptions:
     "How to read a user's tables. This module imports nothing slow, as the command's parser is made from it."
 
     text_col: Any = _option("C", "the column of texts, or several such as title,body (default: the obvious one)")
-    label_col: Any = _option("C", "the column of labels, or one for each class (default: the obvious one)")
+    label_col: Any = _option("C", "the column of labels, or one for each class or labeler (default: the obvious one)")
     pair_col: str | None = _option("C", "the column of second texts, to classify pairs")
     valid_df: Any = _option("FILE", "a table of labeled rows, to score and calibrate the model on")
     unlabeled_df: Any = _option("FILE", "more unlabeled rows, or a text a line")
@@ -33,6 +33,7 @@ class TableOptions:
     classes: Any = _option("A,B|FILE", "class names, or a file of lines such as 'name: description'")
     hint_col: Any = _option("C,C", "columns of doubtful answers, such as an LLM's or old tags")
     map: Any = _option("OLD=NEW,…", "rename or merge classes; OLD= takes a label away")
+    labeler_col: str | None = _option("C", "the column that says who gave each label (default: the obvious one)")
 
 
 TABLE_OPTIONS = {option.name: option.metadata for option in fields(TableOptions)}

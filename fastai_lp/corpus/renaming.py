@@ -6,10 +6,9 @@
 __all__ = []
 
 # %% ../../nbs/corpus/renaming.ipynb #8b8a06c2
-import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -17,7 +16,7 @@ from fastai_lp.compat import upgraded_page
 from fastai_lp.corpus.labels import label_key, only_label
 from fastai_lp.corpus.targets import Kind
 from fastai_lp.io.columns import names_in
-from fastai_lp.io.folders import read_versioned
+from fastai_lp.io.folders import read_versioned, short_names
 from fastai_lp.io.stores import is_url
 from fastai_lp.messages import InputError, listing
 
@@ -51,20 +50,59 @@ def renamed(cells: pd.Series, kind: Kind, names: dict[str, Any]) -> pd.Series:
     return pd.Series(found, cells.index, object)
 
 
+def check_map(new_names: dict[str, Any], classes: list[Any]) -> None:
+    if unknown := sorted(set(new_names) - set(map(label_key, classes))):
+        raise InputError(f"The map renames {listing(unknown)}, but the classes are {listing(dict.fromkeys(classes))}.")
+
+
+def renamed_classes(named: dict[Any, str], new_names: dict[str, Any]) -> dict[Any, str]:
+    "Classes and their descriptions. One that is merged into another takes that one's."
+    kept = {label_key(name): (name, text) for name, text in named.items() if label_key(name) not in new_names}
+    moved = ((new_names.get(label_key(name)), text) for name, text in named.items())
+    return dict(({label_key(new): (new, text) for new, text in moved if new is not None} | kept).values())
+
+
 def page_file(labels: Any) -> Path:
     return Path(labels).with_name(f"{Path(labels).name}.page.json")
 
 
-def page_record(labels: Any) -> dict[str, Any]:
-    "What the labeling page has saved beside the table `labels`, if that is a file and it has."
-    is_here = isinstance(labels, str | os.PathLike) and not is_url(labels)
-    if not (is_here and Path(labels).name and page_file(labels).is_file()):
-        return {}
-    return upgraded_page(read_versioned(page_file(labels), PAGE_FORMAT, "a labeling page"))
+def names_still_old(old_names: Mapping[str, Any], classes: Iterable[Any]) -> dict[str, Any]:
+    "A page's map, without the names that are classes again."
+    keys = set(map(label_key, classes))
+    return {key: new for key, new in old_names.items() if key not in keys}
 
 
-def separator_for(record: dict[str, Any], given: str | None) -> str | None:
-    "That of a page's `record`, which need not be `given` again."
-    if (saved := record.get("multi_label")) and given not in (None, saved):
-        raise InputError(f"The labels are joined by {saved!r}, not {given!r}. Leave out --multi-label.")
-    return saved or given
+class Page(NamedTuple):
+    "What the labeling page has saved beside a labels file."
+
+    name: str | None  # of that file, among the tables
+    record: dict[str, Any]
+
+    @property
+    def old_names(self) -> dict[str, Any]:
+        return names_still_old(self.record.get("map", {}), self.record.get("classes", ()))
+
+    def separator(self, given: str | None) -> str | None:
+        "Its own, which need not be `given` again."
+        if (saved := self.record.get("multi_label")) and given not in (None, saved):
+            raise InputError(f"The labels are joined by {saved!r}, not {given!r}. Leave out --multi-label.")
+        return saved or given
+
+    def classes_and(self, named: dict[Any, str]) -> dict[Any, str]:
+        own = {label_key(name): (name, text) for name, text in self.record.get("classes", {}).items()}
+        given = renamed_classes(named, self.old_names)
+        added = {label_key(name): (name, text) for name, text in given.items() if text or label_key(name) not in own}
+        return dict((own | added).values())
+
+    def applied_to(self, votes: pd.DataFrame, kind: Kind) -> pd.DataFrame:
+        "`votes`, with those of other tables under the names that the page has given."
+        labels = renamed(votes.label, kind, self.old_names)
+        return votes.assign(label=votes.label.where(votes.part == self.name, labels))
+
+
+def last_page(tables: Sequence[Any]) -> Page:
+    "That of the last of `tables` that is a file and has one."
+    for name, table in reversed(list(zip(short_names(tables), tables, strict=True))):
+        if name and not is_url(table) and Path(table).name and page_file(table).is_file():
+            return Page(name, upgraded_page(read_versioned(page_file(table), PAGE_FORMAT, "a labeling page")))
+    return Page(None, {})

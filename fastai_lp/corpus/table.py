@@ -17,6 +17,7 @@ import pandas as pd
 from fastai_lp.corpus.labels import UNLABELED, Label
 from fastai_lp.corpus.options import TableOptions
 from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, keeping
+from fastai_lp.corpus.votes import Votes
 from fastai_lp.io.columns import one_name
 from fastai_lp.messages import InputError
 
@@ -92,6 +93,7 @@ class Corpus:
     kind: Kind = field(default_factory=OneLabel)
     descriptions: dict[Label, str] = field(default_factory=dict)  # of the classes that have one
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by column: its answers, encoded as targets are
+    votes: Votes | None = None  # behind the targets, if several people gave those; a subset keeps them all
 
     @classmethod
     def unlabeled(cls, texts: pd.DataFrame, columns: Columns) -> "Corpus":
@@ -176,4 +178,5 @@ class Corpus:
     def narrowed(self, present: np.ndarray) -> "Corpus":
         targets, *hints = (self.kind.narrowed(each, present) for each in (self.targets, *self.hints.values()))
         hinted = dict(zip(self.hints, hints, strict=True))
-        return replace(self, classes=[self.classes[i] for i in present], targets=targets, hints=hinted)
+        votes = self.votes and self.votes.narrowed(self.kind, present)
+        return replace(self, classes=[self.classes[i] for i in present], targets=targets, hints=hinted, votes=votes)

@@ -19,10 +19,7 @@ from fastai_lp.messages import InputError, listing, note
 
 TEXT_NAMES = ("text", "texts", "sentence", "content", "body", "message", "review", "comment", "tweet", "question")
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent", "sentiment", "topic", "tag")
-SUGGESTED = "suggested_by"  # marks the rows that `suggest` and `label` wrote, with one of these:
-MARKS = "fastai_lp", "fastai_lp, at random", "fastai_lp, corrected", "fastai_lp, in bulk"
-PICKED, AT_RANDOM, CORRECTED, IN_BULK = MARKS
-RANDOM_SHARE = 0.25  # of the rows that are offered for labeling; only those are scored, as the others are hard ones
+SUGGESTED, COLUMNS_READ = "suggested_by", "columns_read"  # of a labels file
 Names = str | Sequence[str]  # of one column, or of several
 
 
@@ -200,7 +197,7 @@ def _like_labels(cells: pd.Series, alone: bool) -> bool:
 def _find(
     df: pd.DataFrame, role: str, names: Sequence[str], looks_so: Callable[..., bool], taken: Sequence[object]
 ) -> str:
-    free = {name: df.iloc[:, i] for i, name in enumerate(df.columns) if name not in (*taken, SUGGESTED)}
+    free = {name: df.iloc[:, i] for i, name in enumerate(df.columns) if name not in (*taken, SUGGESTED, COLUMNS_READ)}
     candidates = (
         [name for name in free if plain_name(name) == plain_name(names[0])][:1]
         or [name for name in free if plain_name(name) in names]
@@ -236,7 +233,8 @@ def without_answers(df: pd.DataFrame) -> pd.DataFrame:
 
 def other_text_columns(df: pd.DataFrame, taken: Sequence[str | None]) -> list[str]:
     "The columns that look like texts, and are not among `taken`."
-    return [name for name, cells in without_columns(df, [*taken, SUGGESTED]).items() if _like_texts(cells, alone=False)]
+    others = without_columns(df, [*taken, SUGGESTED, COLUMNS_READ])
+    return [name for name, cells in others.items() if _like_texts(cells, alone=False)]
 
 
 _IDENTIFIER = r"[!-~]{0,64}"  # with no space, and so no text: reports that name rows by it are shared
@@ -259,13 +257,6 @@ def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         for table, names in ((table, pd.Series(table.columns, dtype=object)) for table in tables)
     )
     return pd.concat(numbered, ignore_index=True, sort=False).droplevel(1, axis=1)
-
-
-def for_labeling(rows: pd.DataFrame, label_col: str, labels: Sequence[Any] | None, marks: Any) -> pd.DataFrame:
-    "`rows`, ending in a label column and our marker. Where each class had a column, those make way for one."
-    name = str(label_col) if len(columns_called(rows, label_col)) == 1 else "label"
-    rows = without_columns(rows, [label_col, SUGGESTED])
-    return rows.assign(**{name: pd.Series(labels, rows.index, object), SUGGESTED: marks})
 
 
 def text_column_for(df: pd.DataFrame, text_col: str, pair_col: str | None) -> str:

@@ -21,6 +21,10 @@ class NoneApply(list[Any]):
     "The labels of a row that was read, and to which none applies. With one label a row, it is unlabeled."
 
 
+class ByLabeler(dict[str, Any]):
+    "The answers that several people gave for one row."
+
+
 def one_or_list(labels: list[Any]) -> Any:
     return labels[0] if len(labels) == 1 else labels or None
 
@@ -48,36 +52,69 @@ def with_task_data(df: pd.DataFrame) -> pd.DataFrame:
     return df.assign(**fields)
 
 
-def _answers(submitted: list[dict[str, Any]]) -> dict[str, set[tuple[str, ...]]]:
-    "For each question of a task, the different answers that people `submitted`."
-    answers: dict[str, set[tuple[str, ...]]] = {}
-    for annotation in submitted:
-        for result in annotation.get("result") or ():
-            value = result.get("value") or {}
-            if chosen := value.get("choices") or [" / ".join(path) for path in value.get("taxonomy") or ()]:
-                answers.setdefault(result["from_name"], set()).add(tuple(sorted(chosen)))
-    return answers
+def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
+    "By question."
+    values = {result["from_name"]: result.get("value") or {} for result in annotation.get("result") or ()}
+    paths = {name: [" / ".join(path) for path in value.get("taxonomy") or ()] for name, value in values.items()}
+    chosen = {name: value.get("choices") or paths[name] for name, value in values.items()}
+    return {name: one_or_list(sorted(labels)) for name, labels in chosen.items() if labels}
+
+
+def _with_answers(table: pd.DataFrame, tool: str, questions: dict[str, list[dict[str, Any]]]) -> pd.DataFrame:
+    "`table`, with a column for each of the `questions`, which have each row's answers by labeler."
+    note(f"This is an export of {tool}. The labels are the submitted answers to {listing(questions)}.")
+    for question, rows in questions.items():
+        is_shared = len({labeler for row in rows for labeler in row}) > 1
+        cells = [(ByLabeler(row) if is_shared else next(iter(row.values()))) if row else None for row in rows]
+        table = table.assign(**{question if len(questions) > 1 else "label": pd.Series(cells, table.index, object)})
+    return table
+
+
+def _items(cell: Any) -> Any:
+    return cell if pd.api.types.is_list_like(cell) else []
 
 
 def _from_label_studio(df: pd.DataFrame) -> pd.DataFrame:
-    annotations: Any = (cell if pd.api.types.is_list_like(cell) else [] for cell in df["annotations"])
-    submitted = [[each for each in of_task if not each.get("was_cancelled")] for of_task in annotations]
-    tasks, table = list(map(_answers, submitted)), pd.DataFrame(df["data"].tolist(), index=df.index)
-    questions = list(dict.fromkeys(question for task in tasks for question in task))
+    def labeler(annotation: dict[str, Any], place: int) -> str:
+        who = annotation.get("completed_by", place + 1)
+        return str(who.get("email") or who.get("id")) if isinstance(who, dict) else f"labeler {who}"
+
+    tasks = [
+        {
+            labeler(each, place): _answers(each)
+            for place, each in enumerate(_items(cell))
+            if not each.get("was_cancelled")
+        }
+        for cell in df["annotations"]
+    ]
+    names = dict.fromkeys(name for task in tasks for answers in task.values() for name in answers) or ["label"]
+    questions = {
+        name: [{who: answers.get(name, NoneApply()) for who, answers in task.items()} for task in tasks]
+        for name in names
+    }
     # A label among the data was imported with the task, and no one has accepted it.
+    table = pd.DataFrame(df["data"].tolist(), index=df.index)
     table = table.rename(columns=lambda name: f"imported_{name}" if plain_name(name) in LABEL_NAMES else name)
-    for question in questions or ["label"]:
-        cells: list[Any] = [NoneApply() if of_task else None for of_task in submitted]
-        for place, task in enumerate(tasks):
-            if answers := task.get(question):
-                cells[place] = one_or_list(list(*answers)) if len(answers) == 1 else None
-        table[question if len(questions) > 1 else "label"] = pd.Series(cells, df.index, object)
-    disputed = sum(any(len(answers) > 1 for answers in task.values()) for task in tasks)
-    note(
-        f"This is a Label Studio export. The labels are the answers to {listing(questions) or 'no question'}."
-        + (f" On {disputed:,} tasks people disagree, so those have no label." if disputed else "")
-    )
+    table = _with_answers(table, "Label Studio", questions)
     return table.assign(**df.filter(["id"]).drop(columns=table.columns, errors="ignore"))
+
+
+def _argilla_questions(df: pd.DataFrame) -> list[str]:
+    names = (str(name).removesuffix(".responses") for name in df.columns if str(name).endswith(".responses"))
+    return [name for name in names if f"{name}.responses.users" in df]
+
+
+def _from_argilla(df: pd.DataFrame) -> pd.DataFrame:
+    questions, others = {}, 0
+    for name in _argilla_questions(df):
+        answers, users = (df[f"{name}.responses{part}"].map(_items) for part in ("", ".users"))
+        statuses = df.get(f"{name}.responses.status", users.map(lambda each: ["submitted"] * len(each))).map(_items)
+        rows = (zip(*row, strict=True) for row in zip(users, answers, statuses, strict=True))
+        questions[name] = [{str(who): said for who, said, status in row if status == "submitted"} for row in rows]
+        others += answers.map(len).sum() - sum(map(len, questions[name]))
+    if others:
+        note(f"{others:,} responses are drafts or were discarded, and are no labels.")
+    return _with_answers(df, "Argilla", questions)
 
 # %% ../../nbs/io/exports.ipynb #9114baa2
 _VERDICTS = ("accept", "reject", "ignore")
@@ -91,8 +128,9 @@ def _is_prodigy(df: pd.DataFrame) -> bool:
 
 
 def _merged_answers(df: pd.DataFrame) -> pd.DataFrame:
-    "A row for each text, where each of its labels was a question of its own."
-    classes, keys = set(df["label"].dropna()), df["text"].map(str)
+    "A row for each text and annotator, where each of its labels was a question of its own."
+    classes = set(df["label"].dropna())
+    keys = df.filter(["text", "_annotator_id", "_session_id"]).map(repr).sum(axis=1)
 
     def labels(rows: pd.DataFrame) -> Any:
         accepted = list(dict.fromkeys(rows["label"][rows["answer"] == "accept"]))
@@ -100,7 +138,7 @@ def _merged_answers(df: pd.DataFrame) -> pd.DataFrame:
         return one_or_list(accepted) if accepted or rejected != classes else NoneApply()
 
     by_text, first = {key: labels(rows) for key, rows in df.groupby(keys)}, ~keys.duplicated()
-    note(f"This is a Prodigy export. Its {len(df):,} answers are merged into the labels of {len(by_text):,} texts.")
+    note(f"This is a Prodigy export. Its {len(df):,} answers are merged into {len(by_text):,} rows.")
     return df[first].assign(label=pd.Series([by_text[key] for key in keys[first]], df.index[first], object))
 
 
@@ -169,6 +207,7 @@ LAYOUTS = {
     _is_qualtrics: _from_qualtrics,
     _is_surveymonkey: _from_surveymonkey,
     _is_label_studio: _from_label_studio,
+    _argilla_questions: _from_argilla,
     _is_prodigy: _from_prodigy,
     _is_chat: _from_chat,
 }

@@ -7,57 +7,81 @@ __all__ = []
 
 # %% ../../nbs/labeling/background.ipynb #dcc069ce
 import threading
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import normalize
 
-from fastai_lp.labeling.book import Change, LabelBook
+from fastai_lp.labeling.book import LabelBook
 from fastai_lp.labeling.child import Child
 from fastai_lp.messages import InputError
+from fastai_lp.vote.features import centred
 from fastai_lp.vote.grouping import Group, describe_groups, find_groups, members_of
 
 # %% ../../nbs/labeling/background.ipynb #d2051fd6
+@dataclass(frozen=True)
 class Groups:
-    "Of the table's `rows`, which have these `texts` and `vectors`."
+    "Of the table's sorted `rows`, which have these `texts` and `vectors`. A group's number follows from its rows."
 
-    def __init__(self, rows: np.ndarray, texts: list[str], vectors: np.ndarray) -> None:
-        self._rows, self._texts, self._vectors = rows, texts, vectors
-        self._groups, self._last_number, self.is_edited = dict[int, Group](), 0, False
-        self._add(members_of(find_groups(vectors)))
+    rows: np.ndarray
+    texts: list[str]
+    vectors: np.ndarray
+    groups: dict[int, Group] = field(default_factory=dict)
+    aside: frozenset[int] = frozenset()
+    is_edited: bool = False
 
-    def _add(self, members: Sequence[Sequence[int] | np.ndarray]) -> None:
-        described = describe_groups(self._texts, self._vectors, members)
-        self._groups |= enumerate(described, self._last_number + 1)
-        self._last_number += len(members)
+    @classmethod
+    def found(cls, rows: np.ndarray, texts: list[str], vectors: np.ndarray) -> "Groups":
+        return cls(rows, texts, vectors)._with(members_of(find_groups(vectors)))
 
-    def _group(self, number: int) -> Group:
-        if type(number) is not int or number not in self._groups:
-            raise InputError("That group is gone. Open the groups again.")
-        self.is_edited = True
-        return self._groups[number]
+    def _with(self, members: Sequence[Any], without: Sequence[int] = ()) -> "Groups":
+        kept = {number: group for number, group in self.groups.items() if number not in without}
+        new = {self._number(group.rows): group for group in describe_groups(self.texts, self.vectors, members)}
+        return replace(self, groups=kept | new, is_edited=self.is_edited or bool(without))
+
+    def _number(self, places: Any) -> int:
+        return zlib.crc32(np.sort(self.rows[places]).tobytes())
+
+    def _places(self, number: int) -> np.ndarray:
+        if type(number) is not int or number not in self.groups:
+            raise InputError("The groups have grown meanwhile. Choose again.")
+        return np.array(self.groups[number].rows)
 
     def listed(self) -> dict[int, Group]:
         "By their numbers, with the table's rows."
-        return {number: Group(self._rows[rows].tolist(), words) for number, (rows, words) in self._groups.items()}
+        shown = ((number, group) for number, group in self.groups.items() if number not in self.aside)
+        return {number: Group(self.rows[rows].tolist(), words) for number, (rows, words) in shown}
 
-    def rows_of(self, number: int) -> list[int]:
-        return self._rows[self._group(number).rows].tolist()
+    def set_aside(self, number: int) -> "Groups":
+        self._places(number)
+        return replace(self, aside=self.aside | {number}, is_edited=True)
 
-    def set_aside(self, number: int) -> None:
-        self._group(number)
-        del self._groups[number]
+    def merge(self, number: int, other: int) -> "Groups":
+        return self._with([np.union1d(self._places(number), self._places(other))], without=[number, other])
 
-    def merge(self, number: int, other: int) -> None:
-        self._add([np.union1d(self._group(number).rows, self._group(other).rows)])
-        for each in {number, other}:
-            self.set_aside(each)
+    def split(self, number: int) -> "Groups":
+        places = self._places(number)
+        return self._with([places[half] for half in members_of(find_groups(self.vectors[places], 2))], without=[number])
 
-    def split(self, number: int) -> None:
-        places = np.array(self._group(number).rows)
-        self._add([places[half] for half in members_of(find_groups(self._vectors[places], 2))])
-        self.set_aside(number)
+    def grown_to(self, newer: "Groups") -> "Groups":
+        "`newer`, which has more rows; but if these were edited, these, and each new row in the nearest."
+        if not self.is_edited or self.rows is newer.rows:
+            return self if self.is_edited else newer
+        vectors, members = (
+            centred(newer.vectors),
+            [np.isin(newer.rows, self.rows[g.rows]) for g in self.groups.values()],
+        )
+        nearest = (vectors @ normalize(np.array(members) @ vectors).T).argmax(1)
+        nearest = np.where(np.any(members, axis=0), np.argmax(members, axis=0), nearest)
+        grown = {number: np.flatnonzero(nearest == place) for place, number in enumerate(self.groups)}
+        aside = frozenset(newer._number(grown[number]) for number in self.aside)
+        return replace(newer, groups={}, aside=aside, is_edited=True)._with(
+            [rows for rows in grown.values() if len(rows)]
+        )
 
 # %% ../../nbs/labeling/background.ipynb #4f3d609e
 class Advice(NamedTuple):
@@ -78,18 +102,25 @@ class Advisor:
     def __init__(self, book: LabelBook, models: dict[str, Any], hints: dict[str, pd.Series]) -> None:
         self.book, self.advice, self.trouble = book, Advice([], 0.0), ""
         self.groups: Groups | None = None
+        self.rows_of_group: dict[int, list[int]] = {}  # of earlier groups too, which may be on show
         self.changed, self._is_open = threading.Event(), True
         self._guide = Child("fastai_lp.labeling.guide.Guide", book.texts, book.columns, book.kind, models, hints)
+        self._known_rows = len(book.texts)
         threading.Thread(target=self._keep_advising, daemon=True).start()
+
+    def adopt_groups(self, groups: Groups) -> None:
+        self.groups = groups.grown_to(self._latest_groups)
+        self.rows_of_group |= {number: group.rows for number, group in self.groups.listed().items()}
 
     def _keep_advising(self) -> None:
         while self._is_open:
             self.changed.clear()
             try:
-                self.advice, self.trouble = self._guide(self.book.state), ""
+                self.advice, self.trouble = self._guide(self.book.state, self.book.texts[self._known_rows :]), ""
                 with self.book.lock:
-                    if self.advice.groups and not (self.groups and self.groups.is_edited):
-                        self.groups = self.advice.groups
+                    if found := self.advice.groups:
+                        self._latest_groups = found
+                        self.adopt_groups(self.groups or found)
                     if (point := self.advice.estimate) and self._is_open:
                         earlier = (each for each in self.book.state.curve if each["labels"] < point["labels"])
                         self.book.commit(curve=(*earlier, point))
@@ -106,10 +137,10 @@ class Advisor:
 
 
 class Trainer:
-    "Trains the full model on `table` and the file of `book`, with these `options` of `train`."
+    "Trains the full model on `tables` and the file of `book`, with these `options` of `train`."
 
-    def __init__(self, book: LabelBook, table: pd.DataFrame, options: dict[str, Any]) -> None:
-        self.book, self.table, self.options, self.report = book, table, options, options["out"] / "report.html"
+    def __init__(self, book: LabelBook, tables: list[Any], options: dict[str, Any]) -> None:
+        self.book, self.tables, self.options, self.report = book, tables, options, options["out"] / "report.html"
         self._outcome = {"state": "idle", "message": ""}
         self._child: Child | None = None  # while it trains
 
@@ -118,14 +149,13 @@ class Trainer:
 
     def start(self) -> None:
         if self._child is None:
-            self.book.apply(Change({}, self.book.state.classes))  # so that both files are there
+            self.book.start(self.book.state.classes)  # so that both files are there
             self._child = Child("fastai_lp.labeling.guide.trainer", self.options)
             threading.Thread(target=self._train, args=(self._child,), daemon=True).start()
 
     def _train(self, child: Child) -> None:
         try:
-            message = f"{child([self.table, self.book.file])} It is saved in {self.options['out']}."
-            self._outcome = {"state": "done", "message": message}
+            self._outcome = {"state": "done", "message": child([*self.tables, self.book.file])}
         except InputError as error:
             self._outcome = {"state": "failed", "message": str(error)}
         self.stop()

@@ -7,53 +7,43 @@ __all__ = []
 
 # %% ../../nbs/labeling/book.ipynb #7e551099
 import hashlib
+import math
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fastai_lp.corpus.classes import NoLabel, parsed_labels
-from fastai_lp.corpus.intake import label_column_of, plain_table, texts_of
-from fastai_lp.corpus.labels import label_key, only_label, spelt_classes
-from fastai_lp.corpus.renaming import PAGE_FORMAT, page_file, page_record
+from fastai_lp.corpus.labels import label_key, spelt_classes
+from fastai_lp.corpus.ledger import account, is_filled, names_in_cell, read_votes, with_fates
+from fastai_lp.corpus.options import TableOptions
+from fastai_lp.corpus.parts import Part, columns_of, read_parts, require_columns, rows_to_label
+from fastai_lp.corpus.renaming import PAGE_FORMAT, last_page, names_still_old, page_file, renamed
 from fastai_lp.corpus.table import Columns, text_key
-from fastai_lp.corpus.targets import NO_CLASS, Kind
-from fastai_lp.io.columns import CORRECTED, MARKS, SUGGESTED, for_labeling
+from fastai_lp.corpus.targets import NO_CLASS, kind_for
+from fastai_lp.io.columns import COLUMNS_READ, SUGGESTED, names_in, stacked
 from fastai_lp.io.folders import whole_file, write_json
+from fastai_lp.io.marks import (
+    COPIED_FROM,
+    CORRECTED,
+    PICKED,
+    SECOND_OPINION,
+    for_labeling,
+    is_labels_file,
+    record_of,
+    recorded_columns,
+)
+from fastai_lp.labeling.backup import Backup
 from fastai_lp.labeling.sheet import Sheet
-from fastai_lp.messages import InputError, notes_to
+from fastai_lp.labeling.state import OWN, OWN_DECISION, Change, Entry, Slot, State, Voter
+from fastai_lp.messages import InputError, note, notes_to
 
-# %% ../../nbs/labeling/book.ipynb #5d750aa1
-class Entry(NamedTuple):
-    classes: tuple[str, ...]
-    mark: str | None  # one of `MARKS`; or none, for a label of the table itself
-
-
-@dataclass(frozen=True)
-class State:
-    "All that changes. A change makes a new one, so another thread can go on reading the old."
-
-    classes: dict[str, str] = field(default_factory=dict)  # names and descriptions
-    entries: dict[int, Entry] = field(default_factory=dict)  # by row, the oldest first
-    skipped: frozenset[int] = frozenset()
-    curve: tuple[dict[str, Any], ...] = ()  # the estimates so far
-    old_names: dict[str, str | None] = field(default_factory=dict)  # the map for the table's own labels
-
-    def classes_of(self, row: int) -> list[str] | None:
-        return list(self.entries[row].classes) if row in self.entries else None
-
-    def free(self, rows: Iterable[int]) -> Iterator[int]:
-        "Those of `rows` that are neither labeled nor skipped."
-        return (row for row in rows if row not in self.entries and row not in self.skipped)
-
-
-class Change(NamedTuple):
-    labels: dict[int, Entry | None]  # for the file of labels; `None` takes one away
-    classes: dict[str, str] | None = None
-    old_names: dict[str, str | None] | None = None
+# %% ../../nbs/labeling/book.ipynb #ca7945fa
+_ASKED_AGAIN = 0.1  # of colleagues' rows
 
 
 def _hashed(key: str) -> str:
@@ -64,92 +54,158 @@ def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _names_by_place(cells: pd.Series, kind: Kind, no_label: NoLabel, classes: Iterable[Any]) -> dict[int, list[Any]]:
-    "The labels of those `cells` that have any."
-    parsed = parsed_labels([cells], kind, no_label, classes).dropna()
-    if kind.separator:
-        return dict(parsed.items())
-    return {place: [label] for place, cell in parsed.items() if label_key(label := only_label(cell))}
+def _classes_of(entry: Entry | None) -> set[str] | None:
+    return entry and set(map(label_key, entry.classes))
 
-# %% ../../nbs/labeling/book.ipynb #6104f931
+
+def _by_row(labels: dict[Slot, Entry]) -> dict[int, dict[Voter, Entry]]:
+    found = defaultdict[int, dict[Voter, Entry]](dict)
+    for (row, voter), entry in labels.items():
+        found[row][voter] = entry
+    return dict(found)
+
+
+def _is_a_persons(voter: Voter, entry: Entry) -> bool:
+    return not (voter.is_decision or str(entry.mark).startswith(COPIED_FROM))
+
+
+def _first_classes(saved: dict[str, Any], named: dict[Any, str]) -> dict[str, str]:
+    "The same command must not bring back an old name, nor a description that was changed on the page."
+    classes = {label_key(name): (name, text) for name, text in saved.get("classes", {}).items()}
+    for key, name, text in ((label_key(name), str(name), text) for name, text in named.items()):
+        if key in classes and text and text != saved["offered"].get(key, classes[key][1] and text):
+            classes[key] = classes[key][0], text
+        elif key not in saved.get("map", {}):
+            classes.setdefault(key, (name, text))
+    return dict(classes.values())
+
+# %% ../../nbs/labeling/book.ipynb #ecb1e68e
 class LabelBook:
-    "The labels of `table`: its own, and those in `file`."
+    "The labels in `file`, which is called `name` beside the `tables`, and those that they have."
 
     def __init__(
-        self, table: pd.DataFrame, columns: Columns, kind: Kind, named: dict[Any, str], no_label: NoLabel, file: Path
+        self, tables: dict[str, pd.DataFrame], file: Path, name: str, named: dict[Any, str], options: TableOptions
     ) -> None:
-        self.columns, self.kind, self.file, self._no_label = columns, kind, file, no_label
+        page, self.file, self._name, self._options = last_page([file]), file, name, options
+        saved, self.kind, given = page.record, kind_for(page.separator(options.multi_label)), Columns.named_in(options)
         self.lock = threading.RLock()  # to hold while changing it
-        self._no_rows = for_labeling(table[:0], columns.label, None, None)
-        self.sheet, saved = Sheet(file, columns, self._no_rows), page_record(file)
-        own, earlier = plain_table(table, columns, kind, "optional"), self.sheet.df
-
-        # Each text has one row: its first. One that only the labels' file has can be reviewed too.
-        texts = pd.concat([own[["text"]], self._texts_in_file()], ignore_index=True)
-        is_first = (~(keys := text_key(texts)).duplicated() & (keys != "")).to_numpy()
-        self.texts, self.keys = texts[is_first].reset_index(drop=True), keys[is_first].reset_index(drop=True)
-        self.table, self._rows = table[is_first[: len(table)]], pd.Index(self.keys)
-        if (gone := is_first[len(table) :]).any():
-            self.table = pd.concat([self.table, earlier[gone].filter(table.columns)])
-        if self.texts.empty:
-            raise InputError(f"No row has a text in the column {columns.text!r}. Name another with --text-col.")
-        rows = self._rows.get_indexer(keys[: len(table)])
-        meant = [*named, *saved.get("classes", ()), *saved.get("map", ())]
-        own_names = _names_by_place(own.label, kind, no_label, meant)
-        self._own = {int(rows[i]): names for i, names in own_names.items() if rows[i] >= 0}
+        self.sheet, self._backup = Sheet(file, given), Backup(file)
         self._offered = saved.get("offered", {}) | {label_key(name): text for name, text in named.items()}
-        skipped = self.keys.map(_hashed).isin(saved["skipped"]) if saved.get("skipped") else self.keys.isna()
-        classes, curve = self._first_classes(saved, named), tuple(saved.get("curve", ()))
-        self.state = State(classes, {}, frozenset(self.keys.index[skipped].tolist()), curve, saved.get("map", {}))
-        self._adopt_file()
+        self.state = State(
+            _first_classes(saved, named), curve=tuple(saved.get("curve", ())), old_names=saved.get("map", {})
+        )
 
-    def _first_classes(self, saved: dict[str, Any], named: dict[Any, str]) -> dict[str, str]:
-        "The same command must not bring back an old name, nor a description that was changed on the page."
-        classes = {label_key(name): (name, text) for name, text in saved.get("classes", {}).items()}
-        for key, name, text in ((label_key(name), str(name), text) for name, text in named.items()):
-            if key in classes and text and text != saved["offered"].get(key, classes[key][1] and text):
-                classes[key] = classes[key][0], text
-            elif key not in saved.get("map", {}):
-                classes.setdefault(key, (name, text))
-        return dict(classes.values())
+        require_columns(tables.values(), text=given.text, labeler=options.labeler_col)
+        own = {name: self.sheet.df} if self.sheet.header else {}
+        parts = read_parts(
+            tables | own, given, options.labeler_col, self.kind, [*self.state.classes, *self.state.old_names]
+        )
+        self.columns, self.has_colleagues = columns_of(parts, given), any(map(is_labels_file, tables.values()))
+        self.table, self.texts, self._rows = pd.DataFrame(), parts[0].texts[:0], dict[str, int]()
+        self._add_rows(rows_to_label(others := parts[: len(tables)]), pd.concat([part.texts for part in others]))
+        self._their_votes, self._first_added = self._votes_in(others), len(self.sheet.rows)
+        votes = self._adopt_file()
+        if self.texts.empty:
+            raise InputError(f"No row has a text in the column {self.columns.text!r}. Name another with --text-col.")
+        for part in parts:
+            note(account(part, votes))
 
-    def _texts_in_file(self) -> pd.DataFrame:
+        skipped = set(saved.get("skipped", ()))
+        hashes = list(map(_hashed, self._rows)) if skipped or self.has_colleagues else []
+        self._skipped_elsewhere = skipped.difference(hashes)  # in earlier tables
+        self.state = replace(self.state, skipped=frozenset(row for row, each in enumerate(hashes) if each in skipped))
+        theirs = [row for row, said in self._outside.items() if any(_is_a_persons(*vote) for vote in said.items())]
+        self._asked_again = sorted(theirs, key=hashes.__getitem__)[: math.ceil(_ASKED_AGAIN * len(theirs))]
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._rows)
+
+    def _add_rows(self, rows: pd.DataFrame, texts: pd.DataFrame) -> None:
+        "Each text has one row: its first."
+        keys = text_key(texts)
+        is_new = ~keys.duplicated().to_numpy() & np.array([key != "" and key not in self._rows for key in keys], bool)
+        if is_new.any() or self.table.empty:
+            self.table = stacked([self.table, rows[is_new]])
+            self.texts = pd.concat([self.texts, texts[is_new]], ignore_index=True)
+            self._rows = self._rows | {key: row for row, key in enumerate(keys[is_new], len(self._rows))}
+
+    # Reading
+
+    def _votes_in(self, parts: list[Part], with_blanks: bool = False) -> pd.DataFrame:
+        meant = [*self.state.classes, *self.state.old_names]
+        votes = read_votes(parts, self.kind, self._options.unlabeled_value, meant, with_blanks=with_blanks)
+        copies = (votes.groupby(["part", "key", "labeler"]).cumcount() + 1).where(votes.of_a_table, 0)
+        labelers = votes.labeler.mask((votes.labeler == self._name) & ~votes.is_named, "")
+        voters = zip(votes.key, map(Voter, labelers, votes.is_decision, copies), strict=True)
+        return votes.assign(slot=pd.Series([(self._rows.get(key, -1), voter) for key, voter in voters], dtype=object))
+
+    def _counted(self, theirs: pd.DataFrame) -> pd.DataFrame:
+        "`theirs` under today's names and the file's own votes, with their fates as in `train`."
+        old_names = names_still_old(self.state.old_names, self.state.classes)
+        theirs = theirs.assign(label=renamed(theirs.label, self.kind, old_names))
+        return with_fates(pd.concat([theirs, self._own_votes], ignore_index=True), self.kind)
+
+    def _labels(self, votes: pd.DataFrame) -> dict[Slot, Entry]:
+        spelt = {label_key(name): name for name in self.state.classes}
+        names = (_distinct(spelt[label_key(name)] for name in names_in_cell(cell, self.kind)) for cell in votes.label)
+        marks = votes.mark.where(votes.in_labels_file, COPIED_FROM + votes.part.astype(str))
+        return dict(zip(votes.slot, map(Entry, names, marks), strict=True))
+
+    def _adopt_file(self) -> pd.DataFrame:
+        "Take the labels from the sheet, and return them with all the others."
+        df = self.sheet.df if self.sheet.header else for_labeling(self.table[:0], self.columns.label, None, "")
         with notes_to(None):
-            return texts_of(self.sheet.df, self.columns.text, None)
+            [part] = read_parts({self._name: df}, Columns.named_in(self._options), None, self.kind, (), self.columns)
+            self._add_rows(rows_to_label([part]), part.texts)
+            cells = self._votes_in([part], with_blanks=True)
+        self._part, self._sheet_slots = part, cells.slot.tolist()
+        self._unrecorded = part.text_cols[recorded_columns(df).text.isna()].to_dict()
+        self._own_votes = cells[is_filled(cells.label, self.kind)]
+        votes = self._counted(self._their_votes)
+        own = votes[(votes.part == self._name) & (votes.key != "")].drop_duplicates("slot", keep="last")
+        outside = votes[(votes.part != self._name) & (votes.unused == "")]
+        known = set(map(label_key, self.state.classes))
+        in_use = spelt_classes(self.kind.each_label(pd.concat([own.label, outside.label])))
+        new = {self.checked_name(str(name)): "" for name in in_use if label_key(name) not in known}
+        self.state = replace(self.state, classes=self.state.classes | new, entries={}, disputes={})
+        self._given, self._outside = _by_row(self._labels(own)), _by_row(self._labels(outside))
+        self._find_lost()
+        self._settle([*self._outside, *self._given])
+        return votes
 
-    def _adopt_file(self) -> None:
-        "Take the labels from the sheet. Where a text has several, the last one holds."
-        rows, df = self._rows.get_indexer(text_key(self._texts_in_file())).tolist(), self.sheet.df
-        self._label_name = label_column_of(df, self.columns.label)
-        self._sheet_rows, self._first_added = (
-            rows,
-            len(rows),
-        )  # the book's row at each place; where this sitting's begin
-        cells, marks = (df.iloc[:, self.sheet.place_of(name)] for name in (self._label_name, SUGGESTED))
-        found = _names_by_place(cells, self.kind, self._no_label, self.state.classes)
-        own = (name for names in self._own.values() for name in names if label_key(name) not in self.state.old_names)
-        in_use = spelt_classes(pd.Series([*(name for names in found.values() for name in names), *own], dtype=object))
-        spelt = {label_key(name): str(name) for name in (*in_use, *self.state.classes)}
-        classes = self.state.classes | {name: "" for name in spelt.values() if name not in self.state.classes}
-        for name in classes:
-            self._check_name(name)
-        self._given: dict[int, Entry] = {}
-        for place, names in found.items():
-            if rows[place] >= 0:
-                distinct = _distinct(spelt[label_key(name)] for name in names)
-                self._given[rows[place]] = Entry(distinct, marks[place] if marks[place] in MARKS else CORRECTED)
-        self._settle(replace(self.state, classes=classes), anew=True)
+    def _find_lost(self) -> None:
+        "The labels in the backup that the file has lost. Those that it has gained go into the backup."
+        texts = pd.DataFrame({"text": [text for text, _ in self._backup.labels]}, dtype=object)
+        text_col = names_in(self._part.text_col)[-1]
+        rows = pd.DataFrame({text_col: texts["text"], COLUMNS_READ: text_col})
+        keys, labels = text_key(texts), self._backup.labels.items()
+        kept = {(key, voter): entry for key, ((_, voter), entry) in zip(keys, labels, strict=True)}
+        is_labeled = keys.isin([key for (key, _), entry in kept.items() if entry])
+        self._add_rows(rows[is_labeled], texts[is_labeled])
+        saved = {(self._rows[key], voter): entry for (key, voter), entry in kept.items() if entry}
+        self.lost = {
+            slot: entry for slot, entry in saved.items() if _classes_of(self.label_at(slot)) != _classes_of(entry)
+        }
+        self.back_up({slot: entry for slot, entry in self.labels() if slot not in saved})
 
-    def _settle(self, state: State, anew: bool) -> None:
-        "Adopt `state`, with the table's labels under today's names and the file's over them."
-        if anew:
-            names = {label_key(name): name for name in state.classes} | state.old_names
-            of_label = {name: names.get(label_key(name)) for labels in self._own.values() for name in set(labels)}
-            mapped = {row: _distinct(map(of_label.get, own)) for row, own in self._own.items()}
-            self._own_entries = {row: Entry(own, None) for row, own in mapped.items() if own or self.kind.separator}
-        entries = self._own_entries | self._given
-        curve = tuple(point for point in state.curve if point["labels"] <= len(entries))
-        self.state = replace(state, entries=entries, curve=curve)
+    def _settle(self, rows: Iterable[int]) -> None:
+        self.state = self.state.with_votes({row: self._votes_on(row) for row in rows})
+
+    def _votes_on(self, row: int) -> dict[Voter, Entry]:
+        return self._given.get(row, {}) | self._outside.get(row, {})
+
+    def second_opinions(self) -> list[int]:
+        "The colleagues' rows that are still to be labeled blind."
+        rows = (row for row in self._asked_again if row not in self.state.skipped)
+        return [row for row in rows if not {OWN, OWN_DECISION} & self._votes_on(row).keys()]
+
+    def labels(self) -> Iterator[tuple[Slot, Entry]]:
+        "Those in the file."
+        return (((row, voter), entry) for row, votes in self._given.items() for voter, entry in votes.items())
+
+    def label_at(self, slot: Slot) -> Entry | None:
+        return self._given.get(slot[0], {}).get(slot[1])
 
     def refresh(self) -> bool:
         "Read the file again if another program has changed it, and say whether one has."
@@ -157,60 +213,96 @@ class LabelBook:
             return False
         before = dict(vars(self))
         try:
-            self.sheet = Sheet(self.file, self.columns, self._no_rows)
+            self.sheet = Sheet(self.file, Columns.named_in(self._options))
+            self._first_added = len(self.sheet.rows)
             self._adopt_file()
+            self.commit()
         except BaseException:  # it stays stale, so nothing is written over it
             self.__dict__.update(before)
             raise
         return True
 
+    # Writing
+
     def commit(self, **changes: Any) -> None:
         "Write what is kept beside the labels, with these `changes` to the state."
-        state = replace(self.state, **changes)
+        state, keys = replace(self.state, **changes), self.keys
         content = {"format_version": PAGE_FORMAT, "classes": state.classes, "multi_label": self.kind.separator}
         content |= {"map": state.old_names, "offered": self._offered, "curve": state.curve}
-        content |= {"skipped": sorted(_hashed(self.keys[row]) for row in state.skipped)}
+        content |= {"skipped": sorted(self._skipped_elsewhere.union(_hashed(keys[row]) for row in state.skipped))}
         with whole_file(page_file(self.file)) as new:
             write_json(new, content)
-        self._settle(state, anew=bool(changes.keys() & {"classes", "old_names"}))
+        self.state = state
+
+    def back_up(self, labels: Mapping[Slot, Entry | None]) -> None:
+        "Those that the file doesn't have then count as lost."
+        if labels:
+            self._backup.write({(self.texts["text"][row], voter): entry for (row, voter), entry in labels.items()})
+        lost = {slot: entry for slot, entry in labels.items() if entry and entry != self.label_at(slot)}
+        self.lost = {slot: entry for slot, entry in self.lost.items() if slot not in labels} | lost
 
     def _cell(self, entry: Entry | None) -> str | None:
         return entry and ((self.kind.separator or "").join(entry.classes) or NO_CLASS)
 
-    def _write_labels(self, labels: dict[int, Entry | None]) -> None:
-        "A row that this sitting added goes with its label. Any other only has its cell emptied."
-        label_place, mark_place = map(self.sheet.place_of, (self._label_name, SUGGESTED))
-        found = {place: labels[row] for place, row in enumerate(self._sheet_rows) if row in labels}
-        cells: dict[tuple[int, int], Any] = {}
-        for place, entry in found.items():
-            cells[place, label_place] = self._cell(entry)
-            if entry and self.sheet.rows[place][mark_place] in (*MARKS, "", None):
-                cells[place, mark_place] = entry.mark
-        removed = {place for place, entry in found.items() if not entry and place >= self._first_added}
-        in_file = {self._sheet_rows[place] for place in found}
-        new = {row: entry for row, entry in labels.items() if entry and row not in in_file}
-        new_cells, marks = list(map(self._cell, new.values())), [entry.mark for entry in new.values()]
-        added = for_labeling(self.table.iloc[list(new)], self.columns.label, new_cells, marks)
-        self.sheet.change(cells, added.set_axis([*added.columns[:-2], self._label_name, SUGGESTED], axis=1), removed)
+    def _new_rows(self, labels: dict[Slot, Entry]) -> pd.DataFrame:
+        rows = self.table.iloc[[row for row, _ in labels]]
+        rows = rows.dropna(axis=1, how="all") if labels else rows  # other tables' columns
+        if any(labelers := [None if voter.copy else voter.labeler for _, voter in labels]):
+            rows = rows.assign(**{self._part.labeler_col or "labeler": labelers})
+        cells, marks = list(map(self._cell, labels.values())), [entry.mark for entry in labels.values()]
+        return for_labeling(rows, str(self._part.label_col), cells, marks)
 
-        self._sheet_rows = [row for place, row in enumerate(self._sheet_rows) if place not in removed] + list(new)
-        for row, entry in labels.items():
-            self._given.pop(row, None)
-            if entry:
-                self._given[row] = entry
+    def _write_labels(self, labels: Mapping[Slot, Entry | None]) -> None:
+        "A row that this sitting added for one's own label goes with it. Any other only has its cell emptied."
+        label_col, place_of = str(self._part.label_col), self.sheet.place_of
+        found = {place: slot for place, slot in enumerate(self._sheet_slots) if slot in labels}
+        cells: dict[tuple[int, int], Any] = {
+            (place, place_of(COLUMNS_READ)): record_of(name, label_col) for place, name in self._unrecorded.items()
+        }
+        for place, slot in found.items():
+            cells[place, place_of(label_col)] = self._cell(entry := labels[slot])
+            if entry and str(self.sheet.rows[place][place_of(SUGGESTED)] or PICKED).startswith(PICKED):
+                cells[place, place_of(SUGGESTED)] = entry.mark
+        removed = {at for at, slot in found.items() if at >= self._first_added and not (labels[slot] or slot[1].copy)}
+        in_file = set(found.values())
+        new = {slot: entry for slot, entry in labels.items() if entry and slot not in in_file}
+        self.sheet.change(cells, self._new_rows(new), removed)
+        self._sheet_slots = [slot for place, slot in enumerate(self._sheet_slots) if place not in removed] + list(new)
+        self._unrecorded = {}
+        for (row, voter), entry in labels.items():
+            others = {other: label for other, label in self._given.get(row, {}).items() if other != voter}
+            self._given[row] = others | {voter: entry} if entry else others
+
+    def start(self, classes: dict[str, str]) -> None:
+        "Write both files, with the tables' labels. A colleague's stay in the colleague's file."
+        votes = self._counted(self._their_votes[~self._their_votes.in_labels_file])
+        copies = self._labels(votes[(votes.part != self._name) & (votes.unused == "")])
+        if copies or not self.sheet.header:
+            self._write_labels(copies)
+            self.back_up({slot: None for slot in copies})  # they are backed up as the file has them
+        self.commit(classes=classes)
+        self._adopt_file()
 
     def apply(self, change: Change) -> Change:
         "Make `change`, and return its opposite. The labels go first: a kill can then only leave a class unused."
         self.refresh()
-        state, labels = self.state, {row: e for row, e in change.labels.items() if e != self._given.get(row)}
-        opposite = Change({row: self._given.get(row) for row in labels})
-        if labels or not self.file.exists():
+        state, labels = (
+            self.state,
+            {slot: entry for slot, entry in change.labels.items() if entry != self.label_at(slot)},
+        )
+        opposite = Change({slot: self.label_at(slot) for slot in labels})
+        if labels:
             self._write_labels(labels)
-            self._settle(state, anew=False)
+            self._settle(row for row, _ in labels)
         if change.classes is None:
+            self.back_up(labels)
             return opposite
+        self.back_up({slot: entry for slot, entry in labels.items() if slot not in self.lost})
         self.commit(classes=change.classes, old_names=state.old_names if change.old_names is None else change.old_names)
+        self._adopt_file()
         return opposite._replace(classes=state.classes, old_names=state.old_names)
+
+    # The changes that a person can make
 
     def checked_row(self, row: Any) -> int:
         if type(row) is not int or not 0 <= row < len(self.texts):
@@ -222,41 +314,58 @@ class LabelBook:
             raise InputError(f"There is no class {name!r} any more.")
         return name
 
-    def labeling(self, rows: list[int], classes: list[str], mark: str) -> Change:
-        "The change that gives `rows` these classes. Where the table has the same, the file needs no label."
-        chosen = tuple(name for name in self.state.classes if name in classes)
-
-        def entry(row: int) -> Entry | None:
-            own, before = self._own_entries.get(row), self.state.entries.get(row)
-            if own and set(own.classes) == set(chosen):
-                return None
-            return Entry(chosen, mark if before is None else before.mark or CORRECTED)
-
-        return Change({row: entry(row) for row in rows})
-
-    def _check_name(self, name: str) -> None:
+    def checked_name(self, name: str) -> str:
         if not label_key(name):
             raise InputError("A class needs a name.")
         if (separator := self.kind.separator) and (separator in name or label_key(name) == NO_CLASS):
             raise InputError(f"With several labels a row, a class can't be called {NO_CLASS} or hold {separator!r}.")
+        return name
+
+    def labeling(self, rows: list[int], classes: list[str], mark: str) -> Change:
+        "The change that gives `rows` these classes. In view of others' labels that is a decision, unless all agree."
+        chosen, blind = tuple(name for name in self.state.classes if name in classes), self.second_opinions()
+
+        def vote(row: int) -> tuple[Slot, Entry | None]:
+            votes = self._votes_on(row)
+            if row in blind:
+                return (row, OWN), Entry(chosen, SECOND_OPINION)
+            if votes.keys() <= {OWN}:
+                return (row, OWN), Entry(chosen, votes[OWN].mark if votes else mark)
+            is_agreed = all(
+                set(entry.classes) == set(chosen) for voter, entry in votes.items() if voter != OWN_DECISION
+            )
+            return (row, OWN_DECISION), None if is_agreed else Entry(chosen, CORRECTED)
+
+        return Change(dict(map(vote, rows)))
 
     def naming(self, old: str | None, name: str, description: str) -> Change:
         "The change that renames and describes the class `old`, or with `None` adds one."
-        self._check_name(name := name.strip())
+        name = self.checked_name(name.strip())
         if any(label_key(other) == label_key(name) for other in self.state.classes if other != old):
             raise InputError(f"There is already a class {name!r}. Merge the two instead.")
         classes = {name if other == old else other: text for other, text in self.state.classes.items()}
         classes[name] = description.strip()
         return Change({}, classes) if old in (None, name) else self.merging(str(old), name)._replace(classes=classes)
 
+    def _renamed(self, entry: Entry, new_names: Mapping[str, str | None]) -> Entry | None:
+        names = _distinct(new_names.get(label_key(name), name) for name in entry.classes)
+        return entry._replace(classes=names) if names or self.kind.separator else None
+
     def merging(self, old: str, into: str | None) -> Change:
         "The change that merges the class `old` into another, or with `None` deletes it."
-
-        def moved(entry: Entry) -> Entry | None:
-            names = _distinct(into if name == old else name for name in entry.classes)
-            return entry._replace(classes=names) if names or self.kind.separator else None
-
-        labels = {row: moved(entry) for row, entry in self._given.items() if old in entry.classes}
+        move = {label_key(old): into}
+        labels = {slot: self._renamed(entry, move) for slot, entry in self.labels() if old in entry.classes}
         old_names = {key: into if new == old else new for key, new in self.state.old_names.items()}
         classes = {name: text for name, text in self.state.classes.items() if name != old}
-        return Change(labels, classes, {label_key(old): into} | old_names)
+        return Change(labels, classes, old_names | move)
+
+    def bringing_back(self) -> Change:
+        "The change that restores the `lost` labels, and drops the old class names that came back with an older file."
+        old_names = names_still_old(self.state.old_names, self.state.classes)
+        labels = {slot: self._renamed(entry, old_names) for slot, entry in self.lost.items()}
+        in_use = {name for entry in (dict(self.labels()) | labels).values() if entry for name in entry.classes}
+        is_old = self.state.old_names.__contains__
+        classes = {
+            name: text for name, text in self.state.classes.items() if name in in_use or not is_old(label_key(name))
+        }
+        return Change(labels, classes)

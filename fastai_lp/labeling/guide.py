@@ -6,11 +6,14 @@
 __all__ = []
 
 # %% ../../nbs/labeling/guide.ipynb #8efbc33f
+import itertools
+import math
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,13 +21,16 @@ import pandas as pd
 from fastai_lp.corpus.hints import encode_hint
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
 from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of
-from fastai_lp.io.columns import AT_RANDOM
+from fastai_lp.io.folders import CLASSIFIER_FILE, scratch_folder
+from fastai_lp.io.marks import AT_RANDOM
+from fastai_lp.io.replacing import has_marker
 from fastai_lp.labeling.background import Advice, Groups
-from fastai_lp.labeling.book import Entry, State
+from fastai_lp.labeling.state import Entry, State
 from fastai_lp.messages import notes_to
 from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
 from fastai_lp.report.run import how_good
+from fastai_lp.runtime.layouts import TORCH
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.runtime.scoring import with_scores
 from fastai_lp.stats.folds import fair_folds
@@ -82,6 +88,17 @@ def next_rows(
 _FOLDS, _ESTIMATE_EVERY = 4, 10  # the last in labels
 
 
+class _Score(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def _score(scores: Evaluation) -> _Score:
+    value = scores.accuracy if scores.micro_f1 is None else scores.micro_f1
+    return _Score(value or 0, *(scores.micro_f1_interval or scores.interval or (0, 1)))
+
+
 def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     if not (folds := fair_folds(read, _FOLDS, seed=0)):
         return None
@@ -89,9 +106,7 @@ def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     logits = np.concatenate([vote.logits[fold.held] for fold, vote in zip(folds, votes, strict=True)])
     scored = read.subset(np.concatenate([fold.held for fold in folds]))
     scores = with_scores(Evaluation("cross-validation"), scored, logits, votes[0].threshold)
-    low, high = scores.micro_f1_interval or scores.interval or (0, 1)
-    value = scores.accuracy if scores.micro_f1 is None else scores.micro_f1
-    return {"labels": len(read.labels), "rows": scores.rows, "value": value, "low": low, "high": high}
+    return {"labels": len(read.labels), "rows": scores.rows, **_score(scores)._asdict()}
 
 # %% ../../nbs/labeling/guide.ipynb #5bef3902
 _PORTIONS, _VOTES_AFTER = 10, (1, 3, 10)  # the pool is read in so many parts, and the views grow after these
@@ -148,7 +163,11 @@ class Guide:
             self._panel = key, read_panel(panel_of(self.encoders, corpus), corpus, rows)
         return self._panel[1]
 
-    def __call__(self, state: State) -> Advice:
+    def __call__(self, state: State, added: pd.DataFrame) -> Advice:
+        "`added` are the texts that have come into the labels file since the start."
+        if len(new := added[added.index >= len(self.blank)]):
+            self.blank = Corpus.unlabeled(pd.concat([self.blank.texts, new]), self.blank.columns)
+            self.hints = {name: cells.reindex(self.blank.texts.index) for name, cells in self.hints.items()}
         corpus = self._corpus(state)
         unclear = unclear_names(corpus)
         known = np.flatnonzero((corpus.counts > 0) | ~np.isin(corpus.classes, unclear))
@@ -164,7 +183,7 @@ class Guide:
         advice = Advice(rows[queue].tolist(), self.portions_read / _PORTIONS)
         if self.portions_read in (1, _PORTIONS) and self._grouped_after < self.portions_read:
             self._grouped_after, vectors = self.portions_read, self.encoders[-1].layers(read.texts)[-1].whole
-            advice = advice._replace(groups=Groups(rows, read.texts["text"].tolist(), vectors))
+            advice = advice._replace(groups=Groups.found(rows, read.texts["text"].tolist(), vectors))
         if vote is None:
             return advice
 
@@ -185,10 +204,32 @@ class Guide:
         return self.portions_read == _PORTIONS and (has_more or not self._estimated.items() <= state.entries.items())
 
 # %% ../../nbs/labeling/guide.ipynb #92b9883d
+def _against(before: RunRecord, after: RunRecord) -> str:
+    "Each model is judged by its own check, as the newer has trained on every label."
+    if not (before.check and before.check.interval and after.check and after.check.interval):
+        return "Which is better is unknown, as too few random rows scored one of the two."
+    lower, higher = sorted(scores := [_score(before.check), _score(after.check)])
+    margin = math.hypot(lower.high - lower.value, higher.value - higher.low)  # Newcombe's
+    old, new = (score.value for score in scores)
+    answer = "not clearly better or worse" if abs(new - old) <= margin else "better" if new > old else "worse"
+    return f"That scored {old:.0%}, so the new one is {answer}: {100 * (new - old):+.0f} ± {100 * margin:.0f} points."
+
+
 def trainer(options: dict[str, Any]) -> Callable[[list[Any]], str]:
-    "A function that trains on some tables, saves the model, and says how good it is."
+    "A function that trains on some tables, saves the model, and says how good it is beside the one before."
 
     def run(tables: list[Any]) -> str:
-        return how_good(RunRecord.from_json(train(tables, **options).model.provenance))
+        out = options["out"]
+        with scratch_folder(out.parent) as scratch:
+            if has_before := has_marker(out, CLASSIFIER_FILE):
+                shutil.copytree(out, scratch / out.name)
+            record = RunRecord.from_json(train(tables, **options).model.provenance)
+            message = f"{how_good(record)} It is saved in {out}."
+            if not has_before:
+                return message
+            names = (out.with_name(f"{out.name}-{number}") for number in itertools.count(1))
+            kept = (scratch / out.name).rename(next(name for name in names if not name.exists()))
+        before = RunRecord.from_json(TORCH.read(kept, lambda _, saved: saved["provenance"]))
+        return f"{message} The model before is kept in {kept}. {_against(before, record)}"
 
     return run

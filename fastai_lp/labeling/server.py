@@ -29,16 +29,13 @@ from starlette.routing import Route
 
 from fastai_lp.corpus.classes import Classes, read_classes
 from fastai_lp.corpus.hints import classes_of_hints, named_by_hints, read_hints
-from fastai_lp.corpus.intake import find_columns
+from fastai_lp.corpus.intake import as_list, read_tables, table_names
 from fastai_lp.corpus.options import TableOptions, takes_table_options
-from fastai_lp.corpus.renaming import page_file, page_record, separator_for
-from fastai_lp.corpus.table import Columns
-from fastai_lp.corpus.targets import kind_for
-from fastai_lp.io.columns import has_column, without_columns
+from fastai_lp.corpus.renaming import page_file
 from fastai_lp.io.folders import CLASSIFIER_FILE, PathLike
 from fastai_lp.io.outputs import check_file, check_model_folder, is_among
-from fastai_lp.io.tables import Table, read_table
-from fastai_lp.labeling.book import Change, LabelBook
+from fastai_lp.io.tables import Table
+from fastai_lp.labeling.book import LabelBook
 from fastai_lp.labeling.session import Session
 from fastai_lp.messages import InputError, note, notes_to
 from fastai_lp.serving.core import listen
@@ -146,7 +143,7 @@ class LabelingPage:
 # %% ../../nbs/labeling/server.ipynb #e1743178
 @takes_table_options(but=["pair_col", "valid_df", "unlabeled_df", "map"])
 def label(
-    df: Table,  # The rows to label, of which some may have labels; it is never changed
+    df: Table | Sequence[Table],  # The rows to label; then any earlier tables, or colleagues' labels. None is changed
     out: PathLike,  # The file of labels, to write or to go on with; `train([df, out])` takes it
     *,
     classes: Classes = None,  # Besides those in the table; more can be added on the page
@@ -160,38 +157,31 @@ def label(
     **kwargs: Any,  # The table's options, as in `train`
 ) -> LabelingPage:  # With `url` and `stop()`
     "Serve a page for labeling `df`, and print its address."
-    options, file, named, saved = TableOptions(**kwargs), Path(out), read_classes(classes), page_record(out)
-    kind = kind_for(multi_label := separator_for(saved, options.multi_label))
-    if out == "-" or is_among(file, [df]):
+    options, file, given = TableOptions(**kwargs), Path(out), as_list(df)
+    if out == "-" or is_among(file, given):
         raise InputError("The labels need a file of their own, as the table is never changed. Give another --out.")
     check_file(file)
     check_file(page_file(file))
     folder = Path(model_out or file.with_name(f"{Path(file.name.removesuffix('.gz')).stem}-model"))
-    given = Columns.named_in(options)
-    table = read_table(df, columns=given, sheet=options.sheet, encoding=options.encoding)
-    if table.empty:
-        raise InputError("The table has no rows. Give one with texts to label.")
-    hints = read_hints([table], options, kind)
-    with notes_to("stderr"):
-        columns = find_columns([without_columns(table, hints)], given, kind, [*named, *saved.get("classes", ())])
-        has_labels = has_column(table, columns.label)
-        labels = f", and labels in {columns.label!r}" if has_labels else ""
-        note(f"The texts are in the column {columns.text!r}{labels}.")
-
+    *names, own_name = table_names([*given, file])
+    tables = read_tables(given, names, options)
     with ExitStack() as cleanup:
         cleanup.enter_context(_sole_writer(file))
         listener = cleanup.enter_context(listen(_HOST, port))
-        book = LabelBook(table, columns, kind, named, options.unlabeled_value, file)
-        first = book.state.classes
+        with notes_to("stderr"):
+            book = LabelBook(tables, file, own_name, read_classes(classes), options)
+        first, hints = book.state.classes, read_hints([book.table], options, book.kind)
         if hints and not first:
-            first = named_by_hints(sorted(map(str, classes_of_hints(hints, kind))))
-        check_model_folder(folder, CLASSIFIER_FILE, [*first, *book.state.old_names], columns.label, overwrite)
-        book.apply(Change({}, first))  # so a file that can't be written shows now
-        training: dict[str, Any] = {"model": model, "teachers": teachers, "out": folder, "multi_label": multi_label}
-        training |= {"text_col": columns.text, "unlabeled_value": options.unlabeled_value, "hint_col": list(hints)}
-        training["label_col"] = columns.label if has_labels else None
+            first = named_by_hints(sorted(map(str, classes_of_hints(hints, book.kind))))
+        check_model_folder(folder, CLASSIFIER_FILE, [*first, *book.state.old_names], book.columns.label, overwrite)
+        book.start(first)  # so a file that can't be written shows now
+        training = kwargs | {"model": model, "teachers": teachers, "out": folder}
         training["overwrite"] = True  # the folder was checked, and the page may rename every class
-        session = Session(book, table, read_hints([book.table], options, kind), training)
+        can_be_read_again = (isinstance(each, str | Path) and Path(each).exists() for each in given)
+        inputs = [
+            each if again else tables[name] for each, name, again in zip(given, names, can_be_read_again, strict=True)
+        ]
+        session = Session(book, inputs, hints, training)
         cleanup.callback(session.close)
         page = LabelingPage(session, listener, cleanup.pop_all(), [_HOST, "localhost", *filter(None, [allow_host])])
     note(f"Open {page.url}")

@@ -6,22 +6,28 @@
 __all__ = []
 
 # %% ../../nbs/labeling/session.ipynb #a3bf9f54
+import random
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from fastai_lp.corpus.table import in_fair_order
-from fastai_lp.io.columns import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SUGGESTED, without_columns
+from fastai_lp.io.columns import COLUMNS_READ, without_columns
+from fastai_lp.io.marks import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SECOND_OPINION
 from fastai_lp.labeling.background import Advisor, Trainer
-from fastai_lp.labeling.book import Change, Entry, LabelBook, State
+from fastai_lp.labeling.book import LabelBook
+from fastai_lp.labeling.state import Change, State
 from fastai_lp.messages import InputError, excerpt
 
 # %% ../../nbs/labeling/session.ipynb #dab47da7
 SCREENFUL, _FEWEST_GUESSED, _REVIEWED = 12, 5, 50  # rows
 _ROUND = 400  # rows, on the screenfuls of all classes together
 _RESERVED, _MOST_RESERVED = 0.1, 200  # a share and a number of the rows that no screenful takes, as a fair sample
+_OWN_ROWS_BETWEEN = 3  # two second opinions, while any is due
+_SHUFFLED = 1000  # of the random rows, so that colleagues who label at one time get different ones
 _SHOWN_CHARACTERS, _LISTED_CHARACTERS, _TYPICAL_ROWS = 20_000, 300, 3
 
 
@@ -30,29 +36,47 @@ def is_random_turn(state: State) -> bool:
     return marks[AT_RANDOM] < int(RANDOM_SHARE * (marks[AT_RANDOM] + marks[PICKED] + 1))
 
 
+def is_second_opinions_turn(state: State) -> bool:
+    marks = Counter(entry.mark for entry in state.entries.values())
+    return marks[SECOND_OPINION] < (marks[AT_RANDOM] + marks[PICKED]) // _OWN_ROWS_BETWEEN
+
+
 def guessed_at_once(n_classes: int) -> int:
     "The rows on a screenful of one guess. With many classes they are fewer, so that every class has its turn early."
     return max(_FEWEST_GUESSED, min(SCREENFUL, _ROUND // max(1, n_classes)))
 
 # %% ../../nbs/labeling/session.ipynb #cc65748a
-class Step(NamedTuple):
-    opposite: Change
-    left: dict[int, Entry | None]  # the labels as the step left them
-    classes: dict[str, str]  # likewise
-    skipped: int | None
-
-
 class Edits:
     "The changes to `book`. Each returns the number of its step."
 
     def __init__(self, book: LabelBook) -> None:
-        self.book, self._steps, self._last_step = book, dict[int, Step](), 0
+        self.book, self._steps, self._last_step = book, dict[int, Callable[[], Any]](), 0
 
-    def _step(self, opposite: Change, skipped: int | None = None) -> int:
-        state, self._last_step = self.book.state, self._last_step + 1
-        left = {row: state.entries.get(row) for row in opposite.labels}
-        self._steps[self._last_step] = Step(opposite, left, state.classes, skipped)
+    def step(self, undo: Callable[[], int | None]) -> int:
+        "`undo` returns the step's row, if it had just one."
+        self._last_step += 1
+        self._steps[self._last_step] = undo
         return self._last_step
+
+    def _applied(self, opposite: Change, then: Callable[[], Any] = lambda: None) -> int:
+        "The step that `opposite` takes back, unless later changes rest on it."
+        book, classes = self.book, self.book.state.classes
+        left = {slot: book.label_at(slot) for slot in opposite.labels}
+
+        def undo() -> int | None:
+            for slot, entry in left.items():
+                if book.label_at(slot) != entry:
+                    raise self.changed_elsewhere(slot[0])
+            labels = (dict(book.labels()) | opposite.labels).values()
+            remaining = set(book.state.classes if opposite.classes is None else opposite.classes)
+            has_changed = opposite.classes is not None and book.state.classes != classes
+            if has_changed or any(set(entry.classes) - remaining for entry in labels if entry):
+                raise InputError("The classes have changed or been used since, so that can't be undone.")
+            book.apply(opposite)
+            then()
+            return next(iter(left))[0] if len(left) == 1 else None
+
+        return self.step(undo)
 
     def changed_elsewhere(self, row: int) -> InputError:
         now = ", ".join(self.book.state.classes_of(row) or ()) or "no label"
@@ -60,7 +84,7 @@ class Edits:
             f"Another tab, or an edit of the file, has changed this row to {now}. Choose again to replace that."
         )
 
-    def give(self, rows: list[int], classes: Any, mark: str, new_class: bool) -> int:
+    def give(self, rows: list[int], classes: Any, mark: str, new_class: bool, then: Any = lambda: None) -> int:
         "Label `rows`. With `new_class`, the one class is added if need be."
         book, opposite = self.book, Change({})
         if not isinstance(classes, list) or (len(classes) != 1 and (new_class or not book.kind.separator)):
@@ -69,53 +93,57 @@ class Edits:
             classes = [str(classes[0]).strip()]
             opposite = book.apply(book.naming(None, classes[0], ""))
         labels = book.apply(book.labeling(rows, list(map(book.checked_class, classes)), mark)).labels
-        return self._step(opposite._replace(labels=labels))
+        return self._applied(opposite._replace(labels=labels), then)
 
     def skip(self, row: int) -> int:
+        def undo() -> int:
+            self.book.commit(skipped=self.book.state.skipped - {row})
+            return row
+
         self.book.commit(skipped=self.book.state.skipped | {self.book.checked_row(row)})
-        return self._step(Change({}), skipped=row)
+        return self.step(undo)
 
     def name_class(self, old: str | None, name: str, description: str = "") -> int:
         change = self.book.naming(old and self.book.checked_class(old), str(name), str(description))
-        return self._step(self.book.apply(change))
+        return self._applied(self.book.apply(change))
 
     def merge_class(self, old: str, into: str | None) -> int:
         "With no class to merge it `into`, delete it."
         if old == into:
             raise InputError("Choose another class to merge it into.")
         change = self.book.merging(self.book.checked_class(old), into and self.book.checked_class(into))
-        return self._step(self.book.apply(change))
+        return self._applied(self.book.apply(change))
 
-    def _is_outdated(self, step: Step) -> bool:
-        "Whether the classes have changed since `step`, or other rows have got one that it added."
-        state, opposite = self.book.state, step.opposite
-        if opposite.classes is None:
-            return any(set(entry.classes) - set(state.classes) for entry in opposite.labels.values() if entry)
-        others = (entry for row, entry in state.entries.items() if entry.mark and row not in step.left)
-        return state.classes != step.classes or any(set(entry.classes) - set(opposite.classes) for entry in others)
+    def settle_lost(self, bring_back: bool) -> int:
+        "Restore the labels that the file has lost, or let it stand."
+        book, lost = self.book, self.book.lost
+        opposite = book.apply(book.bringing_back() if bring_back else Change({}))
+        book.back_up({slot: book.label_at(slot) for slot in lost})
+        return self._applied(opposite, then=partial(book.back_up, lost))
 
     def undo(self, step: int) -> int | None:
-        "Take back `step`, unless later changes rest on it. Returns its row, if it had just one."
-        if type(step) is not int or (found := self._steps.get(step)) is None:
+        if type(step) is not int or step not in self._steps:
             return None
-        for row, entry in found.left.items():
-            if self.book.state.entries.get(row) != entry:
-                raise self.changed_elsewhere(row)
-        if self._is_outdated(found):
-            raise InputError("The classes have changed or been used since, so that can't be undone.")
-        self.book.apply(found.opposite)
-        if found.skipped is not None:
-            self.book.commit(skipped=self.book.state.skipped - {found.skipped})
+        row = self._steps[step]()
         del self._steps[step]
-        return next(iter(found.left)) if len(found.left) == 1 else found.skipped
+        return row
 
 # %% ../../nbs/labeling/session.ipynb #a1155858
+def dispute_of(state: State, row: int) -> list[tuple[str, tuple[str, ...]]]:
+    "Each labeler and their classes, if they differ."
+    return [(voter.labeler or "you", entry.classes) for voter, entry in state.disputes.get(row, {}).items()]
+
+
 class OneAtATime:
     "The row that each tab shows. One that was drawn at random has no guess or hint, which would sway its label."
 
     def __init__(self, edits: Edits, advisor: Advisor, hint_columns: list[str]) -> None:
         self.book, self.edits, self.advisor, self.hint_columns = edits.book, edits, advisor, hint_columns
         self.order: list[int] = in_fair_order(self.book.texts).tolist()
+        if self.book.has_colleagues:
+            self.order[:_SHUFFLED] = random.Random(self.book.file.name).sample(
+                first := self.order[:_SHUFFLED], len(first)
+            )
         self.drawn = {row for row, entry in self.book.state.entries.items() if entry.mark == AT_RANDOM}
         self.unticked: list[int] = []  # on a screenful
         self._shown: dict[str, int] = {}
@@ -123,28 +151,35 @@ class OneAtATime:
     def show(self, tab: str, row: int) -> dict[str, Any]:
         "A row with its other columns."
         self._shown[tab], state = self.book.checked_row(row), self.book.state
-        hidden = (*self.book.columns, SUGGESTED, *(self.hint_columns if row in self.drawn else ()))
-        cells = without_columns(self.book.table.iloc[[row]].astype(object), hidden).iloc[0].dropna()
-        guess = None if row in self.drawn else self.advisor.advice.guesses.get(row)
+        cells, is_again = self.book.table.iloc[[row]].astype(object), row in self.book.second_opinions()
+        is_blind = is_again or row in self.drawn
+        hidden = (cells[COLUMNS_READ].iloc[0], COLUMNS_READ, *(self.hint_columns if is_blind else ()))
+        cells = without_columns(cells, hidden).iloc[0].dropna()
+        guess = None if is_blind else self.advisor.advice.guesses.get(row)
         return {
             "row": row,
             "text": excerpt(self.book.texts["text"][row], _SHOWN_CHARACTERS),
             "columns": [
                 (str(name), excerpt(str(cell), _LISTED_CHARACTERS)) for name, cell in cells.items() if str(cell)
             ],
-            "classes": state.classes_of(row),
+            "classes": None if is_again else state.classes_of(row),
+            "dispute": [] if is_again else dispute_of(state, row),
             "at_random": row in self.drawn,
+            "is_again": is_again,
             "guess": guess if all(name in state.classes for name in guess or ()) else None,
         }
 
     def next(self, tab: str) -> dict[str, Any] | None:
         "The row to label now, which no other tab is showing unless there is no other. The vote's mistakes come first."
         state, elsewhere = self.book.state, {row for other, row in self._shown.items() if other != tab}
+        again = next((row for row in self.book.second_opinions() if row not in elsewhere), None)
+        any_free = next(state.free(self.order), None)
+        if again is not None and (any_free is None or is_second_opinions_turn(state)):
+            return self.show(tab, again)
         queue = [] if is_random_turn(state) else [*self.unticked, *self.advisor.advice.queue]
         for picked in state.free(queue):
             if picked not in elsewhere and picked not in self.drawn:
                 return self.show(tab, picked)
-        any_free = next(state.free(self.order), None)
         if (row := next((row for row in state.free(self.order) if row not in elsewhere), any_free)) is None:
             return None
         self.drawn.add(row)
@@ -152,7 +187,8 @@ class OneAtATime:
 
     def label(self, row: int, classes: list[str], was: list[str] | None, new_class: bool = False) -> int:
         "Replace the classes that `row` `was` given."
-        if self.book.state.classes_of(self.book.checked_row(row)) not in (was, classes):
+        now = self.book.state.classes_of(self.book.checked_row(row))
+        if now not in (was, classes) and row not in self.book.second_opinions():
             raise self.edits.changed_elsewhere(row)
         return self.edits.give([row], classes, AT_RANDOM if row in self.drawn else PICKED, new_class)
 
@@ -169,30 +205,32 @@ class Lists:
         texts, state = self.book.texts["text"], self.book.state
         items = [
             {"row": row, "text": excerpt(texts[row], _LISTED_CHARACTERS), "classes": state.classes_of(row)}
+            | {"dispute": dispute_of(state, row)}
             for row in rows[start : start + count]
         ]
         return {"total": len(rows), "start": start, "step": count, "rows": items}
 
     def _with_word(self, rows: Iterable[int], word: str) -> list[int]:
-        keys, word = self.book.keys.tolist(), " ".join(str(word).casefold().split())
+        keys, word = self.book.keys, " ".join(str(word).casefold().split())
         return [row for row in rows if word in keys[row]]
 
     def review(self, word: str = "", name: str = "", skipped: bool = False, start: int = 0) -> dict[str, Any]:
-        "The labeled rows, perhaps of one class: the most doubtful first, then the latest. Or the skipped ones."
+        "The labeled rows, perhaps of one class: disputed, then doubtful, then the latest. Or the skipped ones."
         entries, doubts = self.book.state.entries, self.advisor.advice.doubts
-        rows = [row for row in reversed(entries) if not name or name in entries[row].classes]
-        rows.sort(key=lambda row: -doubts.get(row, 0))
+        blind, disputes = set(self.book.second_opinions()), self.book.state.disputes
+        rows = [row for row in reversed(entries) if row not in blind and (not name or name in entries[row].classes)]
+        rows.sort(key=lambda row: (row not in disputes, -doubts.get(row, 0)))
         if skipped:
             rows = sorted(self.book.state.skipped - entries.keys())
         return self._listed(self._with_word(rows, word), start, _REVIEWED)
 
     def screenful(self, word: str = "", group: int | None = None, name: str = "", start: int = 0) -> dict[str, Any]:
         "Unlabeled rows: those that hold `word`, or of a `group`, or that the vote takes for the class `name`."
-        state, advice, groups = self.book.state, self.advisor.advice, self.advisor.groups
+        state, advice = self.book.state, self.advisor.advice
         if word:
             return self._listed(self._with_word(state.free(self.singles.order[::-1]), word), start, SCREENFUL)
         if group is not None:
-            rows, count = groups.rows_of(group) if groups else [], SCREENFUL
+            rows, count = self.advisor.rows_of_group.get(group, []), SCREENFUL
         else:
             rows = [row for row in advice.in_bulk if advice.guesses.get(row) == (name,)]
             count = guessed_at_once(len(state.classes))
@@ -204,7 +242,8 @@ class Lists:
     def label_many(self, rows: list[int], unticked: list[int], classes: list[str], new_class: bool = False) -> int:
         "Label those of `rows` that still have no label."
         free = [row for row in map(self.book.checked_row, rows) if row not in self.book.state.entries]
-        step = self.singles.edits.give(free, classes, IN_BULK, new_class)
+        restore = partial(setattr, self.singles, "unticked", self.singles.unticked)
+        step = self.singles.edits.give(free, classes, IN_BULK, new_class, then=restore)
         unticked = [*self.singles.unticked, *map(self.book.checked_row, unticked)]
         self.singles.unticked = list(self.book.state.free(unticked))
         return step
@@ -219,25 +258,33 @@ class Lists:
         ]
         return sorted((group for group in found if group["total"]), key=lambda group: -group["total"])
 
-    def change_groups(self, change: str, numbers: list[int]) -> list[dict[str, Any]] | None:
-        if self.advisor.groups is None or len(numbers) != {"merge": 2, "split": 1, "set_aside": 1}.get(change):
+    def change_groups(self, change: str, numbers: list[int]) -> int:
+        if (before := self.advisor.groups) is None or len(numbers) != {"merge": 2, "split": 1, "set_aside": 1}.get(
+            change
+        ):
             raise InputError("That can't be done to these groups.")
-        getattr(self.advisor.groups, change)(*numbers)
-        return self.groups()
+        self.advisor.adopt_groups(getattr(before, change)(*numbers))
+        return self.singles.edits.step(partial(self.advisor.adopt_groups, before))
 
 # %% ../../nbs/labeling/session.ipynb #40eee47e
 class Session:
-    "The labeling of `book`, whose rows come from `table` and have these `hints`. `options` are those of `train`."
+    "The labeling of `book`, whose rows come from `tables` and have these `hints`. `options` are those of `train`."
 
     def __init__(
-        self, book: LabelBook, table: pd.DataFrame, hints: dict[str, pd.Series], options: dict[str, Any]
+        self, book: LabelBook, tables: list[Any], hints: dict[str, pd.Series], options: dict[str, Any]
     ) -> None:
-        self.book, self.trainer, self._outside_edits = book, Trainer(book, table, options), 0
+        self.book, self.trainer, self._outside_edits = book, Trainer(book, tables, options), 0
         self.advisor = Advisor(book, {name: options[name] for name in ("model", "teachers")}, hints)
         edits = Edits(book)
         singles = OneAtATime(edits, self.advisor, list(hints))
         lists = Lists(singles)
-        methods: list[Callable[..., Any]] = [edits.skip, edits.name_class, edits.merge_class, edits.undo]
+        methods: list[Callable[..., Any]] = [
+            edits.skip,
+            edits.name_class,
+            edits.merge_class,
+            edits.settle_lost,
+            edits.undo,
+        ]
         methods += [singles.show, singles.next, singles.label]
         methods += [lists.review, lists.screenful, lists.label_many, lists.groups, lists.change_groups]
         self.actions = {each.__name__: each for each in methods} | {"train": self.trainer.start, "status": lambda: None}
@@ -264,6 +311,9 @@ class Session:
             "labeled": len(state.entries),
             "rows": len(self.book.texts),
             "file": self.book.file.name,
+            "disputed": len(state.disputes),
+            "lost": len(self.book.lost),
+            "grouped": len(self.advisor.groups.rows) if self.advisor.groups else 0,
             "outside_edits": self._outside_edits,
             "read": self.advisor.advice.read,
             "trouble": self.advisor.trouble,

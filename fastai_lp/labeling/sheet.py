@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 from fastai_lp.corpus.table import Columns
-from fastai_lp.io.columns import SUGGESTED, has_column, plain_name, stacked
+from fastai_lp.io.columns import COLUMNS_READ, LABEL_NAMES, SUGGESTED, has_column, plain_name, stacked
 from fastai_lp.io.outputs import check_file
 from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_chunks
@@ -41,25 +41,24 @@ def _is_plain_workbook(file: Path, df: pd.DataFrame) -> bool:
 
 
 class Sheet:
-    "The rows of `file`. If there is none, its columns will be those of `empty`."
+    "The rows of `file`, if it exists. Our two columns are added to any that lacks them, when it is next written."
 
-    def __init__(self, file: Path, columns: Columns, empty: pd.DataFrame) -> None:
+    def __init__(self, file: Path, columns: Columns) -> None:
         self.file, self._separator = file, _SEPARATORS.get(file.suffix.lower())
-        self._signature, self._is_as_we_write, df = self._signature_now(), False, empty
+        self._signature, self._is_as_we_write, df = self._signature_now(), False, pd.DataFrame()
         if self._signature and file.stat().st_size:
             with notes_to(None):
                 df = pd.concat(read_chunks(file, wanted=columns, keep_empty=True))
-            if not has_column(df, SUGGESTED):
-                raise InputError(
-                    f"{file} exists, and is not from fastai-lp label or suggest. Give a new file for the labels."
-                )
-            if len(df) and df.index[0] > 1 and not (self._separator and SUGGESTED in next(read_lines(file))):
+            if not any(name and has_column(df, name) for name in (SUGGESTED, columns.label, *LABEL_NAMES)):
+                raise InputError(f"{file} exists, and has no column of labels. Give a new file for the labels.")
+            if len(df) and df.index[0] > 1 and not (self._separator and str(df.columns[-1]) in next(read_lines(file))):
                 raise InputError(f"{file} has lines above its header, which would be lost. Move them into a column.")
             if file.suffix.lower() == ".xlsx" and not _is_plain_workbook(file, df):
                 raise InputError(
                     f"{file} may have formatting or formulas, which the page would drop. "
                     "Save it as CSV, and give that as --out."
                 )
+            df = df.assign(**{name: "" for name in (SUGGESTED, COLUMNS_READ) if not has_column(df, name)})
         self.header: list[Any] = list(df.columns)
         self.rows: list[list[Any]] = df.to_numpy(object, na_value=None).tolist()
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastai_lp.corpus.intake import Intake, is_ours, texts_of
+from fastai_lp.corpus.intake import Intake
 from fastai_lp.corpus.table import Corpus, is_empty, text_key
 from fastai_lp.corpus.targets import Kind, has_label
 from fastai_lp.io.columns import stacked
+from fastai_lp.io.marks import marks_of
 from fastai_lp.methods.method import HintWeighing, Posterior
 from fastai_lp.runtime.answers import DECIMALS, beside
 from fastai_lp.runtime.classifier import Classifier
@@ -54,6 +55,19 @@ def _place_among(keys: pd.Series, places: np.ndarray) -> np.ndarray:
     return found
 
 
+def settled_probs(corpus: Corpus, posterior: Posterior | None) -> np.ndarray:
+    "For each labeled row, how likely each class is in the end. A label that is not in doubt is certain."
+    probs = corpus.kind.indicators(corpus.targets, len(corpus.classes))
+    if corpus.votes:
+        votes = corpus.votes.among(corpus.texts.index)
+        probs[votes.disputed] = votes.consensus(*probs.shape)[votes.disputed]
+    if posterior:
+        holds = np.full(len(posterior.places), posterior.wrong_share > 0) | posterior.is_weighed
+        found = _place_among(text_key(corpus.texts), posterior.places[holds])
+        probs[found >= 0] = posterior.probs[holds][found[found >= 0]]
+    return probs
+
+
 def _best_labels(
     classifier: Classifier, corpus: Corpus, posterior: Posterior | None, hinted: HintWeighing | None
 ) -> pd.DataFrame:
@@ -68,11 +82,10 @@ def _best_labels(
         logits += hinted.trust.evidence(corpus.hints)
         logits /= 1 if kind.separator else _HINTED_TEMPERATURE
     probs = kind.probs(logits)
-    probs[given >= 0] = kind.indicators(corpus.labels, len(corpus.classes))[given[given >= 0]]
-    if posterior and posterior.wrong_share:
-        doubted = _place_among(keys, posterior.places)
-        probs[doubted >= 0] = posterior.probs[doubted[doubted >= 0]]
-    best = kind.decide(probs, hinted.threshold if hinted else classifier.threshold)
+    probs[given >= 0] = settled_probs(corpus, posterior)[labeled[given[given >= 0]]]
+    threshold = hinted.threshold if hinted else classifier.threshold
+    best = kind.decide(probs, threshold)
+    best[given >= 0] = kind.decide(probs[given >= 0])
     confidence = kind.confidence(probs, kind.indicators(best, len(corpus.classes)))
     found = {"prediction": pd.array(kind.cells(best, corpus.classes), object), "confidence": confidence.astype(float)}
     return pd.DataFrame(found, corpus.texts.index)[~is_empty(corpus.texts) | corpus.is_labeled].round(DECIMALS)
@@ -85,10 +98,10 @@ def labeled_table(
     classifier: Classifier, intake: Intake, posterior: Posterior | None, hinted: HintWeighing | None
 ) -> pd.DataFrame:
     "The user's tables, one under another, with `prediction` and `confidence`. A file of our labels adds no row twice."
-    corpus, tables = intake.corpus, intake.tables
+    corpus, tables = intake.corpus, [part.df for part in intake.parts]
     whole, found = stacked(tables), _best_labels(classifier, corpus, posterior, hinted)
-    keys = text_key(pd.concat([texts_of(table, corpus.columns.text, corpus.columns.pair) for table in tables]))
-    ours, kept = np.concatenate([is_ours(table) for table in tables]), found.index.to_numpy()
+    keys = text_key(pd.concat([part.texts for part in intake.parts]))
+    ours, kept = np.concatenate([marks_of(table) != "" for table in tables]), found.index.to_numpy()
     places = _place_among(keys, kept)  # a row that `suggest` copied was read as that copy
     new = found.reset_index(drop=True).reindex(places).set_axis(whole.index)
     return beside(whole, new)[~(ours & keys.isin(keys[~ours]).to_numpy())]

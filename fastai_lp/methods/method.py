@@ -78,6 +78,7 @@ class Posterior(NamedTuple):
     places: np.ndarray  # in the corpus
     probs: np.ndarray  # rows × classes
     wrong_share: float = 0.0  # of their labels
+    is_weighed: np.ndarray | bool = False  # those that take the place of their labels even if that is 0
 
 
 class HintWeighing(NamedTuple):

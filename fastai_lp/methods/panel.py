@@ -218,12 +218,14 @@ def _with_findings(fitted: Fitted, voted: Voted, unseen: np.ndarray) -> Fitted:
     fitted = replace(fitted, unseen=unseen)
     if guesses.trust:
         fitted = replace(fitted, hints=HintWeighing(voted.places, guesses.by_text, guesses.trust, guesses.threshold))
+    if labeled.any() and (read.votes or not read.kind.separator):
+        wrong_share = guesses.wrong_share if read.counts.all() else 0.0  # stand-ins are not the user's
+        is_weighed = (labeled & guesses.is_weighed)[labeled]
+        posterior = Posterior(voted.places[labeled], guesses.posterior[labeled], wrong_share, is_weighed)
+        fitted = replace(fitted, posterior=posterior)
     if read.kind.separator:  # the threshold needs scores, even with no check
         scores = Scores(voted.places[guesses.regressed], guesses.left_out)
         return replace(fitted, held_out=HeldOut(scores, "the vote", "vote"))
-    if labeled.any():
-        wrong_share = guesses.wrong_share if read.counts.all() else 0.0  # stand-ins are not the user's
-        fitted = replace(fitted, posterior=Posterior(voted.places[labeled], guesses.posterior[labeled], wrong_share))
     if fitted.temperature or not len(unseen):
         return fitted
     error = 1 - voted.vote.expected_accuracy(voted.features, read.targets, guesses)

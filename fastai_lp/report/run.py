@@ -22,6 +22,7 @@ from fastai_lp.io.folders import PathLike, write_json
 from fastai_lp.io.outputs import OutputTable
 from fastai_lp.io.writing import Form, write_chunks
 from fastai_lp.messages import InputError, counted, listing, note
+from fastai_lp.report.labelers import labeler_sections
 from fastai_lp.report.page import element, folded, page, question, table
 from fastai_lp.report.scores import details, explained_summary, headline, objections, rows_for_file
 from fastai_lp.runtime.record import Check, RunRecord
@@ -206,6 +207,7 @@ def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked:
     parts = [question("How good is the model?", how_good(run))]
     parts += [*explained_summary(check), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
     parts += [question("Did the unlabeled rows help?", did_it_help(run)), *_hints(run)]
+    parts += labeler_sections(run.labelers) if run.labelers else []
     parts += [*_doubtful(check, kind, bool(ranked)), *details(check)] if check and check.rows else []
     parts += _views(run)
     if run.findings:
@@ -213,20 +215,33 @@ def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked:
     parts += [
         element("h2", "The run"),
         folded("Its settings", table(_facts(record, run), "facts", header=False)),
-        element("p", "This folder holds the names of your files, columns and classes, and none of your texts."),
+        element(
+            "p", "This folder holds the names of your files, columns, classes and labelers, and none of your texts."
+        ),
     ]
     write_json(folder / "report.json", {"format_version": 1, **record})
     (folder / "report.html").write_text(page("Training report", parts), encoding="utf-8")
 
 
-def _review_file(folder: Path) -> OutputTable:
-    "The first name that is free or ours. An earlier file in which someone has corrected labels stays as it is."
-    for number in itertools.count():
-        output = OutputTable(folder.with_name(f"{folder.name}{f'.{number}' if number else ''}{_REVIEW}.csv"), "train")
-        with suppress(InputError):
-            output.check()
-            break
-    return output
+def _write_beside(out: PathLike, ending: str, rows: pd.DataFrame, what: str) -> None:
+    "Under the first name that is free or ours. An earlier file in which someone has corrected labels stays as it is."
+    folder = Path(os.path.abspath(out))  # noqa: PTH100  (a link's own name, and none such as "..")
+    try:
+        for number in itertools.count():
+            file = folder.with_name(f"{folder.name}{f'.{number}' if number else ''}{ending}.csv")
+            with suppress(InputError):
+                (output := OutputTable(file, "train")).check()
+                break
+        if len(rows) or file.exists():  # an earlier run's would be out of date
+            file.touch(_OWNER_ONLY)
+            output.write([rows], Form("label"))
+            note(f"{what} are in {file}.")
+    except (OSError, ValueError) as error:  # the model is saved, and its report names the rows
+        note(f"{what} could not be written beside {out}: {error}")
+
+
+def write_disputes(rows: pd.DataFrame, out: PathLike) -> None:
+    _write_beside(out, "-disputes", rows, f"The {counted(len(rows), 'disputed text')}, to settle,")
 
 
 def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, valid: Corpus, out: PathLike) -> None:
@@ -235,10 +250,4 @@ def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, v
     tables = [_ranked_table(ranked[: _FEWEST_REVIEWED + more], corpus)]
     if disputed:
         tables.append(_ranked_table([row | {"file": "validation"} for row in disputed], valid))
-    try:
-        output = _review_file(Path(os.path.abspath(out)))  # noqa: PTH100  (a link's own name, and none such as "..")
-        Path(str(output.path)).touch(_OWNER_ONLY)
-        output.write([pd.concat(tables)], Form("label"))
-        note(f"The texts whose labels are most doubtful are in {output.path}.")
-    except (OSError, ValueError) as error:  # the model is saved, and its report names the rows
-        note(f"The texts to review could not be written beside {out}: {error}")
+    _write_beside(out, _REVIEW, pd.concat(tables), "The texts whose labels are most doubtful")

@@ -71,7 +71,7 @@ class RunRecord:
     "An account of a run. A field that a model's record lacks has its default."
 
     stages: list[str] = field(default_factory=list)  # Of pretrained, lm-all or lm-labeled, and classifier
-    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`; with a panel, as planned for the table
+    recipe: dict[str, Any] = field(default_factory=dict)  # `Recipe.settings`; as planned for the table
     seed: int = 0
     labeled_rows: int = 0
     unlabeled_rows: int = 0
@@ -82,6 +82,7 @@ class RunRecord:
     view_weights: dict[str, float] = field(default_factory=dict)  # Each view's share of the vote
     wrong_share: float = 0.0  # Of the labels, as estimated; 0 if it is under 5%, or not clear
     hints: list[str] = field(default_factory=list)  # The columns that were weighed
+    labelers: dict[str, Any] | None = None  # If there are several: alpha, shared, disputed, changed, each, confusions
     student_layers: int | None = None  # Kept of the student, if a panel chose it
     layer_rate: float | None = None
     steps: int = 0

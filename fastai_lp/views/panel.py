@@ -33,10 +33,11 @@ class View(Protocol):
 
 
 class GivenHints:
-    "A view of what the table's hint columns say."
+    "A view of what the table's hint columns and its labelers say."
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
-        return Features(hints=corpus.subset(rows).hints)
+        read = corpus.subset(rows)
+        return Features(hints=read.hints, votes=read.votes and read.votes.among(read.texts.index))
 
 
 def panel_of(encoders: Sequence[Encoder], corpus: Corpus) -> list[View]:

@@ -16,6 +16,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
 from fastai_lp.corpus.targets import best_threshold, has_hint, has_label, keeping, kind_of, strata
+from fastai_lp.corpus.votes import Votes
 from fastai_lp.stats.calibration import fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
 from fastai_lp.stats.noise import Beliefs, are_telling, beliefs
@@ -32,6 +33,16 @@ from fastai_lp.vote.selftraining import (
 )
 
 # %% ../../nbs/vote/estimator.ipynb #8bbc3cdb
+def _likeliest(targets: np.ndarray, probs: np.ndarray, which: np.ndarray) -> np.ndarray:
+    "`targets`, with the likeliest answers for the rows in the mask `which`; but not for a class that would be lost."
+    kind, found = kind_of(targets), targets.copy()
+    found[which] = kind.decide(probs[which])
+    is_lost = kind.counts(found[has_label(found)], probs.shape[1]) == 0
+    kept = kind.indicators(targets, probs.shape[1])[:, is_lost].any(1)
+    found[kept] = targets[kept]
+    return found
+
+
 @dataclass(frozen=True)
 class PseudoLabels:
     "What a vote found: a soft label for every row."
@@ -48,6 +59,7 @@ class PseudoLabels:
     ceilings: np.ndarray | float = 1.0  # on the classes' shares of the pool
     trust: Trust | None = None  # in the hints, if there are any
     evidence: np.ndarray | float = 0.0  # the part of `logits` that each row has from its own hints
+    is_weighed: np.ndarray | bool = False  # the rows whose `targets` and `posterior` come from people's votes
 
     @property
     def by_text(self) -> np.ndarray:
@@ -60,11 +72,8 @@ class PseudoLabels:
 
     @property
     def corrected(self) -> np.ndarray:
-        "`targets`; if they are doubtful, with each label replaced by its likeliest class. No class is lost."
-        if not self.wrong_share:
-            return self.targets
-        labeled, likeliest = has_label(self.targets), self.posterior.argmax(1)
-        return np.where(labeled & np.isin(self.targets, likeliest[labeled]), likeliest, self.targets)
+        "`targets`; if they are doubtful, with each label replaced by its likeliest class."
+        return _likeliest(self.targets, self.posterior, has_label(self.targets)) if self.wrong_share else self.targets
 
     @property
     def confidence(self) -> float:
@@ -113,6 +122,12 @@ def _fitted_process(views: Arrays, targets: np.ndarray, n_classes: int, scores: 
     return GaussianProcess.fit([view[some] for view in views], labels, [each[some] for each in scores])
 
 
+def _second_opinion(vectors: np.ndarray, probs: np.ndarray, like: np.ndarray) -> np.ndarray:
+    "The logits of a discriminant that learns the likely classes, and so fewer mistakes; as sure as those `like` it."
+    logits = held_out_discriminant(vectors, probs.astype(np.float32))
+    return logits / temperature_for(logits, softmax(like, axis=1).max(1).mean())
+
+
 def _posterior(features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray) -> Beliefs:
     "For every row; zeros for one with no label."
     labeled, posterior = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
@@ -120,9 +135,7 @@ def _posterior(features: Features, weights: dict[str, float], held_out: np.ndarr
     probs, wrong_share = beliefs(regressed, labels)
 
     def second_opinion() -> np.ndarray:
-        "The logits of a discriminant that learns the likely classes, and so fewer of the mistakes."
-        logits = held_out_discriminant(features.weighted(weights)[0][labeled], probs.astype(np.float32))
-        return logits / temperature_for(logits, softmax(regressed, axis=1).max(1).mean())
+        return _second_opinion(features.weighted(weights)[0][labeled], probs, regressed)
 
     if are_telling(labels) and n_classes >= MANY_CLASSES:  # the regression is then a poor judge
         probs, wrong_share = beliefs(second_opinion(), labels)
@@ -216,6 +229,45 @@ def _surest(guesses: PseudoLabels) -> np.ndarray:
     clearest = np.argsort(-np.abs(guesses.logits).min(1), kind="stable")[: max(2, int(share * len(guesses.logits)))]
     return keeping(kind.decide(guesses.probs), clearest)
 
+# %% ../../nbs/vote/estimator.ipynb #929aea9c
+_PEOPLE_ROUNDS = 2
+_OFTEN, _FEWEST_DISPUTES = 0.05, 5  # a share of the texts, and a number
+
+
+def _by_other_rows(features: Features, process: GaussianProcess, targets: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    "Logits for every row, none of which has seen its own row's `probs`."
+    kind, labeled, some = kind_of(targets), has_label(targets), _some_labeled(targets, _REGRESSION_LABELS)
+    scores, labels = list(features.scores.values()), kind.decide(probs[some])
+    logits, left_out = process.predict(list(features.vectors.values()), some, probs[some], scores)
+    if kind.separator:
+        logits, left_out = _stacked(logits, left_out, scores, some, labels)
+    logits[some] = left_out
+    if kind.separator:
+        return logits
+    logits /= fit_temperature(labels, left_out, _USUAL_TEMPERATURE, log_spread=1)
+    if are_telling(probs[labeled]):
+        weights = dict(zip(features.vectors, process.view_weights / process.view_weights.sum(), strict=True))
+        logits[labeled] += _second_opinion(features.weighted(weights)[0][labeled], probs[labeled], logits[labeled])
+        logits[labeled] /= 2
+    return logits
+
+
+def _from_people(features: Features, votes: Votes, targets: np.ndarray, n_classes: int) -> tuple[np.ndarray, ...]:
+    "How likely each class is for each labeled row, and a mask of the rows that are to go by that."
+    kind, rows, disputed = kind_of(targets), np.unique(votes.rows), votes.disputed
+    process = _fitted_process(list(features.vectors.values()), targets, n_classes, list(features.scores.values()))
+    probs, is_open = kind.indicators(targets, n_classes), np.zeros(len(targets), bool)
+    probs[rows] = votes.posterior(np.zeros_like(probs))[rows]
+    are_doubted = np.isin(votes.shared, disputed).sum() >= max(_FEWEST_DISPUTES, _OFTEN * len(votes.shared))
+    for turn in range(_PEOPLE_ROUNDS):
+        logits = _by_other_rows(features, process, targets, probs)
+        if not (are_doubted or turn or kind.separator):
+            are_doubted = beliefs(logits[rows], kind.indicators(targets[rows], n_classes)).wrong_share > 0
+        probs[rows] = votes.posterior(logits)[rows]
+    wrong_share = np.abs(kind.indicators(targets, n_classes) - probs)[rows].max(1).mean()
+    is_open[rows if are_doubted and wrong_share >= _OFTEN else np.union1d(disputed, votes.settled)] = True
+    return probs, is_open
+
 # %% ../../nbs/vote/estimator.ipynb #6f5d5d95
 _LEAST_CORRELATION = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
 _LEARNT_FROM_HINTS = 0.5  # the share of a row's logits that may come from other rows' hints
@@ -285,6 +337,16 @@ class Vote:
     @on_one_thread()
     def fit(self, features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
         "Class scores for every row of `features`, given `targets` for some."
+        votes = features.votes and features.votes[has_label(targets)[features.votes.rows]]
+        if not (votes and len(votes.rows)):
+            return self._fit(features, targets, n_classes)
+        probs, is_weighed = _from_people(features, votes, targets, n_classes)
+        guesses = self._fit(features, _likeliest(targets, probs, is_weighed), n_classes)
+        return replace(
+            guesses, posterior=np.where(is_weighed[:, None], probs, guesses.posterior), is_weighed=is_weighed
+        )
+
+    def _fit(self, features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
         if not has_hint(features.hints, len(targets)).any():
             return _from_labels_and_names(features, targets, n_classes)
         if has_label(targets).any():

@@ -19,6 +19,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import ThreadpoolController
 
+from fastai_lp.corpus.votes import Votes
+
 # %% ../../nbs/vote/features.ipynb #e7d02ebc
 CLUSTERS = "clusters"
 _COMPACT_DIMENSIONS, _JOINT_DIMENSIONS = 128, 256  # of each view; and of the encoders' embeddings together
@@ -56,6 +58,7 @@ class Features:
     embedding: np.ndarray | None = None  # the encoders' own vectors, in which rows find their neighbours
     class_embedding: np.ndarray | None = None  # those of the classes' names; zeros for one that has none
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by source: its answers, as targets
+    votes: Votes | None = None  # of the people who labeled the rows, if they are several
 
     @classmethod
     def joined(cls, parts: list["Features"]) -> "Features":
@@ -67,7 +70,8 @@ class Features:
         of_classes = [part.class_embedding for part in parts if part.class_embedding is not None]
         class_embedding = normalize(np.hstack(of_classes) @ directions) if of_classes else None
         hints = {name: each for part in parts for name, each in part.hints.items()}
-        return cls(vectors, scores, normalize(embedding @ directions), class_embedding, hints)
+        votes = next((part.votes for part in parts if part.votes), None)
+        return cls(vectors, scores, normalize(embedding @ directions), class_embedding, hints, votes)
 
     @cached_property
     def neighbours(self) -> sparse.csr_matrix:

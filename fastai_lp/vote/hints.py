@@ -11,41 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastai_lp.corpus.targets import has_label, kind_of
+from fastai_lp.corpus.votes import answers_in, confusion_table, evidence_of, questions
 
 # %% ../../nbs/vote/hints.ipynb #487b812e
 Hints = dict[str, np.ndarray]  # by source
-_PRIOR_ROWS = 3  # in each cell of a table, at the overall accuracy
 _POOL_WORTH = 0.1  # of a guessed row, against a labeled one
 _ROUNDS = 2  # of expectation-maximisation; more would take the mistakes that hint and vote share for the truth
 _TEMPERING = 0.8  # of the evidence, likewise
-_MOST_SKILL = 0.98
-
-
-def _questions(values: np.ndarray, several: bool) -> np.ndarray:
-    "Rows × classes, as rows × questions × answers: one question, or a no and a yes for each class."
-    return np.stack([1 - values, values], axis=-1) if several else values[:, None]
-
-
-def _answers(targets: np.ndarray, n_classes: int) -> np.ndarray:
-    "Likewise, with zeros for a row that has none."
-    answers = _questions(kind_of(targets).indicators(targets, n_classes), targets.ndim > 1)
-    return np.where(has_label(targets)[:, None, None], answers, 0)
-
-
-def _table(truth: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, float]:
-    "Questions × true answers × answers given; and the source's skill, from 0 at chance to 1."
-    counts, n_answers = truth.transpose(1, 2, 0) @ said.transpose(1, 0, 2), said.shape[2]
-    usual = (said.sum(0) + 0.5) / (said.sum(0) + 0.5).sum(1, keepdims=True)
-    right, by_chance = np.trace(counts, axis1=1, axis2=2).sum(), (counts.sum(2) * usual).sum()
-    skill = float(np.clip((right - by_chance) / (counts.sum() - by_chance + 1e-9), 0, _MOST_SKILL))
-    counts = counts + _PRIOR_ROWS * n_answers * (skill * np.eye(n_answers) + (1 - skill) * usual[:, None])
-    return counts / counts.sum(2, keepdims=True), skill
-
-
-def _evidence(table: np.ndarray, hint: np.ndarray) -> np.ndarray:
-    said = _answers(hint, len(table) if hint.ndim > 1 else table.shape[1])
-    logs = (said.transpose(1, 0, 2) @ np.log(table).transpose(0, 2, 1)).transpose(1, 0, 2)
-    return logs[..., 1] - logs[..., 0] if hint.ndim > 1 else logs[:, 0] - logs[:, 0].mean(1, keepdims=True)
 
 # %% ../../nbs/vote/hints.ipynb #d8505bfe
 def _independence(surprises: list[np.ndarray]) -> np.ndarray:
@@ -65,15 +37,15 @@ class Trust:
     @classmethod
     def fit(cls, hints: Hints, logits: np.ndarray, targets: np.ndarray) -> "Trust":
         "From trusted `targets`, and `logits` that did not see the hints."
-        kind, several, n_classes = kind_of(targets), targets.ndim > 1, logits.shape[1]
-        labels, guessed = _answers(targets, n_classes), np.where(has_label(targets), 0, _POOL_WORTH)[:, None, None]
+        kind, n_classes = kind_of(targets), logits.shape[1]
+        labels, guessed = answers_in(targets, n_classes), np.where(has_label(targets), 0, _POOL_WORTH)[:, None, None]
         tables, skills, surprises = {}, {}, []
         for name, hint in hints.items():
-            said, evidence = _answers(hint, n_classes), np.zeros_like(logits)
+            said, evidence = answers_in(hint, n_classes), np.zeros_like(logits)
             for _ in range(_ROUNDS):
-                truth = _questions(kind.probs(logits + evidence), several)
-                tables[name], skills[name] = _table(labels + guessed * truth, said)
-                evidence = _evidence(tables[name], hint)
+                truth = questions(kind.probs(logits + evidence), kind)
+                tables[name], skills[name] = confusion_table(labels + guessed * truth, said)
+                evidence = evidence_of(tables[name], said)
             expected = (truth.transpose(1, 0, 2) @ tables[name]).transpose(1, 0, 2)
             surprises.append(np.where(has_label(hint)[:, None, None], said - expected, 0))
         weights = (_TEMPERING * _independence(surprises)).tolist()
@@ -81,5 +53,7 @@ class Trust:
 
     def evidence(self, hints: Hints) -> np.ndarray:
         "What to add to the logits of the rows that have these `hints`."
-        parts = [self.weights[name] * _evidence(self.tables[name], hint) for name, hint in hints.items()]
+        n_classes = max(next(iter(self.tables.values())).shape[:2])
+        said = {name: answers_in(hint, n_classes) for name, hint in hints.items()}
+        parts = [self.weights[name] * evidence_of(self.tables[name], said[name]) for name in hints]
         return np.array(parts, np.float32).sum(0)

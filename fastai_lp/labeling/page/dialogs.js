@@ -24,11 +24,15 @@ const latestRequest = {};
 async function list(name, action, values, item) {
   const request = (latestRequest[name] = {});
   const found = await ask(action, values).catch((error) => void ($(`${name}-dialog`).querySelector(".error").textContent = error.message));
-  if (!found || request !== latestRequest[name]) return;
+  return found && request === latestRequest[name] && showList(name, found, item);
+}
+
+function showList(name, found, item) {
   const { total, start, step, rows } = found;
   $(`${name}-total`).textContent = counted(total, "row") + (total > rows.length ? `; ${start + 1} to ${start + rows.length}` : "");
   screens += 1;
   $(`${name}-rows`).replaceChildren(...rows.map(item));
+  $(`${name}-dialog`).scrollTop = 0;
   Object.assign($(`${name}-before`), { disabled: !start, value: start - step });
   Object.assign($(`${name}-after`), { disabled: start + step >= total, value: start + step });
   return found;
@@ -37,6 +41,7 @@ async function list(name, action, values, item) {
 // In bulk: the hits of a search, or a group, or what the vote takes for a class
 
 let bulk = { group: null, start: 0 };
+let screenful; // on show
 let lastOffered = -1; // the place of the class that the vote's last screenful was of
 
 function openBulk({ group = null, name = "", focus = "bulk-accept" }) {
@@ -56,28 +61,50 @@ function nextClass() {
 
 const bulkClass = () => status.classes.find(({ name }) => plain(name) === plain($("bulk-class").value))?.name;
 
-async function showScreenful() {
+const bulkItem = ({ row, text }, place) =>
+  make(
+    "div",
+    { className: "item" },
+    make("label", {}, make("input", { type: "checkbox", checked: true, value: row }), make("kbd", {}, NUMBER_KEYS[place] ?? "·"), make("bdi", {}, text)),
+    button("Open", () => openRow(row)),
+  );
+
+// A row counts as seen once its last line has been above the buttons.
+function markSeen() {
+  const edge = $("bulk-accept").parentElement.getBoundingClientRect().top + 1;
+  for (const text of $("bulk-rows").querySelectorAll("bdi")) {
+    const { bottom } = text.getBoundingClientRect();
+    if (bottom > $("bulk-dialog").getBoundingClientRect().top && bottom <= edge) text.closest(".item").classList.add("seen");
+  }
+}
+
+async function showScreenful(found) {
   $("class-names").replaceChildren(...classOptions());
   const word = $("word").value.trim();
   $("bulk-title").textContent = word ? "Rows with those words" : bulk.group ? "Rows of the group" : "Rows that the model takes for this class";
-  const item = ({ row, text }, place) =>
-    make(
-      "div",
-      { className: "item" },
-      make("label", {}, make("input", { type: "checkbox", checked: true, value: row }), make("kbd", {}, NUMBER_KEYS[place] ?? "·"), make("bdi", {}, text)),
-      button("Open", () => openRow(row)),
-    );
-  const found = await list("bulk", "screenful", { ...bulk, word, name: bulkClass() ?? "" }, item);
+  found = found ? showList("bulk", found, bulkItem) : await list("bulk", "screenful", { ...bulk, word, name: bulkClass() ?? "" }, bulkItem);
+  screenful = found || screenful;
+  markSeen();
   const mayComeLater = found && !found.total && !word && !bulk.group; // once the vote has met the latest labels
   if (mayComeLater) setTimeout(() => $("bulk-dialog").open && !$("bulk-rows").firstChild && showScreenful(), POLL_MS);
 }
 
 const acceptTicked = () =>
   actOnShown(async () => {
-    const rows = (checked) => [...$("bulk-rows").querySelectorAll("input")].filter((box) => box.checked === checked).map((box) => Number(box.value));
+    markSeen();
+    const boxes = () => [...$("bulk-rows").querySelectorAll("input")];
+    const rows = (checked) => boxes().filter((box) => box.checked === checked && box.closest(".seen")).map((box) => Number(box.value));
     const name = bulkClass() ?? $("bulk-class").value.trim();
     if (!name) throw new Error("Name the class that the ticked rows have.");
-    await change("label_many", { rows: rows(true), unticked: rows(false), classes: [name], new_class: true });
+    const before = { bulk: { ...bulk }, word: $("word").value, screenful, unticked: rows(false) };
+    async function showAgain() {
+      if (!$("bulk-dialog").open) open("bulk-dialog");
+      [bulk, $("word").value, $("bulk-class").value, latestRequest.bulk] = [before.bulk, before.word, name, null];
+      await showScreenful(before.screenful);
+      for (const box of boxes()) box.checked = !before.unticked.includes(Number(box.value));
+      $("bulk-accept").focus();
+    }
+    await change("label_many", { rows: rows(true), unticked: rows(false), classes: [name], new_class: true }, showAgain);
     if (!bulk.group && !$("word").value.trim()) [$("bulk-class").value, bulk.start] = [nextClass(), 0];
     await showScreenful();
     $("bulk-accept").focus();
@@ -85,12 +112,14 @@ const acceptTicked = () =>
 
 // Groups
 
-async function showGroups(changed) {
-  const groups = changed ?? (await ask("groups"));
-  $("groups-total").textContent = groups ? `${counted(groups.length, "group")} of the unlabeled rows that have been read` : "Reading the table…";
-  if (!groups && $("groups-dialog").open) setTimeout(() => $("groups-dialog").open && showGroups().catch(() => {}), POLL_MS);
-  const titleOf = ({ number, words }) => words.join(", ") || `group ${number}`;
-  const edit = (change, ...numbers) => actOnShown(async () => showGroups(await ask("change_groups", { change, numbers })));
+const openGroups = () => ($("groups-dialog").open || open("groups-dialog"), showGroups());
+
+async function showGroups() {
+  const groups = await ask("groups");
+  const rows = groups?.reduce((sum, { total }) => sum + total, 0);
+  $("groups-total").textContent = groups ? `${counted(groups.length, "group")} of the ${counted(rows, "unlabeled row")} that have been read` : "Reading the table…";
+  const titleOf = ({ words }) => words.join(", ") || "a group";
+  const edit = (how, ...numbers) => actOnShown(() => change("change_groups", { change: how, numbers }, openGroups).then(showGroups));
   const item = (group) => {
     const { number, total, rows } = group;
     const others = groups.filter((other) => other !== group).map((other) => option(other.number, titleOf(other)));
@@ -123,17 +152,22 @@ function openReview() {
 
 // A corrected row stays where it is, so the list doesn't move under the hand.
 function showReview() {
-  const item = ({ row, text, classes }) => {
+  const item = ({ row, text, classes, dispute }) => {
+    const votes = dispute.length ? [make("small", { className: "dispute" }, disputeOf(dispute))] : [];
     const opener = button(make("bdi", {}, text), () => openRow(row), { className: "text" });
+    opener.append(...votes);
     if (status.several || !classes) return make("div", { className: "item" }, make("strong", {}, classes ? namesOf(classes) : ""), opener);
-    const choice = Object.assign(make("select", { ariaLabel: "Its class" }, ...classOptions()), { value: classes[0] });
+    const undecided = dispute.length ? [make("option", { value: "", disabled: true }, "Decide…")] : [];
+    const choice = make("select", { ariaLabel: "Its class" }, ...undecided, ...classOptions());
+    let shown = (choice.value = dispute.length ? "" : classes[0]);
     choice.onchange = async () => {
       await act(async () => {
         const wanted = [choice.value];
         await change("label", { row, classes: wanted, was: classes });
-        classes = wanted;
+        [classes, shown] = [wanted, wanted[0]];
+        votes[0]?.remove();
       });
-      choice.value = classes[0];
+      choice.value = shown;
     };
     return make("div", { className: "item" }, choice, opener);
   };
@@ -152,10 +186,11 @@ function classForm({ name: old = null, description = "", rows }) {
     make("input", { value: text, placeholder: "Description", ariaLabel: `Description of ${old ?? "the new class"}` }),
   ];
   const send = (action, values) =>
-    act(async () => {
+    actOnShown(async () => {
       await change(action, { old, ...values });
       drafts.delete(old);
       showClassForms();
+      if (old !== null) $("classes-title").focus({ preventScroll: true }); // so that U undoes it
     });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -172,6 +207,7 @@ function classForm({ name: old = null, description = "", rows }) {
 }
 
 function showClassForms() {
+  screens += 1;
   $("class-forms").replaceChildren(classForm({}), ...status.classes.map(classForm));
   $("class-forms").querySelector("input").focus({ preventScroll: true });
 }

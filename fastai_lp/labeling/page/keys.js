@@ -12,6 +12,8 @@ const TOOLS = {
 };
 const scrollText = (pixels) => () => $("text").scrollBy(0, pixels);
 
+const toggle = (box) => box && (box.closest(".item").scrollIntoView({ block: "nearest" }), box.click());
+
 function rowAction({ key, target }) {
   if (target === $("filter")) {
     const atCursor = () => ($("filter").value.trim() ? $("classes").children[cursor]?.click() : confirm());
@@ -26,13 +28,22 @@ function rowAction({ key, target }) {
 }
 
 function dialogAction({ key, target }) {
-  const isTyping = target.matches("select, input:not([type=checkbox])");
+  const isTyping = target.matches("input:not([type=checkbox])");
+  if (key === "Enter" && target === $("review-word")) return () => $("review-title").focus();
   const isBulk = $("bulk-dialog").open;
   if (isBulk && key === "Enter" && isTyping) return () => $(target === $("word") ? "bulk-class" : "bulk-accept").focus();
   if (isBulk && key === "Enter" && !target.matches("button")) return acceptTicked;
-  if (isBulk && NUMBER_KEYS.includes(key) && !isTyping) return () => $("bulk-rows").querySelectorAll("input")[NUMBER_KEYS.indexOf(key)]?.click();
+  if (isBulk && NUMBER_KEYS.includes(key) && !isTyping) return () => toggle($("bulk-rows").querySelectorAll("input")[NUMBER_KEYS.indexOf(key)]);
   return key.toLowerCase() === "u" && !isTyping ? undo : undefined;
 }
+
+// The second click of a double click would land on whatever has taken the place of the first one's target.
+const ignoreSecondClick = (event) => {
+  if (event.detail < 2 || event.target.matches(".footer [value]")) return; // paging may be quick
+  event.preventDefault();
+  event.stopPropagation();
+};
+addEventListener("click", ignoreSecondClick, { capture: true });
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
@@ -61,9 +72,12 @@ $("word").oninput = () => ((bulk = { group: null, start: 0 }), showScreenful());
 $("bulk-class").oninput = () => bulk.group || $("word").value.trim() || showScreenful();
 $("review-word").oninput = $("review-class").onchange = () => ((reviewStart = 0), showReview());
 $("filter").oninput = () => moveCursor(-cursor);
-$("bulk-accept").onclick = (event) => event.detail > 1 || acceptTicked();
-$("confirm").onclick = onSingleClick(confirm);
-$("skip").onclick = onSingleClick(skip);
+$("bulk-accept").onclick = acceptTicked;
+$("bulk-dialog").onscroll = markSeen;
+$("confirm").onclick = thenFocusCard(confirm);
+$("skip").onclick = thenFocusCard(skip);
+const settleLost = (bring_back) => () => actOnShown(() => change("settle_lost", { bring_back }).then(askNext).then(showRow));
+[$("bring-back").onclick, $("let-stand").onclick] = [settleLost(true), settleLost(false)];
 $("train").onclick = () => act(() => ask("train"));
 $("report").href = `report?token=${encodeURIComponent(token)}`;
 

@@ -4,6 +4,9 @@ function showStatus() {
   const { labeled, rows, file, read, trouble, curve, training } = status;
   const say = (id, text) => $(id).textContent !== text && ($(id).textContent = text);
   say("count", `${labeled.toLocaleString()} of ${rows.toLocaleString()} rows labeled, saved in ${file}${status.outside_edits ? ". Your edits of that file were read." : ""}`);
+  $("lost").hidden = !status.lost;
+  say("lost-text", `Another program has removed or changed ${counted(status.lost, "label")} in ${file}. Was it an older copy?`);
+  say("disputed", status.disputed ? `People differ on ${counted(status.disputed, "row")}. Review has those first.` : "");
   say("reading", trouble || (read < 1 ? `Reading the table: ${percent(read)}. You can label meanwhile.` : ""));
   say("estimate", estimateOf(curve.at(-1)));
   say("trend", trendOf(curve));

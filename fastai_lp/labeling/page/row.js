@@ -17,6 +17,7 @@ function showRow(row) {
   const cells = (row?.columns ?? []).flatMap(([name, cell]) => [make("dt", {}, name), make("dd", { dir: "auto" }, cell)]);
   $("columns").replaceChildren(...cells);
   leaveSearch();
+  if (!openDialog()) $("card").scrollIntoView({ block: "nearest" });
 }
 
 function leaveSearch() {
@@ -25,9 +26,13 @@ function leaveSearch() {
   if (!openDialog()) $("card").focus({ preventScroll: true });
 }
 
+const disputeOf = (votes) => votes.map(([labeler, classes]) => `${labeler}: ${namesOf(classes)}`).join("; ");
+
 function reasonFor(row) {
   if (!row) return "";
   if (!status.classes.length) return "There is no class yet. Type one, or start from the groups of like texts ( G ).";
+  if (row.is_again) return "A colleague has labeled this too. To measure agreement, no label or guess is shown.";
+  if (row.dispute.length) return `${disputeOf(row.dispute)}. Your choice settles it.`;
   if (row.classes) return `Labeled ${namesOf(row.classes)}. Choose again to correct it.`;
   return row.at_random ? "Drawn at random to measure accuracy, so no guess is shown" : "Picked to teach the model";
 }
@@ -40,9 +45,7 @@ function matchingClasses() {
   return wanted ? found.sort((a, b) => rank(a) - rank(b)) : all;
 }
 
-// The second click of a double click would land on the next row.
-const onSingleClick = (action) => (event) => {
-  if (event.detail > 1) return;
+const thenFocusCard = (action) => (event) => {
   action();
   if (event.detail) $("card").focus({ preventScroll: true }); // so that Enter saves, and doesn't press it again
 };
@@ -55,13 +58,13 @@ function showClasses() {
     const isGuess = current?.guess?.includes(name);
     const key = place < NUMBER_KEYS.length ? [make("kbd", {}, NUMBER_KEYS[place]), " "] : [];
     const properties = { title: description, className: isGuess ? "guess" : "", ariaPressed: String(chosen.has(name)) };
-    const button = make("button", { ...properties, onclick: onSingleClick(() => choose(name)) }, ...key, make("bdi", {}, name));
+    const button = make("button", { ...properties, onclick: thenFocusCard(() => choose(name)) }, ...key, make("bdi", {}, name));
     if (isGuess) button.append(" ", make("small", {}, "guess"));
     button.dataset.name = name;
     return button;
   });
   if (typed && !status.classes.some(({ name }) => plain(name) === plain(typed))) {
-    buttons.push(make("button", { onclick: onSingleClick(() => addAndChoose(typed)) }, `Add the class “${typed}”`));
+    buttons.push(make("button", { onclick: thenFocusCard(() => addAndChoose(typed)) }, `Add the class “${typed}”`));
   }
   $("classes").replaceChildren(...buttons);
   cursor = typed ? Math.max(0, Math.min(cursor, buttons.length - 1)) : 0;
@@ -84,8 +87,8 @@ function choose(name) {
   if (!current || name === undefined) return;
   if (!status.several) return save([name]);
   if (!chosen.delete(name)) chosen.add(name);
-  $("filter").value = "";
-  showClasses();
+  if ($("filter").value) leaveSearch();
+  else showClasses();
 }
 
 async function addAndChoose(name) {

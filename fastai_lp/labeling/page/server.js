@@ -12,7 +12,7 @@ const openDialog = () => document.querySelector("dialog[open]");
 let status = { classes: [], outside_edits: 0 }; // the server's latest
 let pending = Promise.resolve(); // the actions so far, which run in turn
 let screens = 0; // how often other rows have come on show
-const undoable = []; // the numbers of this tab's steps
+const undoable = []; // this tab's steps: each one's number, and what brings its screen back
 
 function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -35,8 +35,8 @@ async function ask(action, values = {}) {
 const askNext = () => ask("next", { tab });
 const askRow = (row) => ask("show", { tab, row });
 
-async function change(action, values) {
-  undoable.push(await ask(action, values));
+async function change(action, values, showAgain) {
+  undoable.push({ step: await ask(action, values), showAgain });
 }
 
 const act = (work) => (pending = pending.then(() => attempt(work)));
@@ -54,7 +54,7 @@ async function attempt(work) {
     if ((await work()) !== false) line.textContent = "";
   } catch (error) {
     line.textContent = error.message;
-    if (current && error.isRefusal) await askRow(current.row).then(showRow, () => {}); // another tab may have changed it
+    if (current && error.isRefusal && !openDialog()) await askRow(current.row).then(showRow, () => {}); // another tab may have changed it
   } finally {
     for (const button of document.querySelectorAll(".undo")) button.disabled = !undoable.length;
   }
@@ -64,19 +64,23 @@ async function attempt(work) {
 const undo = () =>
   act(async () => {
     if (!undoable.length) return;
-    const row = await ask("undo", { step: undoable.at(-1) }).catch((error) => {
+    const { step, showAgain } = undoable.at(-1);
+    const row = await ask("undo", { step }).catch((error) => {
       if (error.isRefusal) undoable.pop();
       throw error;
     });
     undoable.pop();
-    if (openDialog()) await refreshDialog();
+    if (showAgain) await showAgain();
+    else if (openDialog()) await refreshDialog();
     else showRow(await (row === null && !current ? askNext() : askRow(row ?? current.row)));
   });
 
 function adopt(latest) {
   const names = ({ classes }) => JSON.stringify(classes.map(({ name, description }) => [name, description]));
   const hasOtherClasses = names(latest) !== names(status);
+  const hasOtherGroups = latest.grouped !== status.grouped;
   status = latest;
+  if (hasOtherGroups && $("groups-dialog").open) act(showGroups);
   if (hasOtherClasses) showClasses();
   showStatus();
 }
