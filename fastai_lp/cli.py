@@ -200,7 +200,7 @@ def _add_flags(parser: argparse.ArgumentParser, command: str, parameters: list[_
     takes_model = parameters[0].name == "model"
     for parameter in parameters:
         name, annotation, default, is_required, comment = parameter
-        settings = {"help": comment[:1].lower() + comment[1:]} | _settings(parameter)
+        settings: dict[str, Any] = {"help": comment[:1].lower() + comment[1:]} | _settings(parameter)
         settings |= _FLAGS.get(f"{command} {name}") or _FLAGS.get(name, {})
         if takes_model and name in ("text_col", "label_col", "pair_col"):
             settings["help"] = "default: as in training"

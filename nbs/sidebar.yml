@@ -205,6 +205,7 @@ website:
             contents:
               - labeling/book.ipynb
               - labeling/state.ipynb
+              - labeling/edits.ipynb
               - labeling/sheet.ipynb
               - labeling/backup.ipynb
               - labeling/session.ipynb

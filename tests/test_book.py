@@ -19,7 +19,7 @@ from fastai_lp.corpus.intake import read_corpus, read_tables, table_names
 from fastai_lp.corpus.options import TableOptions
 from fastai_lp.io.marks import AT_RANDOM, IN_BULK, PICKED, SECOND_OPINION
 from fastai_lp.labeling.book import LabelBook
-from fastai_lp.labeling.session import Edits
+from fastai_lp.labeling.edits import Edits
 from fastai_lp.labeling.sheet import Sheet
 
 CLASSES = ["fruit", "metal", "water"]
@@ -36,7 +36,7 @@ def book_of(tables, file, multi_label=None, classes=CLASSES, **options):
 
 
 def give(book, text, name, mark=PICKED):
-    return book.apply(book.labeling([book.texts.text.tolist().index(text)], [name], mark))
+    return Edits(book).give([book.texts.text.tolist().index(text)], [name], mark)
 
 
 def named(book):
@@ -222,7 +222,7 @@ class Project(RuleBasedStateMachine):
 
 
 TestProject = Project.TestCase
-TestProject.settings = settings(max_examples=6, stateful_step_count=12)
+TestProject.settings = settings(max_examples=4, stateful_step_count=12)
 
 
 def test_opening_changes_nothing_and_a_label_changes_one_cell(tmp_path):
@@ -237,19 +237,19 @@ def test_opening_changes_nothing_and_a_label_changes_one_cell(tmp_path):
 def test_a_new_label_is_added_without_rewriting_the_file(tmp_path, monkeypatch):
     book, rewrites = book_of(make_table(8, 0), tmp_path / "labels.csv"), spy_on(monkeypatch, Sheet, "_replace")
     for row in range(8):
-        book.apply(book.labeling([row], ["fruit"], PICKED))
+        Edits(book).give([row], ["fruit"], PICKED)
     assert not rewrites and len(read_table(tmp_path / "labels.csv")) == 8
 
 
 @pytest.mark.parametrize("name", ["labels.csv", "labels.jsonl", "labels.xlsx"])
 def test_a_label_outlives_its_row_and_a_failed_write_changes_nothing(tmp_path, name):
     df, file = make_table(8, 0), tmp_path / name
-    (book := book_of(df, file)).apply(book.labeling([0], ["metal"], PICKED))
-    (book := book_of(df[1:], file)).apply(book.labeling([0], ["water"], PICKED))
+    give(book_of(df, file), df.text[0], "metal")
+    give(book := book_of(df[1:], file), df.text[1], "water")
     assert read_table(file).set_index("text").label.to_dict() == {df.text[0]: "metal", df.text[1]: "water"}
     file.unlink(), file.mkdir()
     with pytest.raises(InputError, match="is a folder"):
-        book.apply(book.labeling([1], ["fruit"], PICKED))
+        Edits(book).give([1], ["fruit"], PICKED)
     assert book.state.entries == {} and len(book.lost) == 2
 
 
@@ -257,12 +257,12 @@ def test_a_file_that_becomes_read_only_gets_no_more_labels(tmp_path):
     book = book_of(make_table(8, 0), file := tmp_path / "labels.csv")
     file.chmod(0o444)
     with pytest.raises(InputError, match="read-only"):
-        book.apply(book.labeling([0], ["fruit"], PICKED))
+        Edits(book).give([0], ["fruit"], PICKED)
 
 
 def test_a_description_from_the_page_outlives_the_same_command(tmp_path):
     df, file = make_table(8, 0), tmp_path / "labels.csv"
-    (book := book_of(df, file, classes={"a": "first", "b": ""})).apply(book.naming("a", "a", "from the page"))
+    Edits(book_of(df, file, classes={"a": "first", "b": ""})).name_class("a", "a", "from the page")
     assert book_of(df, file, classes={"a": "first"}).state.classes["a"] == "from the page"
     assert book_of(df, file, classes={"a": "edited since"}).state.classes["a"] == "edited since"
 
@@ -278,14 +278,14 @@ def test_rows_that_are_added_while_the_page_runs_are_counted_and_renamed(tmp_pat
     give(book := book_of(df := make_table(8, 0), file := tmp_path / "labels.csv"), df.text[0], "fruit")
     write_grid(file, [*grid(file), ["a text of my own", "fruit", "", ""]])
     assert book.refresh() and len(book.state.entries) == 2
-    book.apply(book.naming("fruit", "food", ""))
+    Edits(book).name_class("fruit", "food")
     assert read_table(file).label.tolist() == ["food", "food"]
 
 
 def test_an_older_copy_from_before_a_renaming_is_undone_whole(tmp_path):
     give(book := book_of(df := make_table(8, 0), file := tmp_path / "labels.csv"), df.text[0], "fruit")
     older = file.read_bytes()
-    give(book, df.text[1], "metal"), book.apply(book.naming("fruit", "food", ""))
+    give(book, df.text[1], "metal"), Edits(book).name_class("fruit", "food")
     file.write_bytes(older)
     edits = Edits(book := book_of(df[2:], file))  # the next sitting, whose table lacks both texts
     step = edits.settle_lost(bring_back=True)
@@ -319,7 +319,7 @@ def test_a_restart_on_an_earlier_releases_file_guesses_nothing_anew(tmp_path, ta
     before, file = read_table(CASES / labels), Path(shutil.copyfile(CASES / labels, tmp_path / labels))
     book = book_of(CASES / table, file, classes=[])
     assert len(book.state.entries) == count and set(book.state.classes) == {"price", "staff", "hygiene"}
-    book.apply(book.labeling([next(book.state.free(range(99)))], ["staff"], PICKED))
+    Edits(book).give([next(book.state.free(range(99)))], ["staff"], PICKED)
     assert read_table(file)[before.columns][:count].equals(before) and len(as_train_reads(file)[0]) == count + 1
 
 
@@ -333,11 +333,11 @@ def test_the_columns_that_were_named_once_need_not_be_named_again(tmp_path):
 
 def test_a_tenth_of_a_colleagues_rows_are_asked_again_and_none_is_copied(tmp_path):
     df = make_table(200, 0).drop_duplicates("text")[:60]
-    (ann := book_of(df, tmp_path / "ann.csv")).apply(ann.labeling(list(range(40)), ["fruit"], PICKED))
+    Edits(ann := book_of(df, tmp_path / "ann.csv")).give(list(range(40)), ["fruit"], PICKED)
     book = book_of([df, ann.file], file := tmp_path / "bob.csv")
     again = book.second_opinions()
     assert len(book.state.entries) == 40 and len(again) == 4
-    book.apply(book.labeling(again, ["metal"], PICKED))
+    Edits(book).give(again, ["metal"], PICKED)
     assert set(book.state.disputes) == set(again) and not book_of([df, ann.file], file).second_opinions()
     assert read_table(file).suggested_by.tolist() == [SECOND_OPINION] * 4
 

@@ -104,6 +104,8 @@ def write_tables():
     truth = make_tickets(160, 160, seed=0).label
     tickets.assign(llm=truth, old_tag=truth.where(truth.index % 3 > 0)).to_csv("tickets.csv", index=False)
     make_tickets(60, 60, seed=1)[:24].assign(suggested_by=None).to_csv("labels.csv", index=False)
+    for name, seed in (("ann.csv", 0), ("bob.csv", 1)):
+        make_tickets(60, 60, seed=3).sample(40, random_state=seed).assign(suggested_by=None).to_csv(name, index=False)
     make_tickets(40, 40, seed=2).to_csv("test.csv", index=False)
     for name in ("new.csv", "last_night.csv", "millions.csv", "day-1.csv", "day-2.csv"):
         new.to_csv(name, index=False)

@@ -63,6 +63,12 @@ def test_every_label_is_accounted_for(capsys):
     assert "7 labels" in second and all(f"1 {cause}" in second for cause in causes)
 
 
+def test_a_class_that_is_always_outvoted_is_named(capsys):
+    df = pd.DataFrame({"text": list("abc"), "rater_1": list("xyy"), "rater_2": list("xyy"), "rater_3": list("xzz")})
+    assert read_corpus(df).corpus.classes == ["x", "y"]
+    assert "'z' wins no text, so it is left out with its 2 votes" in capsys.readouterr().out
+
+
 def label_studio(votes):
     def annotation(who, label):
         return {"completed_by": {"email": who}, "result": [{"from_name": "topic", "value": {"choices": [label]}}]}

@@ -113,10 +113,8 @@ def test_suggest_onnx_and_fastais_own_prediction(short_run, tmp_path):
     pd.testing.assert_frame_equal(predict(export_onnx(tmp_path), TEST), predict(learn, TEST), atol=1e-3)
     assert load_classifier(tmp_path).predict("iron tin lake sea")[0] == "metal|water"
     picked = suggest(tmp_path, df, 5)
-    assert (
-        picked.index.min() >= 80
-        and len(read_corpus([df, picked.assign(label="none")], multi_label="|").corpus.labels) == 85
-    )
+    labels = read_corpus([df, picked.assign(label="none")], multi_label="|").corpus.labels
+    assert picked.index.min() >= 80 and len(labels) == df.text[:80].nunique() + 5
 
 
 def test_compare_ranks_by_micro_f1(tiny, tmp_path):

@@ -24,8 +24,9 @@ def test_rows_keep_their_numbers_when_files_are_joined_or_have_gaps(tmp_path):
         in read_corpus([CASES / "rows_main.csv", CASES / "rows_round1.csv"]).findings
     )
     (tmp_path / "t.csv").write_text("text,label\nsea,a\n\n,\nSEA,b\ntin,a\n")
-    (tmp_path / "u.csv").write_text("text,label\niron,a\nSea,b\n")
     assert "in rows 2, 5. " in read_corpus(tmp_path / "t.csv").findings[-1]
+    (tmp_path / "u.csv").write_text("text,label\niron,b\n,b\n")
+    (tmp_path / "t.csv").write_text("text,label\n,a\n\n,\n,b\ntin,a\n")
     assert "rows 2, 5 of t.csv and row 3 of u.csv" in read_corpus([tmp_path / "t.csv", tmp_path / "u.csv"]).findings[-1]
 
 

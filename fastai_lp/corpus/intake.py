@@ -29,7 +29,7 @@ from fastai_lp.io.columns import find_text_column, row_ids, text_column_for, tex
 from fastai_lp.io.folders import short_names
 from fastai_lp.io.marks import IN_BULK, PICKED, SECOND_OPINION, marks_of
 from fastai_lp.io.tables import Table, read_numbered
-from fastai_lp.messages import InputError, listing, note
+from fastai_lp.messages import InputError, counted, listing, note
 
 # %% ../../nbs/corpus/intake.ipynb #5456850b
 def texts_of(df: pd.DataFrame, text_col: str, pair_col: str | None, named: bool = False) -> pd.DataFrame:
@@ -108,7 +108,7 @@ def scored_rows(
     votes = with_fates(votes.assign(label=renamed(votes.label, kind, new_names)), kind)
     labels = kind.each_label(votes.label)
     others = spelt_classes(labels[unknown_labels(labels, classes)])
-    rows = _tallied([part], votes, [*classes, *others], usual._replace(label=part.label_col), kind)
+    rows = _tallied([part], votes, [*classes, *others], usual._replace(label=str(part.label_col)), kind)
     of_others = kind.indicators(rows.targets, len(rows.classes))[:, len(classes) :]
     has_other, is_blank = of_others.any(1), ~rows.is_labeled | is_empty(rows.texts)
     if not (rows.is_labeled & ~has_other).any():
@@ -174,9 +174,13 @@ def _pool(first: pd.DataFrame, options: TableOptions) -> dict[str, pd.DataFrame]
 
 
 def _without_unused_classes(corpus: Corpus, named: Collection[Any]) -> Corpus:
-    "A class may have lost all its rows to other people's votes."
+    "A class may have lost all its rows to later labels, or to other people's."
     is_named = np.isin([label_key(label) for label in corpus.classes], [label_key(label) for label in named])
     is_used = (corpus.counts > 0) | is_named
+    votes = corpus.kind.counts(corpus.votes.deciding.targets, len(is_used)) if corpus.votes else np.zeros(len(is_used))
+    for place in np.flatnonzero(~is_used & (votes > 0)):
+        label, lost = corpus.classes[place], counted(votes[place], "vote")
+        note(f"Note: {label!r} wins no text, so it is left out with its {lost}. If it is another class, give --map.")
     return corpus if is_used.all() else corpus.with_classes(np.flatnonzero(is_used))
 
 

@@ -163,9 +163,9 @@ class Guide:
             self._panel = key, read_panel(panel_of(self.encoders, corpus), corpus, rows)
         return self._panel[1]
 
-    def __call__(self, state: State, added: pd.DataFrame) -> Advice:
+    def __call__(self, state: State, added: pd.DataFrame | None = None) -> Advice:
         "`added` are the texts that have come into the labels file since the start."
-        if len(new := added[added.index >= len(self.blank)]):
+        if added is not None and len(new := added[added.index >= len(self.blank)]):
             self.blank = Corpus.unlabeled(pd.concat([self.blank.texts, new]), self.blank.columns)
             self.hints = {name: cells.reindex(self.blank.texts.index) for name, cells in self.hints.items()}
         corpus = self._corpus(state)

@@ -19,7 +19,8 @@ from fastai_lp.io.columns import COLUMNS_READ, without_columns
 from fastai_lp.io.marks import AT_RANDOM, IN_BULK, PICKED, RANDOM_SHARE, SECOND_OPINION
 from fastai_lp.labeling.background import Advisor, Trainer
 from fastai_lp.labeling.book import LabelBook
-from fastai_lp.labeling.state import Change, State
+from fastai_lp.labeling.edits import Edits
+from fastai_lp.labeling.state import State
 from fastai_lp.messages import InputError, excerpt
 
 # %% ../../nbs/labeling/session.ipynb #dab47da7
@@ -44,89 +45,6 @@ def is_second_opinions_turn(state: State) -> bool:
 def guessed_at_once(n_classes: int) -> int:
     "The rows on a screenful of one guess. With many classes they are fewer, so that every class has its turn early."
     return max(_FEWEST_GUESSED, min(SCREENFUL, _ROUND // max(1, n_classes)))
-
-# %% ../../nbs/labeling/session.ipynb #cc65748a
-class Edits:
-    "The changes to `book`. Each returns the number of its step."
-
-    def __init__(self, book: LabelBook) -> None:
-        self.book, self._steps, self._last_step = book, dict[int, Callable[[], Any]](), 0
-
-    def step(self, undo: Callable[[], int | None]) -> int:
-        "`undo` returns the step's row, if it had just one."
-        self._last_step += 1
-        self._steps[self._last_step] = undo
-        return self._last_step
-
-    def _applied(self, opposite: Change, then: Callable[[], Any] = lambda: None) -> int:
-        "The step that `opposite` takes back, unless later changes rest on it."
-        book, classes = self.book, self.book.state.classes
-        left = {slot: book.label_at(slot) for slot in opposite.labels}
-
-        def undo() -> int | None:
-            for slot, entry in left.items():
-                if book.label_at(slot) != entry:
-                    raise self.changed_elsewhere(slot[0])
-            labels = (dict(book.labels()) | opposite.labels).values()
-            remaining = set(book.state.classes if opposite.classes is None else opposite.classes)
-            has_changed = opposite.classes is not None and book.state.classes != classes
-            if has_changed or any(set(entry.classes) - remaining for entry in labels if entry):
-                raise InputError("The classes have changed or been used since, so that can't be undone.")
-            book.apply(opposite)
-            then()
-            return next(iter(left))[0] if len(left) == 1 else None
-
-        return self.step(undo)
-
-    def changed_elsewhere(self, row: int) -> InputError:
-        now = ", ".join(self.book.state.classes_of(row) or ()) or "no label"
-        return InputError(
-            f"Another tab, or an edit of the file, has changed this row to {now}. Choose again to replace that."
-        )
-
-    def give(self, rows: list[int], classes: Any, mark: str, new_class: bool, then: Any = lambda: None) -> int:
-        "Label `rows`. With `new_class`, the one class is added if need be."
-        book, opposite = self.book, Change({})
-        if not isinstance(classes, list) or (len(classes) != 1 and (new_class or not book.kind.separator)):
-            raise InputError("Give one class.")
-        if new_class and classes[0] not in book.state.classes:
-            classes = [str(classes[0]).strip()]
-            opposite = book.apply(book.naming(None, classes[0], ""))
-        labels = book.apply(book.labeling(rows, list(map(book.checked_class, classes)), mark)).labels
-        return self._applied(opposite._replace(labels=labels), then)
-
-    def skip(self, row: int) -> int:
-        def undo() -> int:
-            self.book.commit(skipped=self.book.state.skipped - {row})
-            return row
-
-        self.book.commit(skipped=self.book.state.skipped | {self.book.checked_row(row)})
-        return self.step(undo)
-
-    def name_class(self, old: str | None, name: str, description: str = "") -> int:
-        change = self.book.naming(old and self.book.checked_class(old), str(name), str(description))
-        return self._applied(self.book.apply(change))
-
-    def merge_class(self, old: str, into: str | None) -> int:
-        "With no class to merge it `into`, delete it."
-        if old == into:
-            raise InputError("Choose another class to merge it into.")
-        change = self.book.merging(self.book.checked_class(old), into and self.book.checked_class(into))
-        return self._applied(self.book.apply(change))
-
-    def settle_lost(self, bring_back: bool) -> int:
-        "Restore the labels that the file has lost, or let it stand."
-        book, lost = self.book, self.book.lost
-        opposite = book.apply(book.bringing_back() if bring_back else Change({}))
-        book.back_up({slot: book.label_at(slot) for slot in lost})
-        return self._applied(opposite, then=partial(book.back_up, lost))
-
-    def undo(self, step: int) -> int | None:
-        if type(step) is not int or step not in self._steps:
-            return None
-        row = self._steps[step]()
-        del self._steps[step]
-        return row
 
 # %% ../../nbs/labeling/session.ipynb #a1155858
 def dispute_of(state: State, row: int) -> list[tuple[str, tuple[str, ...]]]:
