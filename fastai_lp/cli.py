@@ -219,7 +219,8 @@ def _add_flags(parser: argparse.ArgumentParser, command: str, parameters: list[_
 
 
 @cache
-def _parser() -> argparse.ArgumentParser:
+def _parser(only: str | None = None) -> argparse.ArgumentParser:
+    "With the flags of every command, or to start sooner, of `only` one."
     parser = _Parser(prog="fastai-lp", description="Text classifiers from a few labels and many unlabeled rows.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
@@ -227,7 +228,8 @@ def _parser() -> argparse.ArgumentParser:
         own = commands.add_parser(
             command, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
         )
-        _add_flags(own, command, _parameters(function))
+        if only in (None, command):
+            _add_flags(own, command, _parameters(function))
     add = commands.choices["export"].add_argument
     add("--onnx", action="store_true", help="for ONNX Runtime, and for predict without torch")
     add("--transformers", action="store_true", help="for a plain transformers pipeline, and hf upload")
@@ -284,7 +286,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, spinning threads starve each other
     command = ""
     try:
-        arguments = vars(_parser().parse_args(argv))
+        words = sys.argv[1:] if argv is None else argv
+        arguments = vars(_parser(*words[:1]).parse_args(words))
         command = arguments.pop("command")
         with _tidy_on_sigterm():
             found = _run(command, arguments)

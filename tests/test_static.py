@@ -115,3 +115,10 @@ def test_the_light_install_has_no_torch_and_runs_every_command_that_it_should(ex
     assert "slim[workbooks]" in run("fastai-lp", "predict", static, "t.parquet", "--out", "o.xlsx", status=2)
     assert "slim[drift]" in run("fastai-lp", "drift", static, "t.parquet", status=2)
     shutil.rmtree(tmp_path / "env")
+
+
+def test_predict_starts_without_the_slow_libraries(exports):
+    code = "import sys; from fastai_lp.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "predict", exports / "static", "-"]
+    words = subprocess.run(command, input="text\napple\n", capture_output=True, text=True, check=True).stdout.split()
+    assert words[1].startswith("apple,fruit") and not {"scipy", "sklearn", "torch", "onnxruntime"} & set(words)

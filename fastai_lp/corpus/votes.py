@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fastai_lp.corpus.targets import Kind, has_label, kind_of
 
@@ -96,6 +95,8 @@ class Votes:
 
     def sums(self, values: np.ndarray, n_rows: int) -> np.ndarray:
         "For each row, the sum of its votes' `values`."
+        from scipy import sparse  # slow to import, and predict needs none
+
         votes = np.arange(len(self.rows))
         return sparse.csr_array((np.ones(len(votes)), (self.rows, votes)), (n_rows, len(votes))) @ values
 
