@@ -56,6 +56,21 @@ def hints() -> Markdown:
     return _flat(of_table.join(model.add_prefix("the model: ")))
 
 
+def asking() -> Markdown:
+    rows = read("asking").query("experiment != 'million'")
+    rows = rows.assign(kept=rows.agreement >= rows.target, bargain_kept=rows.bargain_agreement >= rows.target)
+    means = rows.groupby(["experiment", "target"], sort=False).mean(numeric_only=True).reset_index()
+    means = means.assign(share=means.asked / means.rows, saved=1 - means.asked / means.bargain_asked)
+    ours = {"data": "{experiment}", "rows": "{rows:,.0f}", "target": "{target}", "asked": "{asked:,.0f} ({share:.0%})"}
+    ours |= {"agreement": "{agreement:.1%}", "promise kept": "{kept:.0%}"}
+    theirs = {
+        "BARGAIN asked": "{bargain_asked:,.0f}",
+        "and kept": "{bargain_kept:.0%}",
+        "we ask fewer by": "{saved:.0%}",
+    }
+    return columns(means, ours | theirs)
+
+
 def static() -> Markdown:
     ours, theirs = (read("production", name).dropna(axis=1, how="all") for name in ("accuracy", "rival"))
     rows = ours.merge(theirs, "left", ["dataset", "seed"]).groupby("dataset", sort=False).mean(numeric_only=True)

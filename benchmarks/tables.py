@@ -21,6 +21,7 @@ NAMES = {
     "nlbse_issues": "NLBSE issues",
     "sms_spam": "SMS spam",
     "waimai_zh": "Waimai (Chinese)",
+    "crowd_news": "crowd news",
     "wikiqa": "WikiQA",
     "nlupp_banking": "NLU++ banking",
     "goemotions": "GoEmotions",

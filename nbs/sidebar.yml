@@ -151,6 +151,10 @@ website:
               - asking/question.ipynb
               - asking/remote.ipynb
               - asking/local.ipynb
+              - asking/source.ipynb
+              - asking/target.ipynb
+              - asking/learners.ipynb
+              - asking/predictions.ipynb
           - section: Data for a model
             contents:
               - data/hub.ipynb

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/asking/local.ipynb #15fcda46
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ import transformers as hf
 
 from fastai_lp.asking.question import AnswerLog, Question, shortened
 from fastai_lp.corpus.targets import NO_CLASS
-from fastai_lp.data.hub import hub_options, load_config, loading, weight_options
+from fastai_lp.data.hub import hub_options, loading, safe_config, weight_options
 from fastai_lp.data.loaders import usable_device
 from fastai_lp.messages import InputError
 from fastai_lp.models.kernels import cpu_has_bf16
@@ -34,25 +35,30 @@ def _position(config: Any, start: str) -> int | None:
 
 
 class LocalModel:
-    place = "this machine"
+    place, address = "this machine", None
     auto: Any
 
     def __init__(self, question: Question, llm: str, device: Any, mixed_precision: bool) -> None:
         self.question, self.llm, self.device = question, llm, usable_device(device)
-        in_bf16 = mixed_precision and torch.device(self.device).type == "cpu" and cpu_has_bf16()
-        self.dtype = torch.bfloat16 if in_bf16 else torch.float32
+        self.used = Counter[str]()
+        self.dtype: Any = "auto" if mixed_precision else torch.float32  # its own
+        if mixed_precision and torch.device(self.device).type == "cpu":
+            self.dtype = torch.bfloat16 if cpu_has_bf16() else torch.float32
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
         with loading(self.llm):
-            model = self.auto.from_pretrained(
-                self.llm, config=load_config(self.llm), dtype=self.dtype, **weight_options(self.llm)
-            )
-            return model.to(self.device).eval(), hf.AutoTokenizer.from_pretrained(self.llm, **hub_options(self.llm))
+            config, options = safe_config(self.llm), weight_options(self.llm)
+            if getattr(config, "quantization_config", None):  # such weights can be neither cast nor moved
+                model = self.auto.from_pretrained(self.llm, config=config, device_map=self.device, **options)
+            else:
+                model = self.auto.from_pretrained(self.llm, config=config, dtype=self.dtype, **options).to(self.device)
+            return model.eval(), hf.AutoTokenizer.from_pretrained(self.llm, **hub_options(self.llm))
 
 
 class EntailmentModel(LocalModel):
     auto = hf.AutoModelForSequenceClassification
+    _means: Any = None  # of the first texts' scores; so a text's class doesn't change as more are asked
 
     @torch.no_grad()
     def answer(self, texts: Sequence[str], log: AnswerLog) -> Iterator[None]:
@@ -67,7 +73,7 @@ class EntailmentModel(LocalModel):
             inputs = tokenizer(*pairs, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt")
             logits = model(**inputs.to(self.device)).logits.float().view(len(batch), len(claims), -1)
             scores = logits[..., entails] - (logits[..., denies or 0] if self.question.kind.separator else 0)
-            for text, row in zip(batch, scores.double().round(decimals=3).tolist(), strict=True):
+            for text, row in zip(batch, scores.cpu().double().round(decimals=3).tolist(), strict=True):
                 log.add(text, row)
                 yield
 
@@ -75,22 +81,25 @@ class EntailmentModel(LocalModel):
         scores, question = np.array(answers).reshape(len(answers), len(self.question.classes)), self.question
         if question.kind.separator:
             return [question.kind.join(np.array(question.names)[row > 0].tolist()) or NO_CLASS for row in scores]
-        centred = scores - scores.mean(0) if len(scores) >= _FEWEST_TO_CENTRE else scores
+        if self._means is None and len(scores) >= _FEWEST_TO_CENTRE:
+            self._means = scores.mean(0)
+        centred = scores if self._means is None else scores - self._means
         return [question.names[best] for best in centred.argmax(1)]
 
 
 class InstructionModel(LocalModel):
     @property
     def auto(self) -> Any:  # type: ignore[override]
-        return hf.AutoModelForSeq2SeqLM if load_config(self.llm).is_encoder_decoder else hf.AutoModelForCausalLM
+        return hf.AutoModelForSeq2SeqLM if safe_config(self.llm).is_encoder_decoder else hf.AutoModelForCausalLM
 
     def _inputs(self, text: str) -> Any:
-        tokenizer, messages = self._loaded[1], self.question.messages(shortened(text, _LOCAL_CHARACTERS))
-        whole = "\n\n".join(message["content"] for message in messages)
+        tokenizer = self._loaded[1]
+        chat = self.question.messages(shortened(text, _LOCAL_CHARACTERS), system_role=False)  # some templates have none
         if not tokenizer.chat_template:
-            return tokenizer(f"{whole}\nClass:", return_tensors="pt")
-        chat = [{"role": "user", "content": whole}]  # some templates have no system role
-        return tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+            return tokenizer(f"{chat[0]['content']}\nClass:", return_tensors="pt")
+        return tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt"
+        )
 
     @torch.no_grad()
     def _reply(self, text: str) -> str:
@@ -104,7 +113,10 @@ class InstructionModel(LocalModel):
 
         held = {} if self.question.kind.separator else {"prefix_allowed_tokens_fn": allowed}
         most = (sum if self.question.kind.separator else max)(len(name) for name in names)
-        ends = {"eos_token_id": end, "pad_token_id": end}
+        ends = {
+            "eos_token_id": np.append(model.generation_config.eos_token_id or end, end).tolist(),
+            "pad_token_id": end,
+        }
         output = model.generate(**inputs, **held, **ends, max_new_tokens=most, do_sample=False)
         return tokenizer.decode(output[0, start:], skip_special_tokens=True)
 
@@ -116,7 +128,7 @@ class InstructionModel(LocalModel):
 
 def local_model(question: Question, llm: str, device: Any, mixed_precision: bool) -> EntailmentModel | InstructionModel:
     with loading(llm):
-        config = load_config(llm)
+        config = safe_config(llm)
     if _position(config, "entail") is not None:
         return EntailmentModel(question, llm, device, mixed_precision)
     if not any(kind in name for name in config.architectures or () for kind in ("CausalLM", "LMHead", "Generation")):

@@ -24,6 +24,7 @@ from fastai_lp.messages import InputError
 # %% ../../nbs/asking/question.ipynb #d2dc0b69
 _MOST_CHARACTERS = 4000  # of a text, from both its ends
 _BYTES_PER_TOKEN = 4  # roughly
+_DOUBT = re.compile(r"\b(no|not|non|nor|never|neither|cannot|unlike|unlikely|except|instead|rather|\w+n t)\b")
 
 
 def shortened(text: str, most: int = _MOST_CHARACTERS) -> str:
@@ -58,8 +59,10 @@ class Question:
             f"Answer with {wanted}, and nothing else."
         )
 
-    def messages(self, text: str) -> list[dict[str, str]]:
+    def messages(self, text: str, system_role: bool = True) -> list[dict[str, str]]:
         quoted = json.dumps(shortened(text), ensure_ascii=False)
+        if not system_role:
+            return [{"role": "user", "content": f"{self.instructions}\n\n{quoted}"}]
         return [{"role": "system", "content": self.instructions}, {"role": "user", "content": quoted}]
 
     def tokens(self, text: str) -> int:
@@ -76,16 +79,16 @@ class Question:
         return {"type": "object", "properties": {"class": answer}, "required": ["class"], "additionalProperties": False}
 
     def _mentioned(self, reply: str) -> list[Label]:
-        "The classes whose names stand in `reply`, other than inside a longer one."
+        "The classes whose names stand in `reply`, other than inside a longer one; none if it denies or wonders."
         left, found = f" {_words(reply)} ", set[Label]()
         for label in sorted(self.classes, key=lambda label: -len(str(label))):
             if (name := f" {_words(str(label))} ") in left and name.strip():
                 left, found = left.replace(name, " | "), found | {label}
-        return [label for label in self.classes if label in found]
+        return [] if _DOUBT.search(left) or "?" in reply else [label for label in self.classes if label in found]
 
     def cell(self, reply: str) -> str:
         "The hint that `reply` gives: empty if it names no class, or several where one is wanted."
-        answer: Any = reply.rpartition("</think>")[2].strip()
+        answer: Any = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
         with suppress(ValueError, KeyError, TypeError):
             answer = json.loads(answer)["class"]
         find, parts = class_finder(self.classes), answer if isinstance(answer, list) else [answer]
@@ -96,16 +99,18 @@ class Question:
         return str(found[0]) if len(found) == 1 else ""
 
 # %% ../../nbs/asking/question.ipynb #37d64cfc
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NO_CLASS_NAMED = {"problem": "The reply named no class."}  # in the place of an answer
 
 
 class AnswerLog:
-    "The answers in `file` to one question. `asked` is all that they depend on, besides the text."
+    "The answers in `file` to one question. `asked` and a server's `address` are all that they depend on, but the text."
 
-    def __init__(self, file: Path, asked: Any) -> None:
+    def __init__(self, file: Path, asked: Any, address: str | None = None) -> None:
         self.file, self._lock = file, threading.Lock()
         self._asked = hashlib.sha256(json.dumps(asked).encode())
         self._answers: dict[str, Any] = {}
+        self.failures: dict[str, str] = {}  # why texts got no answer in this run; the next one asks them again
         check_file(file)
         if not file.exists() or not file.stat().st_size:
             self._append({"format_version": FORMAT_VERSION})
@@ -117,8 +122,17 @@ class AnswerLog:
         for line in lines:
             with suppress(ValueError, TypeError):
                 self._answers |= json.loads(line)
-        if self._answers.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        if self._answers["format_version"] > FORMAT_VERSION:
             raise InputError(f"{file} is from a later release. Upgrade fastai_lp.")
+        if address is not None:
+            server = hashlib.sha256(address.encode()).hexdigest()
+            if "first_server" not in self._answers:
+                self._append({"format_version": FORMAT_VERSION, "first_server": server})
+            if self._answers["first_server"] != server:
+                self._asked.update(server.encode())
+
+    def __len__(self) -> int:
+        return len(self._answers)
 
     def _key(self, text: str) -> str:
         (key := self._asked.copy()).update(text.encode(errors="replace"))
@@ -127,11 +141,15 @@ class AnswerLog:
     def _append(self, entry: dict[str, Any]) -> None:
         with self._lock, self.file.open("a", encoding="utf-8") as log:
             log.write(f"\n{json.dumps(entry)}" if log.tell() else json.dumps(entry))
+            self._answers |= entry
 
     def get(self, text: str) -> Any:
-        "The answer for `text`, or `None`."
-        return self._answers.get(self._key(text))
+        "The answer for `text`, or `None`. A blank one of format 1 may be a reply that was cut off."
+        return self._answers.get(self._key(text)) or None
 
     def add(self, text: str, answer: Any) -> None:
-        self._append(entry := {self._key(text): answer})
-        self._answers |= entry
+        self._append({self._key(text): answer or NO_CLASS_NAMED})
+
+    def problem(self, text: str) -> str:
+        "Why `text` has no class, if it was asked and has none."
+        return answer["problem"] if isinstance(answer := self.get(text), dict) else self.failures.get(text, "")

@@ -9,12 +9,14 @@ __all__ = []
 import ipaddress
 import os
 import re
+import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from itertools import islice
-from typing import Any
-from urllib.parse import urlsplit
+from itertools import islice, product
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
@@ -26,10 +28,7 @@ KEY_VARIABLE, OPENAI_KEY_VARIABLE = "FASTAI_LP_LLM_KEY", "OPENAI_API_KEY"
 _OPENAI_HOST = re.compile(r"(\w+\.)?api\.openai\.com")  # or that of one of its regions
 _PLAIN_HEADERS = re.compile(r"host|accept(-encoding)?|content-(type|length)|connection|user-agent|authorization")
 _RETRIES = 5
-_MOST_FAILURES = 8  # of requests in a row, each with its retries
-_REPLY_TOKENS = 512  # stops a small model that rambles
-_REFUSALS = (openai.BadRequestError, openai.UnprocessableEntityError)
-_FAILURES = (openai.OpenAIError, ValueError, LookupError, AttributeError, TypeError)  # the others: a reply that is none
+_NO_CREDIT = "insufficient_quota"
 
 
 def _is_loopback(host: str) -> bool:
@@ -49,6 +48,14 @@ def _keep_plain_headers(request: Any) -> None:
     "The client adds OpenAI's organization, its project and more from the environment."
     for name in [name for name in request.headers if not _PLAIN_HEADERS.fullmatch(name.lower())]:
         del request.headers[name]
+    if "api-version" in request.url.params:  # Azure's, which takes a key by another name
+        request.headers["api-key"] = request.headers["authorization"].removeprefix("Bearer ")
+
+
+def _retry_only_with_credit(response: Any) -> None:
+    "OpenAI gives a 429 for an empty account too, which no waiting mends."
+    if response.status_code == 429 and _NO_CREDIT.encode() in response.read():
+        response.headers["x-should-retry"] = "false"
 
 
 def _client_and_key(url: str, timeout: float) -> tuple[openai.OpenAI, str]:
@@ -66,10 +73,11 @@ def _client_and_key(url: str, timeout: float) -> tuple[openai.OpenAI, str]:
     connection = openai.DefaultHttpxClient(
         follow_redirects=False,
         trust_env=not is_local,  # a proxy is another machine
-        event_hooks={"request": [] if is_openai else [_keep_plain_headers]},
+        event_hooks={"request": [] if is_openai else [_keep_plain_headers], "response": [_retry_only_with_credit]},
     )
     client = openai.OpenAI(
-        base_url=url,
+        base_url=parts._replace(query="").geturl().rstrip("/").removesuffix("/chat/completions"),
+        default_query=dict(parse_qsl(parts.query)),
         api_key=key or "none",
         default_headers={"Authorization": f"Bearer {key or 'none'}"},  # over any in OPENAI_CUSTOM_HEADERS
         timeout=timeout,
@@ -78,59 +86,127 @@ def _client_and_key(url: str, timeout: float) -> tuple[openai.OpenAI, str]:
     )
     return client, key
 
+# %% ../../nbs/asking/remote.ipynb #77088797
+_REPLY_TOKENS, _THINKING_TOKENS = 512, 16_384  # the first stops a small model that rambles
+_MOST_FAILURES = 8  # or as many as there are answers
+HARMLESS = "Good morning."
+_BAD_REQUESTS = (openai.BadRequestError, openai.UnprocessableEntityError)
+_REFUSALS = (400, 403, 413, 422)  # statuses that a text would get again
+_FAILURES = (openai.OpenAIError, ValueError, LookupError, AttributeError, TypeError)  # the others: a reply that is none
+
+
+class Manner(NamedTuple):
+    "What a request may hold."
+
+    system_role: bool
+    schema: bool
+    limits: bool  # a temperature, and a most of tokens
+
+
+_MANNERS = [Manner(*choices) for choices in product([True, False], repeat=3)]  # the strictest first
+
+
+class CutOffError(openai.OpenAIError):
+    "A reply ran out of tokens."
+
+
+def _fix_for(error: BaseException) -> str:
+    status = getattr(error, "status_code", None)
+    if isinstance(error, CutOffError):
+        return "Turn the model's thinking down on the server, give it a longer context, or use another --llm."
+    if status == 402 or _NO_CREDIT in str(getattr(error, "body", None)):
+        return "The account has no credit left: add some, or raise its limit."
+    return {
+        401: f"Put its key in the environment variable {KEY_VARIABLE}.",
+        403: f"Check that the key in {KEY_VARIABLE} may use this --llm, and from this network.",
+        429: "It limits the rate of requests: wait, or give fewer --workers.",
+    }.get(status or 0, "Check --url, which often ends in /v1, and --llm.")
+
 
 class RemoteModel:
     def __init__(self, question: Question, llm: str, url: str, workers: int, timeout: float) -> None:
         self._client, self._key = _client_and_key(url, timeout)
         self.question, self.llm, self.workers = question, llm, workers
         self.place = urlsplit(url).netloc.rpartition("@")[2]
-        self._settings: dict[str, Any] = {}
+        self.address = self.place + self._client.base_url.path
+        self.used, self._lock = Counter[str](), threading.Lock()  # requests that were answered, and their tokens
+        self._manner, self._room = _MANNERS[0], _REPLY_TOKENS
 
-    def _reply(self, text: str) -> str:
-        messages: Any = self.question.messages(text)
-        completion = self._client.chat.completions.create(model=self.llm, messages=messages, **self._settings)
-        return completion.choices[0].message.content or ""
+    def _choice(self, text: str, manner: Manner) -> Any:
+        "The server's finished reply. Once a model has run out of tokens, it gets room to think."
+        schema, room = {"name": "answer", "strict": True, "schema": self.question.schema}, self._room
+        request: dict[str, Any] = {"model": self.llm, "messages": self.question.messages(text, manner.system_role)}
+        if manner.schema:
+            request["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if manner.limits:
+            request |= {"temperature": 0, "max_tokens": room}
+        completion = self._client.chat.completions.create(**request)
+        tokens = {name: getattr(completion.usage, name, 0) or 0 for name in ("prompt_tokens", "completion_tokens")}
+        with self._lock:
+            self.used.update(tokens, requests=1)
+        if completion.choices[0].finish_reason != "length":
+            return completion.choices[0]
+        if room == _THINKING_TOKENS or not manner.limits:
+            raise CutOffError("the reply ran out of tokens")
+        self._room = _THINKING_TOKENS
+        return self._choice(text, manner)
+
+    def _answer(self, text: str, manner: Manner) -> Any:
+        choice = self._choice(text, manner)
+        if choice.finish_reason == "content_filter" or choice.message.refusal:
+            return {"problem": f"Refused: {choice.message.refusal or 'content filter'}"}
+        reply = choice.message.content or ""
+        if isinstance(reply, list):
+            reply = "".join(part["text"] for part in reply if part["type"] == "text")
+        return self.question.cell(reply)
+
+    def _said(self, error: BaseException) -> str:
+        said = first_line(error)
+        if isinstance(error, openai.APIStatusError):
+            body = "" if error.status_code == 401 else error.body or ""  # that one may quote a part of the key
+            said = f"status {error.status_code} {body.get('message', body) if isinstance(body, dict) else body}"
+        return " ".join((said.replace(self._key, "[the key]") if self._key else said).split())[:300]
 
     def _explained(self, error: BaseException) -> InputError:
-        said = first_line(error).replace(self._key, "[the key]") if self._key else first_line(error)
-        fix = "Check --url, which often ends in /v1, and --llm."
-        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
-            said, fix = f"status {error.status_code}", f"Put its key in the environment variable {KEY_VARIABLE}."
-        return InputError(f"The server at {self.place} gave no answer ({said[:300]}). {fix}")
+        return InputError(f"The server at {self.place} gave no answer ({self._said(error)}). {_fix_for(error)}")
 
-    def _first_reply(self, text: str) -> str:
-        schema = {"name": "answer", "strict": True, "schema": self.question.schema}
-        constrained = {"response_format": {"type": "json_schema", "json_schema": schema}}
-        steady = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
-        for self._settings in (constrained | steady, constrained, steady):
-            with suppress(*_REFUSALS):
-                return self._reply(text)
-        self._settings = {}
-        return self._reply(text)
-
-    def answer(self, texts: Sequence[str], log: AnswerLog) -> Iterator[None]:
-        "Put an answer for each of `texts` in the `log`, but for those that fail; and yield after each."
+    def _working_manner(self) -> Manner:
+        "The strictest in which a harmless text is answered."
         try:
-            log.add(texts[0], self.question.cell(self._first_reply(texts[0])))
+            for manner in _MANNERS[_MANNERS.index(self._manner) : -1]:
+                with suppress(*_BAD_REQUESTS):
+                    self._choice(HARMLESS, manner)
+                    return manner
+            self._choice(HARMLESS, _MANNERS[-1])
         except _FAILURES as error:
             raise self._explained(error) from None  # its own words may quote the key
-        if "response_format" not in self._settings:
-            note("The server can't be held to the classes, so some replies may name none.")
-        yield
-        yield from self._side_by_side(iter(texts[1:]), log)
+        return _MANNERS[-1]
 
-    def _side_by_side(self, texts: Iterator[str], log: AnswerLog) -> Iterator[None]:
-        def ask(text: str) -> None:
-            log.add(text, self.question.cell(self._reply(text)))
+    def _ask(self, text: str, log: AnswerLog) -> None:
+        manner = self._manner
+        try:
+            log.add(text, self._answer(text, manner))
+        except _FAILURES as error:
+            if (working := self._working_manner()) != manner:
+                if self._manner.schema and not working.schema:
+                    note("The server can't be held to the classes, so some replies may name none.")
+                self._manner = working
+                self._ask(text, log)
+            elif getattr(error, "status_code", None) in _REFUSALS:
+                log.add(text, {"problem": f"Refused: {self._said(error)}"})
+            else:
+                log.failures[text] = f"Failed: {self._said(error)}"
+                if len(log.failures) > max(_MOST_FAILURES, len(log)):
+                    raise self._explained(error) from None
 
-        failures, running = 0, set[Future[None]]()
+    def answer(self, texts: Sequence[str], log: AnswerLog) -> Iterator[None]:
+        "Put an answer or a failure for each of `texts` in the `log`, and yield after each. The very first goes alone."
+        waiting, running = iter(texts), set[Future[None]]()
         with ThreadPoolExecutor(self.workers) as pool:  # at Ctrl-C, what is under way is still kept
-            while running := running | {pool.submit(ask, text) for text in islice(texts, self.workers - len(running))}:
+            while True:
+                free = (self.workers if self.used else 1) - len(running)
+                running |= {pool.submit(self._ask, text, log) for text in islice(waiting, free)}
+                if not running:
+                    return
                 done, running = wait(running, return_when=FIRST_COMPLETED)
-                for error in (future.exception() for future in done):
-                    if error and not isinstance(error, _FAILURES):
-                        raise error
-                    failures = failures + 1 if error else 0
-                    if error and failures >= _MOST_FAILURES:
-                        raise self._explained(error) from None
-                    yield
+                yield from (future.result() for future in done)

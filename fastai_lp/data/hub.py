@@ -131,11 +131,17 @@ def weight_options(model: str) -> dict[str, Any]:
     return hub_options(model) | {"use_kernels": False}
 
 
-def load_config(model: str) -> Any:
+def safe_config(model: str) -> Any:
     "The configuration of `model`, less what would make transformers run code from the folder or fetch some."
     own = Path(model, ENCODER_FILE)
     config = AutoConfig.from_pretrained(own if own.is_file() else model, **hub_options(model))
     config._attn_implementation = config._experts_implementation = None  # either may name a kernel on the hub
+    return config
+
+
+def load_config(model: str) -> Any:
+    "That of a text model which can be trained."
+    config = safe_config(model)
     if getattr(config, "text_config", None) is not None:
         raise InputError(f"The model {model!r} reads more than text: it has a text_config. Give a text model.")
     if getattr(config, "quantization_config", None):

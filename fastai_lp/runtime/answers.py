@@ -56,6 +56,7 @@ class Answers:
         threshold, answers = self.classifier.decision.promise(self.precision)
         share = f"{answers:.1f} labels a row" if self.classifier.kind.separator else f"{answers:.0%} of the rows"
         note(f"For a precision of {self.precision:g}, answering from a confidence of {threshold:.3f}: about {share}.")
+        note("That is agreement with the model's held-out labels. If an LLM gave those, it is not accuracy.")
         return threshold
 
     @cached_property
