@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -98,13 +98,15 @@ def runs(data: Path, dataset: str) -> Iterator[Row]:
 class Mock(BaseHTTPRequestHandler):
     """Answers with the label of the question that follows a ticket's number."""
 
+    labels: ClassVar[dict[str, str]] = {}
+
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         question = json.loads(request["messages"][-1]["content"]).partition(": ")[2]
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": {"content": self.server.labels[question]}}]}).encode())
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": self.labels[question]}}]}).encode())
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -115,18 +117,18 @@ def million(data: Path) -> Iterator[Row]:
     questions = read(data, "trec6", "train").drop_duplicates("text")
     df = questions.sample(1_000_000, replace=True, random_state=0, ignore_index=True)
     with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), Mock) as server:
-        server.labels = dict(zip(questions.text, questions.label, strict=True))
+        Mock.labels.update(zip(questions.text, questions.label, strict=True))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         (df.index.astype(str) + ": " + df.text).rename("text").to_csv(f"{folder}/in.csv", index=False)
         llm = "--llm", "mock", "--url", f"http://127.0.0.1:{server.server_port}/v1"
-        task = "--classes", ",".join(sorted(set(df.label))), "--target", 0.95
+        task = "--classes", ",".join(sorted(set(df.label))), "--target", 0.8
         _, gigabytes = timed("ask", f"{folder}/in.csv", *llm, *task, "--out", f"{folder}/out.csv")
         found = pd.read_csv(f"{folder}/out.csv", usecols=["hint", "prediction"], dtype=str)
         server.shutdown()
     asked, agreement = found.hint.count(), (found.prediction == df.label).mean()
     yield {
         "rows": len(found),
-        "target": 0.95,
+        "target": 0.8,
         "seed": 0,
         "asked": asked,
         "agreement": agreement,

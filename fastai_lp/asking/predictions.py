@@ -117,7 +117,7 @@ def predictions(corpus: Corpus, source: Source, target: float, most: int | None,
     short = " That is short of the target; more --rows go on from here." if proven < target and most else ""
     share = max(0, math.floor(round(proven * 10_000, 6))) / 100
     note(
-        f"Asked {inquiry.asked:,} of {counted(np.count_nonzero(copies), 'text')}. With {1 - RISK:.0%} confidence, "
+        f"Asked {inquiry.asked:,} of {counted((copies > 0).sum(), 'text')}. With {1 - RISK:.0%} confidence, "
         f"at least {share:g}% of the {counted(copies.sum(), 'row')} with no label now have the answer that "
         f"{source.model.llm} would give. That is agreement with it, and not accuracy.{short}"
     )
