@@ -159,7 +159,7 @@ def test_the_work_of_a_client_that_gives_up_is_dropped(server):
     assert now[cut_short] == before.get(cut_short, 0) + 1 and now["fastai_lp_queue_rows",] == 0
 
 
-def test_a_short_request_passes_a_long_one_whose_rest_is_not_read_once_it_is_cancelled():
+def test_a_short_request_passes_long_ones_whose_rest_is_not_read_once_they_are_cancelled():
     seen = []
 
     def read(rows):
@@ -169,15 +169,15 @@ def test_a_short_request_passes_a_long_one_whose_rest_is_not_read_once_it_is_can
 
     async def ask():
         batcher = Batcher(read, max_batch=256, max_queue=2048)
-        long = asyncio.create_task(batcher.read([("long " * 400,)] * 64))
-        while not seen:
+        long = asyncio.gather(*(batcher.read([("long " * 400,)] * 64) for _ in range(4)))
+        while len(seen) < 8:
             await asyncio.sleep(0)
         await batcher.read([("short",)])
         long.cancel()
         await batcher.read([("last " * 400,)] * 3)
 
     asyncio.run(ask())
-    assert seen.index("short") == 1 and len(seen) < 10
+    assert seen.index("short") <= 9 and len(seen) < 30
 
 
 def test_a_pair_may_be_a_list_of_two_texts(short_run, tmp_path):

@@ -36,7 +36,7 @@ from fastai_lp.serving.protocol import PipelineRequest, PredictRequest, Text, as
 
 # %% ../../nbs/serving/service.ipynb #d09c1fc5
 Row = tuple[str, ...]  # a text, and perhaps its pair
-_TURN = 0.05  # seconds that a batch should take
+_TURN, _LEAST_TURN = 0.1, 1500.0  # seconds that a batch should take; and characters that it may always have
 _ROW_COST, _LONGEST = 20, 2000  # in characters: what any row costs, and the most that a model reads
 
 
@@ -50,7 +50,7 @@ class Batcher:
     def __init__(self, read: Callable[[list[Row]], Reading], max_batch: int, max_queue: int) -> None:
         self._read, self.max_batch, self.max_queue, self.rows_held = read, max_batch, max_queue, 0
         self._waiting = list[tuple[int, int, Row, asyncio.Future[Any]]]()  # a heap, by when each row is due
-        self._arrivals, self._clock, self._per_turn = itertools.count(), 0, float(_LONGEST)  # costs
+        self._arrivals, self._clock, self._per_turn = itertools.count(), 0, _LEAST_TURN  # costs
         self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
 
@@ -81,18 +81,18 @@ class Batcher:
             return [await asyncio.wrap_future(self._thread.submit(work, item)) for item in items]
 
     def _next_batch(self) -> dict[asyncio.Future[Any], Row]:
-        batch, end = dict[asyncio.Future[Any], Row](), self._clock + self._per_turn
-        while self._waiting and len(batch) < self.max_batch and self._clock < end:
-            *_, row, future = heapq.heappop(self._waiting)
+        batch, room = dict[asyncio.Future[Any], Row](), self._per_turn
+        while self._waiting and len(batch) < self.max_batch and (not batch or _cost(self._waiting[0][2]) <= room):
+            due, _, row, future = heapq.heappop(self._waiting)
             if not future.cancelled():
-                batch[future], self._clock = row, self._clock + _cost(row)
+                batch[future], self._clock, room = row, due, room - _cost(row)
         return batch
 
     async def _work(self) -> None:
         while batch := self._next_batch():
             rows, started = list(batch.values()), time.perf_counter()
             await asyncio.wait([done := asyncio.wrap_future(self._thread.submit(self._read, rows))])
-            self._per_turn = max(_LONGEST, _TURN * sum(map(_cost, rows)) / (time.perf_counter() - started))
+            self._per_turn = max(_LEAST_TURN, _TURN * sum(map(_cost, rows)) / (time.perf_counter() - started))
             for place, future in enumerate(batch):
                 if future.cancelled():
                     continue
