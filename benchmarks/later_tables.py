@@ -114,6 +114,36 @@ def on_ray() -> Markdown:
     )
 
 
+def lake() -> Markdown:
+    rows = read("faults", "lake")
+    rows = rows.assign(
+        how=rows.engine.map({"local": "one process", "ray": "two Ray workers"}),
+        once=rows.is_exact.map({True: "yes", False: "no"}),
+        readers=rows[["pandas", "duckdb", "spark"]].all(axis=1).map({True: "yes", False: "no"}),
+    )
+    cells = {"": "{how}", "parts when killed": "{killed_at:.0f} of {parts:.0f}", "rows": "{rows:,.0f}"}
+    return columns(rows, cells | {"each once, in order": "{once}", "pandas, DuckDB and Spark agree": "{readers}"})
+
+
+def clients() -> Markdown:
+    row = read("faults", "clients").iloc[0]
+    times = {"usual": "alone", "waiting": "while the four wait", "gone": "once they have given up"}
+    cells = [(name, f"{row[f'{key}_median_ms']:.0f}", f"{row[f'{key}_p99_ms']:.0f}") for key, name in times.items()]
+    table = markdown(pd.DataFrame(cells, columns=["a short request", "median, ms", "99th percentile, ms"]))
+    return Markdown(
+        f"{table.data}\n\nThe server's memory goes from {row.before_mb:.0f} MB to {row.most_mb:.0f} at most. With all "
+        f"300 stalled, SIGTERM stops it in {row.stop_seconds:.1f} s, with status {row.status:.0f}."
+    )
+
+
+def light() -> Markdown:
+    row = read("faults", "light").iloc[0]
+    return Markdown(
+        f"The light install adds {row.whole_mb - row.empty_mb:.0f} MB of files to a new environment, which then has "
+        f"{row.whole_mb:.0f}. Of those, {row.bytecode_mb:.0f} are compiled bytecode."
+    )
+
+
 def groups() -> Markdown:
     rows = read("second_round", "groups").groupby("dataset", sort=False).mean(numeric_only=True).reset_index()
     scores = {"data": "{dataset}", "`discover`": "{ours:.3f}", "BERTopic": "{bertopic:.3f}"}
