@@ -20,7 +20,7 @@ SKILLS = (0.95, 0.85, 0.75, 0.6, 0.45)  # the share of each simulated labeler's 
 MOST_VOTES = 3
 HABITUAL = 0.5  # the share of a labeler's mistakes on a class that go to one other class
 RANDOM_SHARE = 0.4  # of the texts get a further vote, from one who answers at random
-SEEDS = (301, 302, 303)
+SEEDS = (311, 312, 313)
 
 
 def simulated(df: pd.DataFrame, seed: int) -> pd.DataFrame:

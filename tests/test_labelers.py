@@ -59,7 +59,7 @@ def test_every_label_is_accounted_for(capsys):
     assert labels_of(tables, map="junk=") == {"a": "y", "b": "x", "": "x", "d": "y", "e": "x"}
     first, second = capsys.readouterr().out.splitlines()[:2]
     assert first.endswith("2 labels in 'label'. Not used: 1 on texts that a decision has settled.")
-    causes = ["replaced by a later label", "given twice", "with no text", "of a class that was taken away"]
+    causes = ["replaced by a later label", "counted elsewhere", "with no text", "of a class that was taken away"]
     assert "7 labels" in second and all(f"1 {cause}" in second for cause in causes)
 
 

@@ -84,7 +84,7 @@ def with_fates(votes: pd.DataFrame, kind: Kind) -> pd.DataFrame:
         said = left.key + [repr(sorted(map(label_key, names_in_cell(cell, kind)))) for cell in left.label]
         is_replaced = _are_replaced(left, said).reindex(left.index)
         is_repeated = said[is_replaced].isin(said[~is_replaced])
-        unused[is_repeated.index] = np.where(is_repeated, "given twice", "replaced by a later label")
+        unused[is_repeated.index] = np.where(is_repeated, "counted elsewhere", "replaced by a later label")
     return votes.assign(unused=unused)
 
 

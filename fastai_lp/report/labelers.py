@@ -84,7 +84,8 @@ def do_they_agree(found: dict[str, Any]) -> str:
     if found["shared"]:
         said = f"The {people} share {counted(found['shared'], 'text')}, of which {found['disputed']:,} are disputed."
     if found["alpha"] is not None:
-        said += f" Krippendorff's alpha is {found['alpha']:.2f}."
+        caveat = ", which says little from so few" if found["shared"] < _FEWEST_JUDGED else ""
+        said += f" Krippendorff's alpha is {found['alpha']:.2f}{caveat}."
     if found["changed"]:
         said += f" The texts themselves overturn the votes on {counted(found['changed'], 'text')}."
     if at_random := [person["labeler"] for person in found["each"] if person["is_random"]]:

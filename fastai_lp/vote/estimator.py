@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
@@ -231,6 +232,7 @@ def _surest(guesses: PseudoLabels) -> np.ndarray:
 
 # %% ../../nbs/vote/estimator.ipynb #929aea9c
 _PEOPLE_ROUNDS = 2
+_UNRELIABLE = 0.1  # the share of a labeler's labels that seem wrong, from which the text may overturn one
 _OFTEN, _FEWEST_DISPUTES = 0.05, 5  # a share of the texts, and a number
 
 
@@ -264,8 +266,11 @@ def _from_people(features: Features, votes: Votes, targets: np.ndarray, n_classe
         if not (are_doubted or turn or kind.separator):
             are_doubted = beliefs(logits[rows], kind.indicators(targets[rows], n_classes)).wrong_share > 0
         probs[rows] = votes.posterior(logits)[rows]
-    wrong_share = np.abs(kind.indicators(targets, n_classes) - probs)[rows].max(1).mean()
-    is_open[rows if are_doubted and wrong_share >= _OFTEN else np.union1d(disputed, votes.settled)] = True
+    errors = pd.Series(np.abs(kind.indicators(votes.targets, n_classes) - probs[votes.rows]).max(1))
+    is_reliable = errors.groupby(votes.labelers).transform("mean").to_numpy() < _UNRELIABLE
+    is_open[rows] = are_doubted
+    is_open[votes.rows[is_reliable]] = False
+    is_open[np.union1d(disputed, votes.settled)] = True
     return probs, is_open
 
 # %% ../../nbs/vote/estimator.ipynb #6f5d5d95
