@@ -52,6 +52,13 @@ def _by_row(labels: dict[Slot, Entry]) -> dict[int, dict[Voter, Entry]]:
     return dict(found)
 
 
+def _places_of(slots: Iterable[Slot]) -> dict[Slot, list[int]]:
+    found: dict[Slot, list[int]] = {}
+    for place, slot in enumerate(slots):
+        found.setdefault(slot, []).append(place)
+    return found
+
+
 def _is_a_persons(voter: Voter, entry: Entry) -> bool:
     return not (voter.is_decision or str(entry.mark).startswith(COPIED_FROM))
 
@@ -144,7 +151,7 @@ class LabelBook:
             [part] = read_parts({self._name: df}, Columns.named_in(self._options), None, self.kind, (), self.columns)
             self._add_rows(rows_to_label([part]), part.texts)
             cells = self._votes_in([part], with_blanks=True)
-        self._part, self._sheet_slots = part, cells.slot.tolist()
+        self._part, self._places = part, _places_of(cells.slot)
         self._unrecorded = part.text_cols[recorded_columns(df).text.isna()].to_dict()
         self._own_votes = cells[is_filled(cells.label, self.kind)]
         votes = self._counted(self._their_votes)
@@ -231,7 +238,7 @@ class LabelBook:
 
     def _new_rows(self, labels: dict[Slot, Entry]) -> pd.DataFrame:
         rows = self.table.iloc[[row for row, _ in labels]]
-        rows = rows.dropna(axis=1, how="all") if labels else rows  # other tables' columns
+        rows = rows.loc[:, pd.notna(rows.to_numpy()).any(0)] if labels else rows  # not other tables' columns
         if any(labelers := [None if voter.copy else voter.labeler for _, voter in labels]):
             rows = rows.assign(**{self._part.labeler_col or "labeler": labelers})
         cells, marks = list(map(self._cell, labels.values())), [entry.mark for entry in labels.values()]
@@ -240,7 +247,7 @@ class LabelBook:
     def _write_labels(self, labels: Mapping[Slot, Entry | None]) -> None:
         "A row that this sitting added for one's own label goes with it. Any other only has its cell emptied."
         label_col, place_of = str(self._part.label_col), self.sheet.place_of
-        found = {place: slot for place, slot in enumerate(self._sheet_slots) if slot in labels}
+        found = {place: slot for slot in labels for place in self._places.get(slot, ())}
         cells: dict[tuple[int, int], Any] = {
             (place, place_of(COLUMNS_READ)): record_of(name, label_col) for place, name in self._unrecorded.items()
         }
@@ -249,10 +256,12 @@ class LabelBook:
             if entry and str(self.sheet.rows[place][place_of(SUGGESTED)] or PICKED).startswith(PICKED):
                 cells[place, place_of(SUGGESTED)] = entry.mark
         removed = {at for at, slot in found.items() if at >= self._first_added and not (labels[slot] or slot[1].copy)}
-        in_file = set(found.values())
-        new = {slot: entry for slot, entry in labels.items() if entry and slot not in in_file}
+        new = {slot: entry for slot, entry in labels.items() if entry and slot not in self._places}
         self.sheet.change(cells, self._new_rows(new), removed)
-        self._sheet_slots = [slot for place, slot in enumerate(self._sheet_slots) if place not in removed] + list(new)
+        if removed:
+            slots = sorted((place, slot) for slot, places in self._places.items() for place in places)
+            self._places = _places_of(slot for place, slot in slots if place not in removed)
+        self._places |= {slot: [place] for place, slot in enumerate(new, len(self.sheet.rows) - len(new))}
         self._unrecorded = {}
         for (row, voter), entry in labels.items():
             others = {other: label for other, label in self._given.get(row, {}).items() if other != voter}
@@ -260,13 +269,14 @@ class LabelBook:
 
     def start(self, classes: dict[str, str]) -> None:
         "Write both files, with the tables' labels. A colleague's stay in the colleague's file."
+        self.refresh()
         votes = self._counted(self._their_votes[~self._their_votes.in_labels_file])
         copies = self._labels(votes[(votes.part != self._name) & (votes.unused == "")])
         if copies or not self.sheet.header:
             self._write_labels(copies)
-            self.back_up({slot: None for slot in copies})  # they are backed up as the file has them
-        self.commit(classes=classes)
-        self._adopt_file()
+            self.back_up(dict.fromkeys(copies))  # they are backed up as the file has them
+            self._adopt_file()
+        self.commit(classes=classes | self.state.classes)
 
     def apply(self, change: Change) -> Change:
         "Make `change`, and return its opposite. The labels go first: a kill can then only leave a class unused."

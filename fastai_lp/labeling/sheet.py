@@ -99,12 +99,13 @@ class Sheet:
 
     def change(self, cells: dict[tuple[int, int], Any], added: pd.DataFrame, removed: Collection[int] = ()) -> None:
         "Set `cells`, by row and column; take out the rows `removed`; and add some. If that fails, nothing has changed."
-        added = stacked([pd.DataFrame(columns=self.header, dtype=object), added.astype(object)])
+        if list(added.columns) != self.header:
+            added = stacked([pd.DataFrame(columns=self.header, dtype=object), added.astype(object)])
         if self._separator and self._is_as_we_write and not (cells or removed) and added.shape[1] == len(self.header):
             self._append(added.to_numpy(object, na_value=None).tolist(), self._separator)
         else:
             df = self.df
             for (row, place), value in cells.items():
                 df.iat[row, place] = value
-            self._replace(stacked([df.drop(index=list(removed)), added]))
+            self._replace(stacked([df.drop(index=list(removed)), added.astype(object)]))
         self._signature, self._is_as_we_write = self._signature_now(), True
