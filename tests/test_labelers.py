@@ -49,6 +49,12 @@ def test_each_table_keeps_its_own_column_names():
     assert labels_of([df[:15], later]) == labels_of([df[:15], later], label_col="label") == dict(df.to_numpy())
 
 
+def test_a_labels_file_outlives_a_renaming_of_its_columns():
+    rows = {"text": ["a b c", None], "Frage": [None, "how are you today"], "label": ["x", "y"], "suggested_by": PICKED}
+    df = pd.DataFrame(rows).assign(columns_read=["text -> topic", "body -> topic"])
+    assert labels_of(df) == {"a b c": "x", "how are you today": "y"}
+
+
 def test_every_label_is_accounted_for(capsys):
     rows = [("a", "x", PICKED), ("a", "y", PICKED), ("b", "x", PICKED), ("b", "x", PICKED), ("", "x", PICKED)]
     rows += [("c", "junk", PICKED), ("d", "y", CORRECTED)]

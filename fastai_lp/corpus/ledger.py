@@ -45,9 +45,8 @@ def read_votes(
         for part, each, start in zip(parts, cells, starts, strict=False)
     ).reset_index(drop=True)
     votes["label"] = parsed_labels([each.cell for each in cells], kind, no_label, classes, as_class)
-    votes = (
-        votes[is_filled(votes.label, kind) | with_blanks].astype({"mark": str, "labeler": str}).reset_index(drop=True)
-    )
+    votes = votes if with_blanks else votes[is_filled(votes.label, kind)]
+    votes = votes.astype({"mark": str, "labeler": str}).reset_index(drop=True)
     texts = pd.concat([part.texts for part in parts]).iloc[votes.place]
     is_named, is_copy = votes.labeler != "", votes.mark.str.startswith(COPIED_FROM)
     source = votes.part.mask(is_copy, votes.mark.str.removeprefix(COPIED_FROM))

@@ -54,7 +54,7 @@ def _text_column(df: pd.DataFrame, given: Columns, known: Sequence[str]) -> str:
 
 
 def _text_column_by_row(df: pd.DataFrame, given: Columns, known: Sequence[str]) -> pd.Series:
-    "A labels file has rows from many tables. One that records no column has its text in the first that is filled."
+    "A labels file has rows from many tables. Where its column is unknown, a row's text is in the first that has one."
     recorded, found = recorded_columns(df).text, pd.Series(None, range(len(df)), object)
     usual = _text_column(df, given, [*recorded.dropna().unique(), *known])
     others = other_text_columns(df, [usual, given.pair, _label_column_of_ours(df, given)])
@@ -66,8 +66,9 @@ def _text_column_by_row(df: pd.DataFrame, given: Columns, known: Sequence[str]) 
     take(given.text, True)
     for name in recorded.dropna().unique():
         take(name, recorded == name)
+    present = [name for name in recorded.dropna().unique() if has_column(df, name)]
     for name in (usual, *known, *others):
-        take(name, recorded.isna())
+        take(name, ~recorded.isin(present))
     return found.fillna(usual)
 
 # %% ../../nbs/corpus/parts.ipynb #e202f5bf

@@ -112,18 +112,16 @@ def _own_posterior(fitted: Fitted, corpus: Corpus, temperature: float) -> Poster
     return posterior and posterior._replace(wrong_share=0.0)
 
 
-_LISTED_DOUBT = {False: 0.5, True: 0.8}  # by whether a row has several labels, of which one is soon in doubt
+_LISTED_DOUBT, _LISTED_DOUBT_OF_SEVERAL = 0.5, 0.8  # of a row's several labels, one is soon in doubt
 _VALIDATION_FIGURES = ("rows", "accuracy", "macro_f1", "micro_f1", "f1", "average_precision")
 
 
 def _with_check(record: RunRecord, check: Check, ranked: list[dict[str, Any]], seconds: float) -> RunRecord:
     "`record` with `check`, and in that the top of the `ranked` training labels."
-    doubtful = [row for row in ranked if row["doubt"] > _LISTED_DOUBT[check.micro_f1 is not None]]
-    rows, more, check = (
-        doubtful[:MOST_DOUBTFUL],
-        len(doubtful[MOST_DOUBTFUL:]),
-        replace(check, seconds=round(seconds, 1)),
-    )
+    least = _LISTED_DOUBT if check.micro_f1 is None else _LISTED_DOUBT_OF_SEVERAL
+    doubtful = [row for row in ranked if row["doubt"] > least]
+    rows, more = doubtful[:MOST_DOUBTFUL], len(doubtful[MOST_DOUBTFUL:])
+    check = replace(check, seconds=round(seconds, 1))
     if check.source != "validation":
         return replace(record, check=replace(check, doubtful=rows, more_doubtful=more))
     figures = {name: value for name in _VALIDATION_FIGURES if (value := getattr(check, name)) is not None}

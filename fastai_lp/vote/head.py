@@ -51,7 +51,7 @@ def logistic_regression(
 _HEAD_C = 100  # for a vote's guesses, which are smooth already
 _LABELS_C, _MANY_LABELS = (1, 12), 500  # for so many labels: from those that the vote can't tell to those that it can
 _FEW_CLASSES = 6  # with more, each has fewer rows to outweigh the penalty, so that is lighter
-_HEAD_STEPS = {False: 40, True: 120}  # by whether a row has several labels; with dozens of classes, fewer cost a point
+_HEAD_STEPS, _SEVERAL_LABELS_STEPS = 40, 120  # with dozens of classes, fewer cost a point
 
 
 def head_c(n_labeled: int, n_rows: int, n_classes: int, skill: float) -> float:
@@ -72,7 +72,9 @@ class Head(NamedTuple):
         mean = vectors.mean(0)
         scale = np.linalg.norm(vectors - mean, axis=1).mean() + 1e-6
         with_intercept = np.column_stack([(vectors - mean) / scale, np.ones(len(vectors), np.float32)])
-        weights = logistic_regression(with_intercept, probs, C=C, steps=_HEAD_STEPS[several], several=several)
+        weights = logistic_regression(
+            with_intercept, probs, C=C, steps=_SEVERAL_LABELS_STEPS if several else _HEAD_STEPS, several=several
+        )
         return cls(weights[:-1] / scale, weights[-1] - mean @ weights[:-1] / scale)
 
     def logits(self, vectors: np.ndarray) -> np.ndarray:
