@@ -159,3 +159,36 @@ def new_class() -> Markdown:
     )
     names = {"alarm": "alarms", "found": "the first group is mostly that class", "false_alarm": "alarms with no change"}
     return _flat(counts.rename(columns=names))
+
+
+def _by_set_and_overall(rows: pd.DataFrame) -> pd.DataFrame:
+    means = rows.groupby("dataset").mean(numeric_only=True).reindex([name for name in NAMES if name in {*rows.dataset}])
+    return (100 * pd.concat([means, means.mean().to_frame("mean").T])).rename_axis("dataset").reset_index()
+
+
+def counting() -> Markdown:
+    rivals = {"counted answers": "counted", **{name: name for name in ("EMQ", "EMQ, our prior")}}
+    rivals |= {f"KDEy, 0.{digits}": f"KDEy, 0_{digits}" for digits in (1, 15)}
+    formats = {"data": "{dataset}", **{name: f"{{{column}:.2f}}" for name, column in rivals.items()}}
+    formats |= {
+        "`count`": "{count:.2f}",
+        "its intervals hold": "{count_holds:.0f}%",
+        "their width": "{count_width:.1f}",
+    }
+    return columns(
+        _by_set_and_overall(read("counting", "shifted")).rename(columns=lambda it: it.replace(".", "_")), formats
+    )
+
+
+def counting_with_labels() -> Markdown:
+    formats = {"data": "{dataset}"}
+    for name, arm in {"the labels alone": "alone", "`count`": "assisted"}.items():
+        formats |= {f"{name}: error": f"{{{arm}:.2f}}", f"{name}: width": f"{{{arm}_width:.1f}}"}
+        formats[f"{name}: holds"] = f"{{{arm}_holds:.0f}}%"
+    return columns(_by_set_and_overall(read("counting", "shifted")), formats)
+
+
+def small_table_drift() -> Markdown:
+    counts = read("counting", "new_class").groupby("lacked")[["samples", "alarms", "false_alarms"]].sum().astype(int)
+    names = {"samples": "runs", "false_alarms": "alarms with no change"}
+    return _flat(counts.rename(columns=names).rename_axis("the class that it lacks"))

@@ -47,6 +47,7 @@ from fastai_lp.export.folder import load_classifier, save_classifier
 from fastai_lp.export.static import distill
 from fastai_lp.serving.core import serve
 from fastai_lp.discovery import discover
+from fastai_lp.counting import count
 from fastai_lp.monitoring import Drift, drift
 from fastai_lp.suggestions import suggest
 from fastai_lp.training import train

@@ -35,6 +35,7 @@ _COMMANDS = {  # the function that each calls, and its summary
     "serve": ("serving.core.serve", "answer HTTP requests with a model"),
     "distill": ("export.static.distill", "teach a tiny, fast static model from a saved one"),
     "evaluate": ("evaluation.evaluate", "score a model on a labeled table"),
+    "count": ("counting.count", "give each class's share of a table, corrected for the model's mistakes"),
     "drift": ("monitoring.drift", "compare new texts with the training table"),
     "discover": ("discovery.discover", "group the texts, to find their classes"),
     "label": ("labeling.server.label", "label rows on a page that learns as you go"),
@@ -94,6 +95,7 @@ _FLAGS = {  # what a signature doesn't say: by a parameter's name, or for one co
     "distill model": _flag("DIR", "the teacher: a folder from train, or from export --onnx"),
     "evaluate df": _flag("FILE", "labeled rows that the model has not seen"),
     "evaluate against": _flag("DIR", "another model for the same rows; exits with 1 if clearly behind it"),
+    "count by": _flag("C"),
     "drift df": _flag("FILE", "new texts; exits with 1 if they have clearly moved"),
     "discover out": _flag("FILE"),
     "discover model": _flag("DIR", "group only the texts that this model finds unfamiliar"),
@@ -249,7 +251,7 @@ def _function(command: str, arguments: dict[str, Any]) -> str:
 def _run(command: str, arguments: dict[str, Any]) -> Any:
     module, _, name = _function(command, arguments).rpartition(".")
     # Standard output is for results: the predictions, or the demo's summary.
-    has_results = command in ("predict", "evaluate", "drift", "discover", "suggest", "label", "demo")
+    has_results = command in ("predict", "evaluate", "count", "drift", "discover", "suggest", "label", "demo")
     with warnings.catch_warnings(), explaining_imports(), nullcontext() if has_results else redirect_stdout(sys.stderr):
         warnings.simplefilter("ignore", FutureWarning)  # other libraries', meant for programmers
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

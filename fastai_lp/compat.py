@@ -91,6 +91,31 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     return _BEFORE_FORMAT_2 | _BEFORE_FORMAT_3 | implied | record
 
 
+def answers_of(counts: Any, rows: int) -> Any:
+    "Indicators for so many `rows`, which have the `counts` of answers that a reference kept before 0.4."
+    import numpy as np  # every command imports this module
+
+    return ((np.arange(rows)[:, None] - counts.cumsum() + counts) % rows < counts).astype(np.float32)
+
+
+def held_out_answers(check: dict[str, Any], classes: list[Any], several: bool) -> tuple[Any, Any]:
+    "Indicators of answers and labels, as a `check` from before 0.4 counts them. No row, unless it lists each mistake."
+    import numpy as np
+
+    counts = np.array([[each["rows"], each["given"], each["found"]] for each in check.get("per_class", [])], int)
+    rows, given, found = counts.reshape(-1, 3).T
+    if several and len(counts):
+        place = np.arange(check["rows"])[:, None]
+        return 1.0 * ((rows - found <= place) & (place < rows - found + given)), 1.0 * (place < rows)
+    listed = [
+        [classes.index(it["label"]), classes.index(it["predicted"]), it["rows"]] for it in check.get("confusions", [])
+    ]
+    hits = [[place, place, count] for place, count in enumerate(found)]
+    labels, answers, times = np.array(hits + (check.get("mistakes") or listed), int).reshape(-1, 3).T
+    times *= times.sum() == rows.sum()
+    return np.eye(len(classes))[answers.repeat(times)], np.eye(len(classes))[labels.repeat(times)]
+
+
 def pools_any_decoder_last(record: dict[str, Any]) -> bool:
     "Whether a decoder is read at its last token even if its tokens see both ways."
     return record["format_version"] < 3

@@ -16,7 +16,7 @@ import pandas as pd
 from fastai_lp.corpus.intake import NoLabel, scored_rows, texts_of
 from fastai_lp.corpus.labels import UNLABELED, Label, encode_labels, label_key
 from fastai_lp.corpus.renaming import ClassMap, read_map
-from fastai_lp.corpus.table import Columns, Corpus, fingerprints, is_empty
+from fastai_lp.corpus.table import Columns, Corpus, is_empty
 from fastai_lp.io.columns import Names, column, has_column, one_name
 from fastai_lp.io.folders import PathLike, short_names
 from fastai_lp.io.outputs import check_folder
@@ -83,15 +83,10 @@ def _as_each_reads(
     return [rows, *(replace(rows, texts=texts.loc[rows.texts.index]) for texts in others)]
 
 
-def _is_trained_on(model: Classifier, rows: Corpus) -> np.ndarray:
-    known = set((model.record.fingerprints or "").split())
-    return np.array([each in known for each in fingerprints(rows.texts)], bool)
-
-
 def _shared_rows(models: list[Classifier], views: list[Corpus], blank: int) -> tuple[list[Corpus], Evaluation]:
     "Of each model's view, the rows that all can read and none was trained on; and the counts of the others."
     is_blank = np.any([is_empty(rows.texts) for rows in views], axis=0)
-    is_trained = np.any(list(map(_is_trained_on, models, views)), axis=0) & ~is_blank
+    is_trained = np.any(list(map(Classifier.was_trained_on, models, (rows.texts for rows in views))), 0) & ~is_blank
     if is_blank.all():
         raise InputError("No labeled row has a text for both models. Name the column that both read with --text-col.")
     if (is_blank | is_trained).all():

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import stats
 
 from fastai_lp.corpus.intake import texts_of
-from fastai_lp.corpus.table import fair_sample
+from fastai_lp.corpus.table import commonest_text, fair_sample
 from fastai_lp.io.columns import Names
 from fastai_lp.io.folders import PathLike, short_names
 from fastai_lp.io.outputs import check_folder
@@ -22,11 +22,12 @@ from fastai_lp.io.tables import Table, read_numbered
 from fastai_lp.messages import InputError, counted, note, notes_to
 from fastai_lp.report.page import element, long_table, page, question, table, write_report
 from fastai_lp.report.scores import quoted
+from fastai_lp.report.shares import sources, with_interval
 from fastai_lp.runtime.classifier import Classifier, as_classifier
 from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.layouts import DRIFT
-from fastai_lp.runtime.reference import Profile
-from fastai_lp.stats.metrics import interval
+from fastai_lp.runtime.reference import Profile, TrackRecord
+from fastai_lp.stats.shares import estimate, tally
 from fastai_lp.vote.grouping import describe_groups, find_groups, members_of
 
 # %% ../nbs/monitoring.ipynb #3b1ae769
@@ -37,68 +38,123 @@ class Drift:
     rows: int  # Different texts that were read
     reference_rows: int
     alarms: list[str]  # A sentence for each signal that has clearly moved
-    classes: list[dict[str, Any]]  # label, before, now, and the 95% interval of each
+    classes: list[dict[str, Any]]  # label, its shares before and now as `count` gives them, and their intervals
     confidence: list[float]  # Its mean
     unfamiliar: list[float] | None  # The share that would be declined
     groups: list[dict[str, Any]]  # Strangest first: texts, expected, is_clear, words, and rows (most typical first)
+    smallest: dict[str, float]  # That could raise an alarm: a `shift` of the usual class's share, and a new `group`
 
     @property
     def moved(self) -> bool:
         return bool(self.alarms)
 
 # %% ../nbs/monitoring.ipynb #dd378547
-_MOST_ROWS, _FEWEST_ROWS = 5000, 20
-_RISK, _RISK_OF_GROUPS = 0.004, 0.03  # of a false alarm, from each of three signals; and from the groups
-_LEAST_SHIFT, _LEAST_FALL, _LEAST_RATIO = 0.05, 0.03, 3
+_MOST_ROWS, _FEWEST_ROWS, _FEWEST_COPIES = 5000, 20, 10
+_RISK, _RISK_OF_GROUPS, _RISK_OVERALL = 0.004, 0.015, 0.015  # of a false alarm; the first, from each simple signal
+_LEAST_SHIFT, _LEAST_FALL, _LEAST_RATIO, _LEAST_AUC = 0.05, 0.03, 3, 0.58
+_KERNEL_ROWS, _KERNEL_SHARPNESS = 1500, 4
 _GROUP_COUNTS = (10, 20, 40)  # the texts are grouped in each of these ways
-_SHUFFLES = 2000  # of which texts are old, to learn how strange a group gets by chance
+_SHUFFLES = 2000  # of which texts are old, to learn what chance alone can do
 _MOST_GROUPS, _TYPICAL_ROWS, _WORTH_SHOWING = 5, 5, 0.05
 
 
-def _chance(counts: Any, sizes: tuple[int, int], alternative: str = "two-sided") -> float:
-    "That two samples of one kind of text give such `counts`."
-    return stats.fisher_exact([counts, np.subtract(sizes, counts)], alternative)[1]
+def _shuffles(n_old: int, n_rows: int) -> np.ndarray:
+    "Masks of the old rows: the true one, in which they come first, and then shuffled ones."
+    is_old = np.arange(n_rows) < n_old
+    return np.vstack([is_old, np.random.default_rng(0).permuted(np.tile(is_old, (_SHUFFLES, 1)), axis=1)])
 
 
-def _classes(labels: list[Any], before: Profile, now: Profile) -> tuple[list[dict[str, Any]], list[str]]:
-    sizes, found, alarms = (len(before.confidence), len(now.confidence)), [], []
-    for label, counts in zip(labels, np.c_[before.counts, now.counts].astype(int), strict=True):
-        old, new = (counts / sizes).tolist()
-        found.append({"label": label, "before": old, "now": new})
-        found[-1] |= {"before_interval": interval(old, sizes[0]), "now_interval": interval(new, sizes[1])}
-        if abs(new - old) >= _LEAST_SHIFT and _chance(counts, sizes) < _RISK / len(labels):
-            alarms.append(f"The class {label!r} went from {old:.0%} of the answers to {new:.0%}.")
-    return sorted(found, key=lambda each: -abs(each["now"] - each["before"])), alarms
+def _contrasts(n_old: int, n_rows: int) -> np.ndarray:
+    "For each of the `_shuffles`, the weights that give the new rows' mean less the old ones'."
+    return np.where(_shuffles(n_old, n_rows), -1 / n_old, 1 / (n_rows - n_old)).astype(np.float32)
+
+
+def _rises(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "How far each column's mean has risen, and the rise beyond which that is clear (Westfall and Young's max-t test)."
+    rises = _contrasts(len(old), len(old) + len(new)) @ np.concatenate([old, new]).reshape(len(old) + len(new), -1)
+    spreads = rises[1:].std(0) + 1e-6
+    return rises[0], spreads * np.quantile((rises[1:] / spreads).max(1), 1 - _RISK) + 1e-6
+
+
+def _shares(track: TrackRecord, profile: Profile, are_all: bool) -> np.ndarray:
+    "Classes × share, low and high. The interval of a sample allows for the texts that it lacks."
+    rows = pd.DataFrame(profile.sketches)  # which tell its texts apart
+    seen = track.seen(profile.probs, profile.familiarity, rows, np.zeros(len(rows)))
+    share, low, high, _ = estimate(kind := track.classifier.kind, tally(kind, seen), track.held)
+    drawn = 0 if are_all else stats.norm.ppf(0.975) * np.sqrt(share * (1 - share) / len(rows))
+    return np.c_[share, share - np.hypot(share - low, drawn), share + np.hypot(high - share, drawn)].clip(0, 1)
+
+
+def _classes(track: TrackRecord, before: Profile, now: Profile) -> tuple[list[dict[str, Any]], list[str], float]:
+    "Their shares, the alarms, and the smallest shift that would raise one for the usual class."
+    old, new = track.scores(before.probs), track.scores(now.probs)
+    rises, lines = (each.reshape(2, -1) for each in _rises(np.c_[old, -old], np.c_[new, -new]))
+    shares = _shares(track, before, False).tolist(), _shares(track, now, len(new) < _MOST_ROWS).tolist()
+    found, alarms = [], []
+    for label, was, has, is_clear in zip(track.classifier.classes, *shares, (rises > lines).max(0), strict=True):
+        found.append({"label": label, "before": was[0], "now": has[0]})
+        found[-1] |= {"before_interval": was[1:], "now_interval": has[1:]}
+        if is_clear and abs(has[0] - was[0]) >= _LEAST_SHIFT:
+            alarms.append(f"The class {label!r} went from {was[0]:.0%} of the texts to {has[0]:.0%}.")
+    scores, truth = track.held if len(track.held.scores) else (old, old)
+    own, other = ((scores * rows).sum(0) / (rows.sum(0) + 1e-9) for rows in (truth, 1 - truth))
+    smallest = np.clip(np.median(lines[0] / (own - other).clip(min=1e-9)), _LEAST_SHIFT, 1)
+    return sorted(found, key=lambda each: -abs(each["now"] - each["before"])), alarms, float(smallest)
 
 
 def _sureness(before: Profile, now: Profile, familiar_from: float | None) -> tuple[dict[str, Any], list[str]]:
     old, new = confidence = [float(each.confidence.mean()) for each in (before, now)]
-    chance = stats.mannwhitneyu(before.confidence, now.confidence, alternative="greater")[1]
-    has_fallen = old - new >= _LEAST_FALL and chance < _RISK
+    has_fallen = old - new > max(_LEAST_FALL, *_rises(-before.confidence, -now.confidence)[1])
     alarms = [f"The model's mean confidence fell from {old:.0%} to {new:.0%}."] if has_fallen else []
     if familiar_from is None:
         return {"confidence": confidence, "unfamiliar": None}, alarms
-    counts = [int((each.familiarity < familiar_from).sum()) for each in (before, now)]
-    sizes = len(before.confidence), len(now.confidence)
-    old, new = unfamiliar = np.divide(counts, sizes).tolist()
-    if new - old >= _LEAST_SHIFT and _chance(counts, sizes, "less") < _RISK:
+    masks = [each.familiarity < familiar_from for each in (before, now)]
+    old, new = unfamiliar = [float(mask.mean()) for mask in masks]
+    if new - old > max(_LEAST_SHIFT, *_rises(*masks)[1]):
         alarms.append(f"The share of unfamiliar texts rose from {old:.0%} to {new:.0%}.")
     return {"confidence": confidence, "unfamiliar": unfamiliar}, alarms
 
 
+def _overall(before: Profile, now: Profile) -> list[str]:
+    "A new class may be too varied for any group. This joins a kernel test of the sketches to how sure the model is."
+    sketches, n_old = np.concatenate([before.sketches, now.sketches])[:_KERNEL_ROWS], len(before.sketches)
+    doubts = -np.concatenate([np.c_[each.confidence, each.familiarity] for each in (before, now)])[:_KERNEL_ROWS]
+    kernel, contrasts = (
+        np.exp(_KERNEL_SHARPNESS * np.corrcoef(sketches, dtype=np.float32)),
+        _contrasts(n_old, len(doubts)),
+    )
+    np.fill_diagonal(kernel, np.nan)  # a text is no witness for itself
+    kernel = np.nan_to_num(kernel - np.nanmean(kernel, 0) - np.nanmean(kernel, 1)[:, None] + np.nanmean(kernel))
+    witnesses = contrasts @ kernel
+    joint = np.nansum(stats.zscore(np.c_[(witnesses * contrasts).sum(1), contrasts @ doubts]), axis=1)
+    newness = np.nansum(stats.zscore(np.c_[witnesses[0], doubts]), axis=1)
+    auc = (newness[n_old:, None] > newness[:n_old]).mean()
+    if auc < _LEAST_AUC or joint[0] <= np.quantile(joint[1:], 1 - _RISK_OVERALL):
+        return []
+    return [f"The texts differ as a whole: a new one can be told from an old one {100 * auc:.0f} times in 100."]
+
+
+def _flood(texts: pd.DataFrame, usual: float | None) -> list[str]:
+    "`usual` is the share that the training table's commonest text had, if that is known."
+    copies, usual = commonest_text(texts), usual or 0.0
+    least = np.clip(_LEAST_RATIO * usual, usual + _LEAST_SHIFT, (1 + usual) / 2)
+    if copies.mean() < least or copies.sum() < _FEWEST_COPIES:
+        return []
+    first = texts.index[copies][0] + 1
+    return [f"{counted(copies.sum(), 'row')}, or {copies.mean():.0%}, have the same text as row {first:,}."]
+
+
 def _group_chances(groups: list[np.ndarray], is_old: np.ndarray) -> tuple[np.ndarray, float]:
-    "Each group's chance of so few old texts, and the line below which that is clear (Westfall and Young's min-p test)."
+    "Each group's chance of so few old texts, which come first, and the line below which that is clear (by min-p)."
     members = np.array([np.isin(np.arange(len(is_old)), rows) for rows in groups], np.float32)
     counts, sizes = np.arange(is_old.sum() + 1), members.sum(1, keepdims=True)
     at_most = stats.hypergeom.pmf(counts, len(is_old), is_old.sum(), sizes).cumsum(1)
-    shuffled = np.random.default_rng(0).permuted(np.tile(is_old, (_SHUFFLES, 1)), axis=1)
-    old_counts = (np.vstack([is_old, shuffled]) @ members.T).astype(int)
-    chances = at_most[np.arange(len(groups)), old_counts]
+    chances = at_most[np.arange(len(groups)), (_shuffles(is_old.sum(), len(is_old)) @ members.T).astype(int)]
     return chances[0], float(np.quantile(chances[1:].min(1), _RISK_OF_GROUPS))
 
 
-def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> list[dict[str, Any]]:
-    "Old and new texts are grouped together, blind to which is which. A group is strange if it has too few old ones."
+def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> tuple[list[dict[str, Any]], float]:
+    "Those with too few old texts, when both are grouped together; and the least share of the new that could be clear."
     n_old, n_new, both = len(before.sketches), len(now.sketches), np.concatenate([before.sketches, now.sketches])
     groups = [rows for count in _GROUP_COUNTS for rows in members_of(find_groups(both, count))]
     chances, clear_below = _group_chances(groups, np.arange(len(both)) < n_old)
@@ -112,36 +168,42 @@ def _strange_groups(before: Profile, now: Profile, texts: pd.DataFrame) -> list[
         [(order, words)] = describe_groups(texts["text"].tolist(), now.sketches, [new])
         size = {"texts": len(new), "expected": round(expected), "is_clear": is_clear}
         found.append(size | {"words": words, "rows": (texts.index[order] + 1).tolist()})
-    return found[:_MOST_GROUPS]
+    return found[:_MOST_GROUPS], min(1.0, float(np.log(clear_below) / np.log(n_new / len(both))) / n_new)
 
 
-def _compared(classifier: Classifier, texts: pd.DataFrame) -> Drift:
+def _compared(classifier: Classifier, texts: pd.DataFrame, alarms: list[str]) -> Drift:
+    "With any `alarms` so far."
     saved: Any = classifier.record.reference
     before, reading = Profile.from_json(saved), read_all(classifier, texts)
     now = Profile.of(reading, classifier.kind, classifier.threshold, before.centre)
-    (classes, of_classes), groups = _classes(classifier.classes, before, now), _strange_groups(before, now, texts)
+    classes, of_classes, least_shift = _classes(TrackRecord.of(classifier), before, now)
+    groups, least_group = _strange_groups(before, now, texts)
     figures, of_sureness = _sureness(before, now, classifier.familiar_from if saved["unseen"] else None)
     of_groups = [
         f"{counted(it['texts'], 'text')} ({', '.join(it['words'])}) are alike, against {it['expected']:,} expected."
         for it in groups
         if it["is_clear"]
     ]
-    alarms = of_groups + of_classes + (of_sureness if saved["unseen"] else [])
-    return Drift(len(texts), len(before.confidence), alarms, classes, groups=groups, **figures)
+    alarms = alarms + of_groups + of_classes + (of_sureness + _overall(before, now) if saved["unseen"] else [])
+    smallest = {"shift": least_shift, "group": least_group}
+    return Drift(len(texts), len(before.confidence), alarms, classes, groups=groups, smallest=smallest, **figures)
 
 # %% ../nbs/monitoring.ipynb #ca233c53
 def _verdict(found: Drift) -> str:
     compared = f"{counted(found.rows, 'new text')} were compared with {found.reference_rows:,} of the training table's."
     verdict = "The texts have clearly moved." if found.moved else "There is no clear change."
-    return " ".join([verdict, compared, *found.alarms])
+    limits = (
+        f"With so many, a class's share has to move by about {100 * found.smallest['shift']:.0f} points to be seen, "
+        f"and a new kind of text has to be {found.smallest['group']:.0%} of these, or more if it is varied."
+    )
+    return " ".join([verdict, *found.alarms, compared, limits])
 
 
 def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
     def share(entry: dict[str, Any], name: str) -> str:
-        return "{:.1%} ({:.1%} to {:.1%})".format(entry[name], *entry[f"{name}_interval"])
+        return with_interval(entry[name], *entry[f"{name}_interval"])
 
-    names = f"Model: {about['model'] or 'in memory'}. Table: {about['file'] or 'in memory'}."
-    parts = [question("Have the texts moved?", _verdict(found)), element("p", names), element("h2", "Strange groups")]
+    parts = [question("Have the texts moved?", _verdict(found)), sources(about), element("h2", "Strange groups")]
     for group in found.groups:
         size = f"{counted(group['texts'], 'text')}, against {group['expected']:,} expected"
         size += "" if group["is_clear"] else ", which may be chance"
@@ -155,7 +217,7 @@ def _page(found: Drift, texts: pd.DataFrame, about: dict[str, Any]) -> str:
     parts += [element("h2", "How sure is the model?"), table(pd.DataFrame(sureness, columns=["", "before", "now"]))]
     shares = [(each["label"], share(each, "before"), share(each, "now")) for each in found.classes]
     classes = pd.DataFrame(shares, columns=["class", "before", "now"])
-    parts += [element("h2", "Its answers, with 95% intervals"), long_table(classes, "class", "classes")]
+    parts += [element("h2", "The classes' shares, with 95% intervals"), long_table(classes, "class", "classes")]
     return page("Drift", parts)
 
 # %% ../nbs/monitoring.ipynb #501651a7
@@ -180,10 +242,11 @@ def drift(
         wanted = classifier.inputs_named(text_col, pair_col)
         rows = read_numbered(df, wanted, sheet, encoding)
         texts = texts_of(rows, *wanted, named=bool(text_col)).set_axis(rows.index)
+        flood = _flood(texts, classifier.record.reference.get("commonest")) if len(texts) else []
         texts = fair_sample(texts, _MOST_ROWS)
-        if len(texts) < _FEWEST_ROWS:
+        if len(texts) < (1 if flood else _FEWEST_ROWS):
             raise InputError(f"The table has {counted(len(texts), 'different text')}. Give {_FEWEST_ROWS} or more.")
-        found = _compared(classifier, texts)
+        found = _compared(classifier, texts, flood)
     note(_verdict(found))
     if out is not None:
         about = {"moved": found.moved, "model": short_names([model])[0], "file": short_names([df])[0]}

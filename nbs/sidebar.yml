@@ -11,6 +11,7 @@ website:
           - labelers.ipynb
           - report.ipynb
           - using.ipynb
+          - shares.ipynb
           - production.ipynb
           - command_line.ipynb
           - troubleshooting.ipynb
@@ -37,6 +38,7 @@ website:
               - runtime/classifier.ipynb
               - runtime/inference.ipynb
               - evaluation.ipynb
+              - counting.ipynb
               - monitoring.ipynb
               - estimator.ipynb
               - recipes.ipynb
@@ -98,6 +100,7 @@ website:
               - io/records.ipynb
               - io/columns.ipynb
               - io/marks.ipynb
+              - io/periods.ipynb
               - io/writing.ipynb
               - io/outputs.ipynb
               - io/folders.ipynb
@@ -205,6 +208,7 @@ website:
               - report/run.ipynb
               - report/labelers.ipynb
               - report/against.ipynb
+              - report/shares.ipynb
           - section: The labeling page
             contents:
               - labeling/book.ipynb

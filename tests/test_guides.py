@@ -109,6 +109,7 @@ def write_tables():
     make_tickets(40, 40, seed=2).to_csv("test.csv", index=False)
     for name in ("new.csv", "last_night.csv", "millions.csv", "day-1.csv", "day-2.csv"):
         new.to_csv(name, index=False)
+    new.assign(created=pd.date_range("2025-01-01", periods=len(new))).to_csv("dated.csv", index=False)
     Path("lake").mkdir()
     new.to_parquet("lake/part-0.parquet")
     Path("classes.txt").write_text("\n".join(CLASSES))

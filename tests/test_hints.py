@@ -149,5 +149,4 @@ def test_the_rows_that_are_set_aside_are_like_the_table_though_a_rule_hints_at_o
     df = make_table(600, 600).drop_duplicates("text", ignore_index=True)
     df = df.assign(rule=df.label.where(df.label == df.label[0]), label=df.label.where(df.index < 30))
     record = Classifier(train(df, "quick", model=tiny(), hint_col="rule", check=False)).record
-    counts = Profile.from_json(record.reference).counts
-    assert counts / counts.sum() == pytest.approx(np.full(3, 1 / 3), abs=0.12)
+    assert Profile.from_json(record.reference).probs.mean(0) == pytest.approx(np.full(3, 1 / 3), abs=0.12)

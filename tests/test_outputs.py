@@ -139,7 +139,16 @@ def snapshot(folder):
 
 OUR_NAMES = [
     *("classifier.json", "onnx.json", "static.json", "fastai_lp.json", "language_model.json", "evaluation.json"),
-    *("drift.json", "_job.json", "report.html", "results.csv", "README.md", "predictions.csv", "runs/notes.json"),
+    *(
+        "count.json",
+        "drift.json",
+        "_job.json",
+        "report.html",
+        "results.csv",
+        "README.md",
+        "predictions.csv",
+        "runs/notes.json",
+    ),
     *("part-00000-00000.parquet", "model.safetensors", "mistakes.csv"),
 ]
 CONTENTS = st.binary(min_size=1) | st.sampled_from(
@@ -167,6 +176,7 @@ def commands(writers, exports, tiny):
         ["predict", exports / "static", "t.csv", "--overwrite", "--out"],
         ["distill", exports / "model", "t.csv", "--out"],
         ["evaluate", exports / "static", "test.csv", "--out"],
+        ["count", exports / "static", "t.csv", "--out"],
         ["drift", exports / "static", "t.csv", "--out"],
         ["export", exports / "model", "--onnx", "--out"],
         ["export", exports / "model", "--transformers", "--out"],

@@ -161,7 +161,8 @@ def test_its_language_model_is_trained_on(release):
 @since_0_3
 def test_its_folder_of_drift_is_written_anew(release):
     before = json.loads(Path("drift/drift.json").read_text())
-    assert drift("model", "new.csv", out="drift").classes == before["classes"]
+    found = drift("model", "new.csv", out="drift")
+    assert found.confidence == pytest.approx(before["confidence"]) and found.moved == before["moved"]
     assert not list(Path("drift").glob("*.1.*"))
 
 

@@ -74,6 +74,12 @@ def in_fair_order(texts: pd.DataFrame) -> np.ndarray:
     return pd.util.hash_pandas_object(texts, index=False).to_numpy().argsort(kind="stable")
 
 
+def commonest_text(texts: pd.DataFrame) -> np.ndarray:
+    "A mask of its copies."
+    groups = pd.factorize(text_key(texts))[0]
+    return groups == np.bincount(groups).argmax()
+
+
 def fair_sample(texts: pd.DataFrame, most: int | None = None) -> pd.DataFrame:
     "Up to `most` of the rows, in that order, with no copy and no empty text."
     distinct = texts[~(is_empty(texts) | text_key(texts).duplicated().to_numpy())]

@@ -36,7 +36,7 @@ from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.layouts import STATIC
 from fastai_lp.runtime.record import RunRecord
-from fastai_lp.runtime.reference import MOST_ROWS, Profile
+from fastai_lp.runtime.reference import MOST_ROWS, Profile, TrackRecord
 from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids
 from fastai_lp.stats.metrics import interval
 
@@ -281,8 +281,11 @@ def distill(
 
     distilled = {"texts": len(texts) - n_held, "held_out": n_held, "agreement": round(agreement, 4), "seed": seed}
     profile = Profile.of(decision.apply(Reading(*(part[:MOST_ROWS] for part in held))), kind, decision.threshold)
-    reference = profile.to_json() | {"unseen": True}
-    run = replace(teacher.record, check=None, validation=None, distilled=distilled, reference=reference)
+    reference = profile.to_json() | {"unseen": True, "commonest": (teacher.record.reference or {}).get("commonest")}
+    of_teacher, own = kind.probs(of_held.logits), kind.probs(decision.apply(held).logits)
+    held_out = TrackRecord.of(teacher).handed_down(of_teacher, own, seed)
+    run = replace(teacher.record, check=None, validation=None, distilled=distilled)
+    run = replace(run, reference=reference, held_out=held_out)
     with STATIC.writing(out, _record(teacher, run, decision)) as scratch:
         np.savez(scratch / "static.npz", allow_pickle=False, **arrays)
         tokenizer.save(str(scratch / "tokenizer.json"), pretty=False)

@@ -17,7 +17,7 @@ import torch
 from fastai.learner import Learner
 from fastai.torch_core import get_random_states, set_random_states
 
-from fastai_lp.corpus.table import Corpus, fingerprints, in_fair_order
+from fastai_lp.corpus.table import Corpus, commonest_text, fingerprints, in_fair_order
 from fastai_lp.corpus.targets import is_right
 from fastai_lp.data.tasks import report_on
 from fastai_lp.messages import InputError, listing, note
@@ -28,7 +28,7 @@ from fastai_lp.models.reading import adopt_decision, read
 from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.record import Check, RunRecord
-from fastai_lp.runtime.reference import Profile
+from fastai_lp.runtime.reference import Profile, kept_rows
 from fastai_lp.runtime.scoring import MOST_DOUBTFUL, disputed_rows, with_scores
 from fastai_lp.stats.calibration import mix_weights
 from fastai_lp.stats.metrics import verdict
@@ -160,7 +160,7 @@ def _reference(fitted: Fitted, corpus: Corpus, unseen: Reading | None, decision:
     order = in_fair_order(corpus.texts)
     reading = unseen or fitted.read(order[corpus.is_distinct[order]][: sample_size(fitted.learn.dls.train_ds)])
     profile = Profile.of(decision.apply(reading), corpus.kind, decision.threshold)
-    return profile.to_json() | {"unseen": unseen is not None}
+    return profile.to_json() | {"unseen": unseen is not None, "commonest": commonest_text(corpus.texts).mean().item()}
 
 
 class Outcome(NamedTuple):
@@ -202,11 +202,13 @@ def run_job(method: Method, job: Job, corpus: Corpus, valid: Corpus) -> Outcome:
     elif posterior is None and job.check:
         posterior = _own_posterior(fitted, corpus, decision.temperature)
     ranked = ranked_labels(corpus, posterior) if posterior else []
+    scored = slice(None if is_scored else 0)
     record = replace(
         fitted.record,
         wrong_share=posterior.wrong_share if posterior else 0.0,
         hints=list(corpus.hints),
         reference=_reference(fitted, corpus, unseen, decision),
+        held_out=kept_rows(rows.kind.probs(logits[scored]), rows.targets[scored]),
         labeled_rows=n_labeled,
         unlabeled_rows=len(corpus) - n_labeled if method.recipe.unlabeled else 0,
         seconds=round(seconds, 1),

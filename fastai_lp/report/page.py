@@ -83,7 +83,7 @@ def long_table(df: pd.DataFrame, noun: str, css_class: str) -> str:
     return table(first, css_class) + folded(f"The other {counted(len(others), noun)}", table(others, css_class))
 
 
-_LEFT, _BOTTOM, _WIDTH, _HEIGHT = 42, 190, 315, 180  # of a plot's axes, in pixels
+_LEFT, _BOTTOM, _WIDTH, _HEIGHT = 42, 190, 320, 180  # of a plot's axes, in pixels
 QUARTERS = {at: f"{at:.0%}" for at in (0, 0.25, 0.5, 0.75, 1)}
 
 

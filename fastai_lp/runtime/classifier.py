@@ -18,7 +18,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fastai_lp.corpus.labels import Label
-from fastai_lp.corpus.table import Columns, is_empty
+from fastai_lp.corpus.table import Columns, fingerprints, is_empty
 from fastai_lp.corpus.targets import Kind, keeping, kind_for
 from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, text_columns
 from fastai_lp.io.folders import PathLike
@@ -97,6 +97,11 @@ class Classifier:
         if pair_col is not None and self.columns.pair is None:
             raise InputError("This model classifies single texts. Leave out the pair column.")
         return one_name(text_col) or self.columns.text, pair_col or self.columns.pair
+
+    def was_trained_on(self, inputs: pd.DataFrame) -> np.ndarray:
+        "A mask of the rows whose texts had a label in its training."
+        known = set((self.record.fingerprints or "").split())
+        return np.array([each in known for each in fingerprints(inputs)], bool)
 
     def _inputs(self, texts: Texts) -> pd.DataFrame:
         text_col, _, pair_col = self.columns

@@ -50,3 +50,4 @@ TRANSFORMERS = Layout(folders.TRANSFORMERS_FILE, 2, "an export for transformers"
 EVALUATION = Layout("evaluation.json", 3, "an evaluation", ("report.html",))
 DRIFT = Layout("drift.json", 2, "a report on drift", ("report.html",))
 BATCH_JOB = Layout("_job.json", 2, "a batch job")
+COUNT = Layout("count.json", 1, "a count")
