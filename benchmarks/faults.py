@@ -113,7 +113,7 @@ def lake(data: Path) -> Iterator[Row]:
                 query = f"SELECT count(prediction), count(DISTINCT id) FROM '{copy}/*/*.parquet'"
                 counts = {
                     "pandas": (df.prediction.count(), df.id.nunique()),
-                    "duckdb": duckdb.sql(query).fetchall()[0],
+                    "duckdb": duckdb.execute(query).fetchall()[0],
                 }
                 counts["spark"] = counted_by_spark(copy)
             yield row | {name: each == (ROWS, ROWS) for name, each in counts.items()}

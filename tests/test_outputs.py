@@ -205,7 +205,8 @@ def test_no_command_changes_a_byte_of_a_file_that_is_not_its_own(commands):
                 each.write_bytes(content + b"!" * content.isspace())
             before = snapshot(Path(root))
             assert {run(*arguments, folder) for arguments in to_folder} == {2}
-            assert {write(arguments, file) for arguments in to_file} == {2}
+            refusing = [each for each in to_file if each[0] != "label" or content != LABELS]  # which it goes on with
+            assert {write(arguments, file) for arguments in refusing} == {2}
             assert before.items() <= snapshot(Path(root)).items()
 
     check()
