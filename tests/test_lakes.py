@@ -282,7 +282,7 @@ def test_no_command_takes_a_url_for_a_path(static, exports, bucket, tiny, capsys
     url, model, small = f"{bucket}/x", exports / "model", ["t.csv", "--model", tiny()]
     commands = [
         *([name, *small, "--out", url] for name in ("train", "compare", "label")),
-        *([name, model, "t.csv", "--out", url] for name in ("distill", "evaluate", "drift")),
+        *([name, model, "t.csv", "--out", url] for name in ("distill", "evaluate", "drift", "count")),
         *(["export", model, kind, "--out", url] for kind in ("--onnx", "--transformers")),
         *([name, url, "t.csv"] for name in ("predict", "evaluate")),
         ["serve", url],

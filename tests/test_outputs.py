@@ -13,7 +13,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from helpers import CASES, listed, make_table, make_valid
-from hypothesis import given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from openpyxl.chart import BarChart
 from test_ask import server  # noqa: F401  (a fixture)
@@ -292,7 +292,7 @@ def test_the_page_refuses_a_formatted_workbook_and_goes_on_with_its_own(tiny):
     assert Path("labels.xlsx").read_bytes() == before
     write_chunks([make_table(3, 3).assign(n=[1, 2.5, None], suggested_by="fastai_lp")], "own.xlsx")
     label("t.csv", "own.xlsx", model=tiny(), wait=False).stop()
-    assert len(read_table("own.xlsx")) == 3
+    assert read_table("own.xlsx").n[:3].tolist() == [1, 2.5, ""]
 
 
 @pytest.mark.parametrize("command", TABLE_COMMANDS)
@@ -328,7 +328,10 @@ def test_a_number_is_not_escaped(number, capsys):
 
 
 @given(st.lists(st.text("'=+-@ \t\na1.,", max_size=6), min_size=1, max_size=5), st.sampled_from(["csv", "tsv"]))
+@example(["\n"], "tsv")
 def test_our_readers_get_back_whatever_was_written(cells, suffix):
+    separator = "," if suffix == "csv" else "\t"
+    assume(not any(cell.count(separator) > 1 and "\n" in cell for cell in cells))  # its lines may look like rows
     df = pd.DataFrame({"text": "a text", "label": "a label", "=note": cells})
     with tempfile.TemporaryDirectory() as folder:
         write_chunks([df], file := Path(folder) / f"t.{suffix}")

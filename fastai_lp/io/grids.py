@@ -120,7 +120,7 @@ def _quoting(source: Source, dialect: dict[str, Any], header: Row) -> dict[str, 
     try:
         for row in reader:
             if joined is None and reader.line_num > last + 1 and len(header) > 1:
-                lines = separator.join(row).splitlines()
+                lines = re.split(r"\r\n?|\n", separator.join(row))
                 if all(line.count(separator) == len(header) - 1 for line in lines):
                     joined = last + 1, reader.line_num
             last = reader.line_num
