@@ -120,6 +120,7 @@ def test_a_server_that_throttles_hangs_drops_and_talks_nonsense(server, tmp_path
     assert [request["text"] for request in server.requests] == [broken]
 
 
+@pytest.mark.slow
 def test_requests_run_side_by_side_and_a_kill_resumes(server, tmp_path):
     DF.to_csv(tmp_path / "t.csv", index=False)
     command = f"ask {tmp_path}/t.csv --llm m --url {server.url} --workers 3 --out {tmp_path}/o.csv".split()

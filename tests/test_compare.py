@@ -228,6 +228,7 @@ def test_the_plot_has_each_methods_mean_and_seeds(quick):
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs chromium or google-chrome on PATH")
+@pytest.mark.slow
 def test_both_reports_in_a_browser_load_nothing_and_keep_text_as_text(quick, tiny, tmp_path):
     odd = "<b>$x^$</b>"
     quick(["supervised", Recipe(odd)], [6, 12], seeds=2, out=tmp_path / "compare")

@@ -124,6 +124,7 @@ def test_early_stopping_and_the_best_model(learner):
     assert learn.recorder.values[0][1] == pytest.approx(learn.validate()[0])
 
 
+@pytest.mark.slow
 def test_lr_find_suggests_a_rate_that_trains_well(learner):
     def make():
         cbs = [LayerParti(noise=0.1), TemporalEnsembling()]

@@ -325,6 +325,7 @@ def test_classes_are_described_merged_and_deleted(serve, tab, tmp_path):
     assert read_corpus([tmp_path / "t.csv", tmp_path / "labels.csv"]).corpus.counts.tolist() == [3, 3, 3]
 
 
+@pytest.mark.slow
 def test_from_groups_to_labels_in_bulk(serve, tab, tmp_path):
     truth = make_table(240, 240).drop_duplicates("text").set_index("text").label
     page = tab(serve(truth.reset_index()[["text"]]), viewport={"width": 360, "height": 1400})
@@ -410,6 +411,7 @@ def test_several_labels_by_mouse_and_under_a_proxys_path(launch, tmp_path, brows
     page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.slow
 def test_every_screen_by_keyboard_with_77_classes_on_a_phone(serve, tab, tmp_path):
     df = make_table(240, 60).drop_duplicates("text")
     (tmp_path / "queue.py").write_text("raise SystemExit")

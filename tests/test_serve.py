@@ -180,6 +180,7 @@ def test_a_short_request_passes_long_ones_whose_rest_is_not_read_once_they_are_c
     assert seen.index("short") <= 9 and len(seen) < 30
 
 
+@pytest.mark.slow
 def test_a_pair_may_be_a_list_of_two_texts(short_run, tmp_path):
     short_run(make_pairs(40), "supervised", pair_col="answer", max_steps=1, check=False, out=tmp_path / "m")
     pair, inputs = ["the", "lake"], {"text": "the", "text_pair": "lake"}
@@ -192,6 +193,7 @@ def test_a_pair_may_be_a_list_of_two_texts(short_run, tmp_path):
         assert "list of two texts" in call(server, "/", {"inputs": [[*pair, "sea"]]})[1]["error"]
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--checks", checks]

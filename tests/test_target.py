@@ -100,6 +100,7 @@ def at_random(handler, request, text, attempt):
     handler.say(list(TOPICS)[sum(text.encode()) % 3])
 
 
+@pytest.mark.slow
 def test_a_run_that_was_stopped_ends_as_if_it_had_not_been(server, tmp_path, capsys):
     options = {"llm": "m", "url": server.url, "classes": list(TOPICS), "target": 0.9}
     server.behave = at_random
