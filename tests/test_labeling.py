@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from urllib.parse import urlparse
 
 import pandas as pd
@@ -508,3 +508,28 @@ def test_a_colleagues_row_is_asked_blind_and_review_settles_the_dispute(serve, t
     assert dict(corpus.items.to_numpy())[again] == "water" and len(corpus.labels) == 17
     page.locator("#review-word").fill(again), page.keyboard.press("Enter"), page.keyboard.press("u")
     expect(page.locator("#disputed")).to_contain_text("1 row")
+
+
+def test_a_second_round_keeps_the_first_tables_labels_and_its_skips(tab, tiny, tmp_path):
+    may, file = make_table(20, 6).drop_duplicates("text"), tmp_path / "labels.csv"
+    june = make_table(20, 0, seed=1)[["text"]].rename(columns={"text": "body"})
+
+    @contextmanager
+    def sitting(table):
+        served = label(table, file, model=tiny(), wait=False)
+        try:
+            yield (page := tab(served.url))
+            page.close()
+        finally:
+            served.stop()
+
+    with sitting(may) as page:
+        first, skipped = press(page, "1"), press(page, "s")
+    with sitting(june) as page:
+        second, _ = press(page, "1"), press(page, "s")
+    with sitting(may) as page:
+        page.keyboard.press("r")
+        page.select_option("#review-class", label="Skipped rows")
+        expect(page.locator("#review-rows button")).to_have_text([skipped])
+    labels = dict(read_corpus([june, file]).corpus.items.dropna().to_numpy())
+    assert labels == dict(may.dropna().to_numpy()) | {first: "fruit", second: "fruit"}
