@@ -997,8 +997,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'fastai_lp/corpus/targets.py'),
                                           'fastai_lp.corpus.targets.has_label': ( 'corpus/targets.html#has_label',
                                                                                   'fastai_lp/corpus/targets.py'),
-                                          'fastai_lp.corpus.targets.has_unknown': ( 'corpus/targets.html#has_unknown',
-                                                                                    'fastai_lp/corpus/targets.py'),
                                           'fastai_lp.corpus.targets.is_right': ( 'corpus/targets.html#is_right',
                                                                                  'fastai_lp/corpus/targets.py'),
                                           'fastai_lp.corpus.targets.keeping': ( 'corpus/targets.html#keeping',

@@ -56,7 +56,8 @@ def _text_column(df: pd.DataFrame, given: Columns, known: Sequence[str]) -> str:
 def _text_column_by_row(df: pd.DataFrame, given: Columns, known: Sequence[str]) -> pd.Series:
     "A labels file has rows from many tables. Where its column is unknown, a row's text is in the first that has one."
     recorded, found = recorded_columns(df).text, pd.Series(None, range(len(df)), object)
-    usual = _text_column(df, given, [*recorded.dropna().unique(), *known])
+    present = [name for name in recorded.dropna().unique() if has_column(df, name)]
+    usual = _text_column(df, given, [*present, *known])
     others = other_text_columns(df, [usual, given.pair, _label_column_of_ours(df, given)])
 
     def take(name: str | None, rows: Any) -> None:
@@ -64,9 +65,8 @@ def _text_column_by_row(df: pd.DataFrame, given: Columns, known: Sequence[str]) 
             found[found.isna() & rows & text_columns(df, name, None).text.str.strip().ne("")] = name
 
     take(given.text, True)
-    for name in recorded.dropna().unique():
+    for name in present:
         take(name, recorded == name)
-    present = [name for name in recorded.dropna().unique() if has_column(df, name)]
     for name in (usual, *known, *others):
         take(name, ~recorded.isin(present))
     return found.fillna(usual)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from fastai_lp.corpus.cells import by_position, labels_in
-from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, label_key, unknown_labels, value_keys
+from fastai_lp.corpus.labels import UNLABELED, Label, blank_out, encode_labels, label_key, value_keys
 from fastai_lp.io.columns import column, columns_called, one_name, positions_of
 from fastai_lp.io.exports import NoneApply
 from fastai_lp.messages import InputError, listing
@@ -270,12 +270,6 @@ def strata(targets: np.ndarray) -> np.ndarray:
 def is_right(targets: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     "A mask of the rows whose prediction is right in every class."
     return targets == predicted if targets.ndim == 1 else (targets == predicted).all(1)
-
-
-def has_unknown(kind: Kind, cells: pd.Series, classes: Sequence[Label]) -> np.ndarray:
-    "A mask of the parsed `cells` that hold a label which is none of `classes`."
-    labels = kind.each_label(cells)
-    return np.isin(np.arange(len(cells)), labels.index[unknown_labels(labels, classes)])
 
 # %% ../../nbs/corpus/targets.ipynb #fb16be4f
 _YES, _NO = ("1", "true", "yes", "x"), ("0", "false", "no", "")

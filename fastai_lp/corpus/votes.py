@@ -84,7 +84,8 @@ class Votes:
     @property
     def disputed(self) -> np.ndarray:
         "The rows on which those differ."
-        rows = pd.DataFrame(self.deciding.targets).assign(row=self.deciding.rows).drop_duplicates().row
+        votes = self.deciding
+        rows = pd.DataFrame(votes.targets).assign(row=votes.rows).drop_duplicates().row
         return np.unique(rows[rows.duplicated()])
 
     @property
