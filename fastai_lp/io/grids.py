@@ -7,18 +7,25 @@ __all__ = []
 
 # %% ../../nbs/io/grids.ipynb #71f94c6f
 import csv
+import io
 import itertools
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
 from fastai_lp.io.columns import LABEL_NAMES, TEXT_NAMES, plain_name
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, too_large
-from fastai_lp.io.writing import unescaped
+from fastai_lp.io.writing import joined, mapped, unescaped
 from fastai_lp.messages import InputError, listing, note, warn
 
 Row = list[Any]
+FENCE = "```"  # closes a table that was copied from Markdown
 MAX_COLUMNS = 16_384  # as in Excel
 TOP = 20  # rows in which the header is sought
 
@@ -86,7 +93,9 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
     yield ["" if cell is None else str(cell) for cell in header]
     yield from [[]] * start  # so that each row has the number that a spreadsheet shows
     for number, row in itertools.dropwhile(lambda pair: pair[0] <= start, rows):
-        if not row or (row == header and len(header) > 1):  # joined files repeat the header
+        if isinstance(row, pa.Table):
+            yield row
+        elif not row or (row == header and len(header) > 1):  # joined files repeat the header
             yield []
         elif len(row) == len(header):
             yield row
@@ -101,6 +110,83 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
             yield row[: len(header)] + [""] * (len(header) - len(row))
 
 # %% ../../nbs/io/grids.ipynb #8ffcd3c0
+_BLOCK = 2**19  # characters
+
+
+def _looks_like_rows(row: Row, separator: str, width: int) -> bool:
+    "Whether `row` has several lines, each of which would fit the header."
+    lines = re.split(r"\r\n?|\n", separator.join(row))
+    return len(lines) > 1 and width > 1 and all(line.count(separator) == width - 1 for line in lines)
+
+
+def _plain_table(block: str, dialect: dict[str, Any], header: Row) -> Any:
+    "`block` as Arrow reads it, if it is whole rows, well quoted, to which none of our rules applies."
+    separator, quotes = dialect["delimiter"], "quoting" not in dialect
+    bare = rf"[^\r\n{separator}]*"
+    cell = rf'"([^"\r]|""|\r\n)*"|[^"\r\n{separator}]{bare}|' if quotes else bare
+    if len(block) > 2 * _BLOCK or dialect["skipinitialspace"] or block.startswith("\ufeff"):
+        return None
+    if not pc.match_substring_regex(block, rf"^(({cell})([{separator}]|\r?\n))*({cell})\r?\n$").as_py():
+        return None
+    names = list(map(str, range(len(header))))
+    options = (
+        pa.csv.ReadOptions(use_threads=False, block_size=8 * _BLOCK, column_names=names),
+        pa.csv.ParseOptions(
+            delimiter=separator, quote_char=quotes and '"', newlines_in_values=True, ignore_empty_lines=False
+        ),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    )
+    with suppress(pa.ArrowInvalid):  # a row has another width
+        table = pa.csv.read_csv(pa.py_buffer(block.encode()), *options)
+        columns = [mapped(unescaped, cells.combine_chunks(), "^'") for cells in table.columns]
+        contents = joined(columns, "")
+        is_no_row = pc.is_in(pc.utf8_trim_whitespace(contents), pa.array(["", FENCE, "".join(header).strip()]))
+        tall = (table := pa.table(columns, names)).filter(pc.match_substring(contents, "\n")).to_pylist()
+        if not is_no_row.true_count and not any(
+            _looks_like_rows([*row.values()], separator, len(names)) for row in tall
+        ):
+            return table
+    return None
+
+
+class _Records:
+    "A file's records, each with the number of its last line. Under a `header`, a block of plain rows is one table."
+
+    def __init__(
+        self, source: Source, dialect: dict[str, Any], header: Row | None = None, has_hint: bool = False
+    ) -> None:
+        self._source, self._dialect, self.header, self._has_hint = source, dialect, header, has_hint
+        self.line = 0
+
+    def _lines(self, waiting: deque[str], blocks: Iterator[str]) -> Iterator[str]:
+        "Those that are `waiting`, and the next block's if a record goes on."
+        while True:
+            if not waiting:
+                waiting.extend(io.StringIO(next(blocks, ""), newline=""))
+            if not waiting:
+                return
+            line, self.line = waiting.popleft(), self.line + 1
+            if len(line) > MAX_CELL:
+                raise cell_too_large(self._source.name)
+            if len(line) > 2**20 and line.count(self._dialect["delimiter"]) > 2**22:
+                raise too_large(self._source.name, "columns", MAX_COLUMNS, "Check its line ends")
+            yield "\n" if self._has_hint and self.line == 1 else line
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        with self._source.text() as file:
+            waiting, blocks = deque[str](), iter(lambda: file.read(_BLOCK) + file.readline(MAX_CELL + 1), "")
+            reader = csv.reader(self._lines(waiting, blocks), **self._dialect)
+            for block in blocks:
+                if self.header and (table := _plain_table(block, self._dialect, self.header)):
+                    self.line += block.count("\n")
+                    yield self.line, table
+                    continue
+                waiting.extend(io.StringIO(block, newline=""))
+                while waiting:
+                    row = next(reader)
+                    yield self.line, list(map(unescaped, row)) if "'" in "".join(row) else row
+
+
 def _fit(sample: list[str], separator: str, wanted: Sequence[str]) -> tuple[int, bool, float, Row]:
     "How well `separator` explains the first lines, and the header that it finds."
     top: list[Row] = []
@@ -116,19 +202,18 @@ def _fit(sample: list[str], separator: str, wanted: Sequence[str]) -> tuple[int,
 def _quoting(source: Source, dialect: dict[str, Any], header: Row) -> dict[str, Any]:
     "Many programs write TSV with no quoting, so that a quote is only a character. In CSV that is an error."
     separator, unquoted = dialect["delimiter"], {"quoting": csv.QUOTE_NONE}
-    reader, last, joined = csv.reader(source.lines(), **dialect), 0, None
+    last, merged = 0, None
     try:
-        for row in reader:
-            if joined is None and reader.line_num > last + 1 and len(header) > 1:
-                lines = re.split(r"\r\n?|\n", separator.join(row))
-                if all(line.count(separator) == len(header) - 1 for line in lines):
-                    joined = last + 1, reader.line_num
-            last = reader.line_num
+        for number, row in _Records(source, dialect, header):
+            is_tall = isinstance(row, list) and number > last + 1
+            if merged is None and is_tall and _looks_like_rows(row, separator, len(header)):
+                merged = last + 1, number
+            last = number
     except csv.Error:
         return unquoted if separator == "\t" else {}
-    if joined is None:
+    if merged is None:
         return {}
-    where = f"In {source.name}, quotes would join lines {joined[0]} to {joined[1]}, which each look like a row"
+    where = f"In {source.name}, quotes would join lines {merged[0]} to {merged[1]}, which each look like a row"
     if separator == "\t":
         note(f"{where}, so quotes are read as characters. If they are one row, save the file as CSV.")
         return unquoted
@@ -145,30 +230,20 @@ def _dialect(source: Source, sample: list[str], wanted: Sequence[str]) -> dict[s
     return dialect | (_quoting(source, dialect, header) if any(b'"' in block for block in source.blocks()) else {})
 
 
-def _unescaped(row: Row) -> Row:
-    return list(map(unescaped, row)) if "'" in "".join(row) else row
-
-
 def delimited_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
     "The header and the rows of a CSV or TSV file."
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     sample = [line[: 2**16] for line in itertools.islice(source.lines(), 200)]
-    if sample and re.fullmatch(r'"?sep=."?\s*', sample[0]):  # Excel's hint
+    if has_hint := bool(sample and re.fullmatch(r'"?sep=."?\s*', sample[0])):  # Excel's
         sample[0] = "\n"
-    dialect = _dialect(source, sample, wanted)
-
-    def lines() -> Iterator[str]:
-        for number, line in enumerate(source.lines()):
-            if len(line) > 2**20 and line.count(dialect["delimiter"]) > 2**22:
-                raise too_large(source.name, "columns", MAX_COLUMNS, "Check its line ends")
-            yield line if number or sample[0] != "\n" else "\n"
-
-    reader = csv.reader(lines(), **dialect)
+    records = _Records(source, _dialect(source, sample, wanted), has_hint=has_hint)
     try:
-        yield from under_header(source.name, ((reader.line_num, _unescaped(row)) for row in reader), wanted)
+        records.header = next(rows := under_header(source.name, records, wanted))
+        yield records.header
+        yield from rows
     except csv.Error as error:
         if "field limit" in str(error):
             raise cell_too_large(source.name) from error
         raise InputError(
-            f"{source.name}, line {reader.line_num}: {error}. Quote the whole cell, and double the quotes inside it."
+            f"{source.name}, line {records.line}: {error}. Quote the whole cell, and double the quotes inside it."
         ) from error

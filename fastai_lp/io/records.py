@@ -18,7 +18,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fastai_lp.io.columns import from_arrow
 from fastai_lp.io.exports import named_classes, one_or_list
 from fastai_lp.io.grids import MAX_COLUMNS, Row
 from fastai_lp.io.sources import (
@@ -173,16 +172,16 @@ def arrow_rows(batches: Iterator[Any]) -> Iterator[Row]:
         yield from map(list, zip(*(cells.to_pylist() for cells in batch.columns), strict=True))
 
 
-def typed_frames(batches: Iterator[Any], rows: int) -> Iterator[pd.DataFrame]:
-    "`batches` with their own types, `rows` rows at a time; even if there is no row."
-    waiting, is_first = pa.table(next(batches)), True
-    for batch in batches:
-        waiting = pa.concat_tables([waiting, pa.table(batch)], promote_options="default")
+def recut(parts: Iterator[Any], rows: int, concat: Callable[[list[Any]], Any]) -> Iterator[Any]:
+    "Tables, `rows` rows at a time; even if there is no row."
+    waiting, is_first = next(parts), True
+    for part in parts:
+        waiting = concat([waiting, part]) if len(waiting) else part
         while len(waiting) >= rows:
-            yield from_arrow(waiting[:rows])
+            yield waiting[:rows]
             waiting, is_first = waiting[rows:], False
     if len(waiting) or is_first:
-        yield from_arrow(waiting)
+        yield waiting
 
 # %% ../../nbs/io/records.ipynb #97902c5e
 def plain_rows(source: Source) -> Iterator[Row]:

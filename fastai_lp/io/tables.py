@@ -12,15 +12,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fastai_lp.io import exports, grids, records, workbooks
-from fastai_lp.io.columns import as_text, is_arrow, names_in
+from fastai_lp.io.columns import as_text, from_arrow, is_arrow, names_in
 from fastai_lp.io.folders import PathLike
-from fastai_lp.io.grids import Row, is_blank
+from fastai_lp.io.grids import FENCE, Row, is_blank
 from fastai_lp.io.lakes import cells_in, files_of
 from fastai_lp.io.sources import MAX_CELL, Source, cell_too_large, opened
 from fastai_lp.io.stores import Url, located
@@ -73,23 +75,34 @@ def _chunks(
     elif start.startswith((b"PAR1", b"\xff\xff\xff\xff")):
         batches = records.arrow_batches(source, is_parquet=start.startswith(b"PAR1"))
         if source.streams:
-            yield from records.typed_frames(batches, rows)
+            concat = partial(pa.concat_tables, promote_options="default")
+            yield from map(from_arrow, records.recut(map(pa.table, batches), rows, concat))
             return
         found = records.arrow_rows(batches)
     else:
         found = _text_rows(source, wanted)
-    header, body = next(found), _numbered(found, keep_empty)
-    yield _frame(source.name, header, dict(itertools.islice(body, rows)))  # even if there is no row
-    while chunk := dict(itertools.islice(body, rows)):
-        yield _frame(source.name, header, chunk)
+    yield from records.recut(_frames(source.name, next(found), _numbered(found, keep_empty), rows), rows, pd.concat)
 
 
-def _numbered(rows: Iterable[Row], keep_empty: bool) -> Iterator[tuple[int, Row]]:
-    "The rows with their places. Empty ones count, but are left out, unless kept between others."
-    waiting: list[tuple[int, Row]] = []
-    for place, row in enumerate(rows):
-        if row and isinstance(row[0], str) and row[0] == "```" and all(map(is_blank, row[1:])):
-            continue  # it closes a table that was copied from Markdown
+def _frames(name: str, header: Row, body: Iterable[tuple[int, Any]], rows: int) -> Iterator[pd.DataFrame]:
+    "The first is empty, and has the columns."
+    yield _frame(name, header, {})
+    for are_tables, run in itertools.groupby(body, lambda pair: isinstance(pair[1], pa.Table)):
+        if are_tables:
+            for place, table in run:
+                yield table.to_pandas().set_axis(header, axis=1).set_axis(np.arange(len(table)) + place)
+        while chunk := dict(itertools.islice(run, rows)):
+            yield _frame(name, header, chunk)
+
+
+def _numbered(rows: Iterable[Any], keep_empty: bool) -> Iterator[tuple[int, Any]]:
+    "The rows, or tables of them, with their places. Empty ones count, but are left out, unless kept between others."
+    waiting, end = list[tuple[int, Row]](), 0
+    for row in rows:
+        is_table = isinstance(row, pa.Table)
+        place, end = end, end + (len(row) if is_table else 1)
+        if row and isinstance(row[0], str) and row[0] == FENCE and all(map(is_blank, row[1:])):
+            continue
         if row and not (is_blank(row[0]) and all(map(is_blank, row))):
             yield from waiting
             yield place, row

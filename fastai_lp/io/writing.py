@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/io/writing.ipynb #428c8a61
-import csv
 import datetime
 import gzip
 import io
@@ -17,13 +16,14 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastai_lp.io.folders import PathLike, whole_file
@@ -32,6 +32,7 @@ from fastai_lp.messages import InputError, first_line, listing, optional_module
 
 _NUMBER = r"[\d.,]*+(\s\d{3}\b)*+[\d.,]*+([eE][-+]?\d+)?[\s%]*"  # after its sign, as any country writes it
 _FORMULA = re.compile(rf"\s*([=@]|[-+](?!{_NUMBER}$))")  # what a spreadsheet would try to compute
+_NOT_AS_PYTHON = r"^[^.]+$|e|\.0000"  # the floats that Arrow may spell in another way, such as 1 for 1.0
 CHOICES_SHEET = "fastai_lp choices"
 _EXCEL_ROWS, _EXCEL_CELL = 2**20, 32_767
 
@@ -44,6 +45,12 @@ def escaped(cell: Any) -> Any:
 def unescaped(cell: Any) -> Any:
     "`cell` without the apostrophe that escaping gave it."
     return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell.lstrip("'")) else cell
+
+
+def mapped(change: Callable[[str], str], cells: Any, pattern: str) -> Any:
+    "Arrow strings, after a `change` that does nothing to those without `pattern`."
+    is_found = pc.match_substring_regex(cells, pattern)
+    return pc.replace_with_mask(cells, is_found, pa.array(map(change, cells.filter(is_found).to_pylist()), cells.type))
 
 
 def _rows(chunks: Iterable[pd.DataFrame]) -> Iterator[Sequence[Any]]:
@@ -70,12 +77,41 @@ def _alike(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
             )
 
 
-def write_delimited(rows: Iterable[Sequence[Any]], sink: IO[str], separator: str, escape: bool) -> None:
-    writer = csv.writer(sink, delimiter=separator, lineterminator="\n")
-    quoting_writer = csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for row in rows:
-        has_return = "\r" in "".join([cell for cell in row if isinstance(cell, str)])  # which csv would leave bare
-        (quoting_writer if has_return else writer).writerow(map(escaped, row) if escape else row)
+def _strings(cells: pd.Series) -> Any:
+    return pa.chunked_array(pa.array(cells)).combine_chunks().cast(pa.large_string()).fill_null("")
+
+
+def _fields(cells: pd.Series, separator: str, escape: bool, is_alone: bool) -> Any:
+    "A column as CSV spells it. An empty cell that is alone in its row is quoted, or the row would be lost."
+    if isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind in "Uiu":
+        fields = _strings(cells)
+        fields = mapped(escaped, fields, "^[^0-9A-Za-z]*[-+=@]") if escape else fields
+    elif cells.dtype == float:
+        fields = mapped(lambda cell: str(float(cell)), _strings(cells), _NOT_AS_PYTHON)
+    else:
+        values = cells.to_numpy(object, na_value=None).tolist()
+        texts = ["" if cell is None else str(cell) for cell in (map(escaped, values) if escape else values)]
+        fields = pa.array([text.encode(errors="replace") for text in texts], pa.large_string())
+    needs_quotes = pc.match_substring_regex(fields, f'["\r\n{separator}]' + "|^$" * is_alone)
+    return pc.if_else(needs_quotes, joined(["", pc.replace_substring(fields, '"', '""'), ""], '"'), fields)
+
+
+def joined(parts: list[Any], between: str) -> Any:
+    typed = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, between)]
+    return pc.binary_join_element_wise(*typed)
+
+
+def delimited(df: pd.DataFrame, separator: str, escape: bool) -> str:
+    "The rows of `df`, as lines of a CSV or TSV file."
+    lines = joined([_fields(cells, separator, escape, df.shape[1] == 1) for _, cells in df.items()], separator)
+    return "\n".join([*lines.to_pylist(), ""])
+
+
+def _write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:
+    for number, chunk in enumerate(_alike(chunks)):
+        if not number:
+            sink.write(delimited(pd.DataFrame([list(chunk.columns)], dtype=object), separator, escape))
+        sink.write(delimited(chunk, separator, escape))
 
 
 def _distinct(names: Iterable[Any]) -> list[str]:
@@ -250,7 +286,7 @@ def write_chunks(
 ) -> None:
     "Write `chunks` as one table. CSV that is a `form` gets a byte-order mark, by which Excel knows UTF-8."
     if out == "-":
-        return write_delimited(_rows(chunks), sys.stdout, ",", escape)
+        return _write_delimited(chunks, sys.stdout, ",", escape)
     name = (target := located(out)).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     with _in_place_of(target) as file:
@@ -264,4 +300,4 @@ def write_chunks(
         with opener(file, "wt", encoding=encoding, errors="replace", newline="") as sink:
             if is_json:
                 return _write_json(_rows(chunks), sink, by_line=suffix != ".json")
-            return write_delimited(_rows(chunks), sink, "\t" if suffix == ".tsv" else ",", escape)
+            return _write_delimited(chunks, sink, "\t" if suffix == ".tsv" else ",", escape)

@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/labeling/sheet.ipynb #099e89a8
-import io
 import os
 import tempfile
 import zipfile
@@ -21,7 +20,7 @@ from fastai_lp.io.columns import COLUMNS_READ, LABEL_NAMES, SUGGESTED, has_colum
 from fastai_lp.io.outputs import check_file
 from fastai_lp.io.sources import read_lines
 from fastai_lp.io.tables import read_chunks
-from fastai_lp.io.writing import Form, write_chunks, write_delimited
+from fastai_lp.io.writing import Form, delimited, write_chunks
 from fastai_lp.messages import InputError, notes_to
 
 # %% ../../nbs/labeling/sheet.ipynb #32568655
@@ -79,8 +78,7 @@ class Sheet:
         return [plain_name(each) for each in self.header].index(plain_name(name))
 
     def _append(self, rows: list[list[Any]], separator: str) -> None:
-        write_delimited(rows, text := io.StringIO(), separator, escape=True)
-        lines = text.getvalue().encode()
+        lines = delimited(pd.DataFrame(rows, dtype=object), separator, escape=True).encode()
         with self.file.open("ab", buffering=0) as sink:
             end = sink.tell()
             try:

@@ -6,13 +6,19 @@
 __all__ = []
 
 # %% ../../nbs/runtime/answers.ipynb #f9d51860
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from fastai_lp.corpus.table import is_empty
 from fastai_lp.io.columns import text_column_for, text_columns
@@ -22,6 +28,7 @@ from fastai_lp.io.tables import read_chunks
 from fastai_lp.messages import InputError, note, require_positive, warn
 from fastai_lp.runtime.classifier import Classifier, Progress
 from fastai_lp.runtime.decision import Reading
+from fastai_lp.runtime.static import StaticScorer
 
 # %% ../../nbs/runtime/answers.ipynb #4cefb8a5
 DECIMALS = 4  # in a file, or from the server
@@ -118,6 +125,7 @@ class Answers:
 
 # %% ../../nbs/runtime/answers.ipynb #b189beb9
 _EXPLAINED_AT_ONCE = 8  # rows, between two steps of the progress bar
+_MOST_THREADS = 8  # as each holds a chunk, and all share one interpreter
 
 
 @dataclass(frozen=True)
@@ -132,6 +140,19 @@ class Annotator:
 
     def chunks(self, file: Any, rows: int) -> Iterator[pd.DataFrame]:
         return map(with_task_data, read_chunks(file, rows, self.wanted, keep_empty=True, streams=True, **self.reading))
+
+    def side_by_side(self, work: Callable[..., Any], chunks: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
+        "The `work` on each of `chunks`, in order. A static model has one on each core, while the caller goes on."
+        threads = min(pa.cpu_count(), _MOST_THREADS)
+        is_quick = isinstance(self.answers.classifier.scorer, StaticScorer) and not self.answers.explain
+        yield from starmap(work, islice(chunks, 1 if is_quick and threads > 1 else None))  # the first fills caches
+        with ThreadPoolExecutor(threads) as pool, threadpool_limits(1):
+            waiting = deque[Future[Any]]()
+            for chunk in chunks:
+                waiting.append(pool.submit(copy_context().run, work, *chunk))
+                if len(waiting) > threads:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
 
     def names_in(self, df: pd.DataFrame) -> tuple[str, str | None]:
         return self.wanted[0] if self.is_named else text_column_for(df, *self.wanted), self.wanted[1]

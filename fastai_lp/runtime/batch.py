@@ -187,6 +187,6 @@ class BatchJob:
         write_chunks([self.annotator.for_file(df, progress)], source.part(index))
 
     def run_here(self, progress: Progress) -> None:
-        for source in (source for source in self.inputs if self.missing_of_parquet(source) != []):
-            for index, df in self.missing_rows(source):
-                self.make(source, index, df, progress)
+        sources = (source for source in self.inputs if self.missing_of_parquet(source) != [])
+        missing = ((source, index, df, progress) for source in sources for index, df in self.missing_rows(source))
+        list(self.annotator.side_by_side(self.make, missing))

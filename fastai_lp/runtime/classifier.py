@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from fastai_lp.corpus.labels import Label
@@ -182,6 +183,7 @@ def use_threads(threads: int | None) -> None:
     if threads is not None:
         os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(threads)))
         threadpool_limits(threads)
+        pa.set_cpu_count(threads)
 
 
 def as_classifier(model: Any, device: Any = None) -> Classifier:

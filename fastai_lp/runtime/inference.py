@@ -28,7 +28,7 @@ from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.messages import InputError, is_heard, notes_to, require_positive
 from fastai_lp.runtime.answers import Annotator, Answers, beside
 from fastai_lp.runtime.batch import BatchJob
-from fastai_lp.runtime.classifier import Classifier, Texts, as_classifier, use_threads
+from fastai_lp.runtime.classifier import Classifier, Progress, Texts, as_classifier, use_threads
 from fastai_lp.runtime.cluster import run_on_ray
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE
@@ -81,12 +81,16 @@ def _count_rows(annotator: Annotator, files: list[Any]) -> int | None:
 def _annotated(annotator: Annotator, files: list[Any]) -> Iterator[pd.DataFrame]:
     at_once = annotator.answers.classifier.scorer.rows_at_once
     is_slow = at_once <= ROWS_AT_ONCE  # so that counting first takes far less time than predicting
-    with progress_bar(_count_rows(annotator, files) if is_slow else None) as bar:
+
+    def chunks() -> Iterator[tuple[Annotator, pd.DataFrame, Progress]]:
         for file in files:
             own = annotator
             for chunk in annotator.chunks(file, max(at_once, _FEWEST_READ)):
                 own = replace(own, wanted=own.names_in(chunk), is_named=True)  # a file's column is guessed once
-                yield own.for_file(chunk, bar.update)
+                yield own, chunk, bar.update
+
+    with progress_bar(_count_rows(annotator, files) if is_slow else None) as bar:
+        yield from annotator.side_by_side(Annotator.for_file, chunks())
 
 # %% ../../nbs/runtime/inference.ipynb #cab5fb8b
 def predict(

@@ -6,14 +6,21 @@
 __all__ = []
 
 # %% ../../nbs/runtime/static.ipynb #5b110bc2
-from collections import defaultdict
+import re
+import string
+import tempfile
 from collections.abc import Sequence
-from itertools import chain, count
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import tokenizers
+import tokie
 
 from fastai_lp.corpus.table import Columns
 from fastai_lp.runtime.decision import Decision, Reading
@@ -23,6 +30,9 @@ from fastai_lp.stats.familiarity import Linear
 # %% ../../nbs/runtime/static.ipynb #453da54d
 _CHARACTERS_PER_TOKEN = 12  # more of a text is not even split
 _WORDS_AT_ONCE = 1024  # for one of the tokenizer's threads
+_MANY_WORDS = 4096  # different ones in a batch, from which tokie is worth its time to load
+_NOT_PLAIN = r"[^!-~]|[<\[]|^$"  # tokie errs on some rare characters, and around special tokens
+_PROBES = [*map("".join, product(["It", "12345"], string.punctuation, ["s", "6", "..."])), "unSplittable", "a" * 101]
 
 
 class Ragged(NamedTuple):
@@ -54,22 +64,49 @@ class Ragged(NamedTuple):
         return Ragged(self.values[kept], self.lengths.clip(max=most))
 
 
-def _word_tokens(tokenizer: Any, words: list[str]) -> Ragged:
-    groups = [[f" {word}" for word in words[i : i + _WORDS_AT_ONCE]] for i in range(0, len(words), _WORDS_AT_ONCE)]
+def _by_tokenizers(tokenizer: Any, words: list[str]) -> Ragged:
+    groups = [words[first : first + _WORDS_AT_ONCE] for first in range(0, len(words), _WORDS_AT_ONCE)]
     encoded = tokenizer.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
     owners = (np.array(each.word_ids, int) + i * _WORDS_AT_ONCE for i, each in enumerate(encoded))
     lengths = np.bincount(np.concatenate([np.zeros(0, int), *owners]), minlength=len(words))
     return Ragged(np.fromiter(chain.from_iterable(each.ids for each in encoded), np.int64), lengths)
 
 
+def _by_tokie(twin: Any, words: list[str]) -> Ragged:
+    return Ragged(*(part.astype(np.int64) for part in twin.encode_batch_flat(words, add_special_tokens=False)))
+
+
+@lru_cache(4)
+def twin_of(tokenizer: Any) -> Any:
+    "`tokenizer` in tokie, if that can load it, and splits some hard words as it does."
+    hard = [*_PROBES, *(token.content for token in tokenizer.get_added_tokens_decoder().values())]
+    words = [f" {word}" for word in hard if not re.search(_NOT_PLAIN, word)]
+    with suppress(tokie.TokieError, OSError), tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "tokenizer.json")).write_text(tokenizer.to_str(), "utf-8")
+        twin = tokie.Tokenizer.from_json(str(file))
+        if all(map(np.array_equal, _by_tokie(twin, words), _by_tokenizers(tokenizer, words))):
+            return twin
+    return None
+
+
+def _word_tokens(tokenizer: Any, words: Any) -> Ragged:
+    "Those of each Arrow string, after a space. An empty one, which a space at the edge of a text leaves, has none."
+    spaced = pc.if_else(pc.equal(words, ""), words, pc.utf8_replace_slice(words, 0, 0, " "))
+    if len(words) < _MANY_WORDS or (twin := twin_of(tokenizer)) is None:
+        return _by_tokenizers(tokenizer, spaced.to_pylist())
+    is_odd = np.asarray(pc.match_substring_regex(words, _NOT_PLAIN))
+    plain, odd = (spaced.filter(mask).to_pylist() for mask in (~is_odd, is_odd))
+    both = zip(_by_tokie(twin, plain), _by_tokenizers(tokenizer, odd), strict=True)
+    return Ragged(*map(np.concatenate, both)).rows(is_odd.argsort(kind="stable").argsort())
+
+
 def token_ids(tokenizer: Any, texts: Sequence[str], max_len: int, keep: str) -> Ragged:
     most = _CHARACTERS_PER_TOKEN * max_len
-    split = [(text if len(text) <= most else shortened(text, most, keep)).split() for text in texts]
-    numbers = defaultdict[str, int](count().__next__)
-    words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.int64)
-    tokens = _word_tokens(tokenizer, list(numbers)).rows(words)
-    word_ends = np.cumsum([0, *map(len, split)])
-    return Ragged(tokens.values, np.diff(np.append(0, tokens.lengths.cumsum())[word_ends])).cut(max_len, keep)
+    short = pa.array([text if len(text) <= most else shortened(text, most, keep) for text in texts], pa.large_string())
+    split = pc.utf8_split_whitespace(short)
+    words = split.values.dictionary_encode()
+    tokens = _word_tokens(tokenizer, words.dictionary).rows(words.indices.to_numpy())
+    return Ragged(tokens.values, np.diff(np.append(0, tokens.lengths.cumsum())[split.offsets])).cut(max_len, keep)
 
 # %% ../../nbs/runtime/static.ipynb #833ab9f9
 _MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)  # odd, with no pattern in their bits
@@ -94,7 +131,8 @@ def pooled(table: np.ndarray, features: Ragged) -> np.ndarray:
         step = max(1, _GATHERED // max(1, length))
         for some in (rows[first : first + step] for first in range(0, len(rows), step)):
             sums[some] = table.take(features.values[starts[some] + np.arange(length)[:, None]], axis=0).sum(0)
-    return sums / np.sqrt(np.einsum("ij,ij->i", sums, sums)[:, None] + 1e-12)
+    sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)[:, None] + 1e-12)
+    return sums
 
 # %% ../../nbs/runtime/static.ipynb #5a770c85
 class StaticScorer:
@@ -120,5 +158,6 @@ class StaticScorer:
     def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
         tokens = token_ids(self.subwords, texts, self.max_len, self.keep)
         vectors = pooled(self._table, feature_rows(tokens, self._token_rows, self._pair_rows))
-        logits = self._output(np.maximum(self._hidden(vectors), 0))
+        blocks = np.array_split(vectors, len(vectors) // _GATHERED + 1)
+        logits = np.concatenate([self._output(np.maximum(self._hidden(block), 0)) for block in blocks])
         return Reading(logits, tokens.means(self._token_familiarity), vectors)
