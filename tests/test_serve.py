@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -178,6 +179,26 @@ def test_a_short_request_passes_long_ones_whose_rest_is_not_read_once_they_are_c
 
     asyncio.run(ask())
     assert seen.index("short") <= 9 and len(seen) < 30
+
+
+def test_a_short_request_is_answered_while_a_long_row_is_being_read():
+    is_reading, may_end = threading.Event(), threading.Event()
+
+    def read(rows):
+        if rows != [("short",)]:
+            is_reading.set()
+            assert may_end.wait(10)
+        return Reading(*[np.zeros(len(rows))] * 3)
+
+    async def ask():
+        batcher = Batcher(read, max_batch=256, max_queue=2048, thread_safe=True)
+        long = asyncio.ensure_future(batcher.read([("long " * 400,)]))
+        await asyncio.to_thread(is_reading.wait)
+        await batcher.read([("short",)])
+        may_end.set()
+        await long
+
+    asyncio.run(ask())
 
 
 @pytest.mark.slow

@@ -32,27 +32,69 @@ from fastai_lp import __version__
 from fastai_lp.messages import InputError, notes_to
 from fastai_lp.runtime.answers import DECIMALS, Answers
 from fastai_lp.runtime.decision import Reading
+from fastai_lp.runtime.onnx import OnnxScorer
+from fastai_lp.runtime.static import StaticScorer
 from fastai_lp.serving.protocol import PipelineRequest, PredictRequest, Text, as_row, causes, description
 
 # %% ../../nbs/serving/service.ipynb #d09c1fc5
 Row = tuple[str, ...]  # a text, and perhaps its pair
 _TURN, _LEAST_TURN = 0.1, 1500.0  # seconds that a batch should take; and characters that it may always have
 _ROW_COST, _LONGEST = 20, 2000  # in characters: what any row costs, and the most that a model reads
+_SHORT = 400  # the most that a short request costs
 
 
 def _cost(row: Row) -> int:
     return _ROW_COST + min(sum(map(len, row)), _LONGEST)
 
 
-class Batcher:
-    "Gives `read` up to `max_batch` rows at a time, and holds up to `max_queue`."
+class _Lane:
+    "A thread, which gives `read` up to `max_batch` rows at a time."
 
-    def __init__(self, read: Callable[[list[Row]], Reading], max_batch: int, max_queue: int) -> None:
-        self._read, self.max_batch, self.max_queue, self.rows_held = read, max_batch, max_queue, 0
+    def __init__(self, read: Callable[[list[Row]], Reading], max_batch: int) -> None:
+        self._read, self.max_batch, self.thread = read, max_batch, ThreadPoolExecutor(1)
         self._waiting = list[tuple[int, int, Row, asyncio.Future[Any]]]()  # a heap, by when each row is due
         self._arrivals, self._clock, self._per_turn = itertools.count(), 0, _LEAST_TURN  # costs
-        self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
+
+    async def read(self, rows: list[Row]) -> Reading:
+        due, futures = self._clock, [asyncio.Future[Any]() for _ in rows]
+        for row, future in zip(rows, futures, strict=True):
+            heapq.heappush(self._waiting, (due := due + _cost(row), next(self._arrivals), row, future))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return Reading(*map(np.array, zip(*await asyncio.gather(*futures), strict=True)))
+
+    def _next_batch(self) -> dict[asyncio.Future[Any], Row]:
+        batch, room = dict[asyncio.Future[Any], Row](), self._per_turn
+        while self._waiting and len(batch) < self.max_batch and (not batch or _cost(self._waiting[0][2]) <= room):
+            due, _, row, future = heapq.heappop(self._waiting)
+            if not future.cancelled():
+                batch[future], self._clock, room = row, due, room - _cost(row)
+        return batch
+
+    async def _work(self) -> None:
+        while batch := self._next_batch():
+            rows, started = list(batch.values()), time.perf_counter()
+            await asyncio.wait([done := asyncio.wrap_future(self.thread.submit(self._read, rows))])
+            self._per_turn = max(_LEAST_TURN, _TURN * sum(map(_cost, rows)) / (time.perf_counter() - started))
+            for place, future in enumerate(batch):
+                if future.cancelled():
+                    continue
+                if error := done.exception():
+                    future.set_exception(error)
+                else:
+                    future.set_result([part[place] for part in done.result()])
+
+
+class Batcher:
+    "Holds up to `max_queue` rows. If `read` is `thread_safe`, short requests have a lane of their own."
+
+    def __init__(
+        self, read: Callable[[list[Row]], Reading], max_batch: int, max_queue: int, thread_safe: bool = False
+    ) -> None:
+        self._read, self.max_queue, self.rows_held = read, max_queue, 0
+        self._main = _Lane(read, max_batch)
+        self._express = _Lane(read, max_batch) if thread_safe else self._main
 
     @contextmanager
     def _room_for(self, rows: int) -> Iterator[None]:
@@ -68,38 +110,12 @@ class Batcher:
         if not rows:
             return (await self.alone(self._read, [rows], cost=1))[0]
         with self._room_for(len(rows)):
-            due, futures = self._clock, [asyncio.Future[Any]() for _ in rows]
-            for row, future in zip(rows, futures, strict=True):
-                heapq.heappush(self._waiting, (due := due + _cost(row), next(self._arrivals), row, future))
-            if self._worker is None or self._worker.done():
-                self._worker = asyncio.create_task(self._work())
-            return Reading(*map(np.array, zip(*await asyncio.gather(*futures), strict=True)))
+            return await (self._express if sum(map(_cost, rows)) <= _SHORT else self._main).read(rows)
 
     async def alone(self, work: Callable[[Any], Any], items: list[Any], cost: int) -> list[Any]:
-        "The `work` on each of `items` in turn, on the model's thread. One costs as much as so many rows."
+        "The `work` on each of `items` in turn, on the main lane's thread. One costs as much as so many rows."
         with self._room_for(cost * len(items)):
-            return [await asyncio.wrap_future(self._thread.submit(work, item)) for item in items]
-
-    def _next_batch(self) -> dict[asyncio.Future[Any], Row]:
-        batch, room = dict[asyncio.Future[Any], Row](), self._per_turn
-        while self._waiting and len(batch) < self.max_batch and (not batch or _cost(self._waiting[0][2]) <= room):
-            due, _, row, future = heapq.heappop(self._waiting)
-            if not future.cancelled():
-                batch[future], self._clock, room = row, due, room - _cost(row)
-        return batch
-
-    async def _work(self) -> None:
-        while batch := self._next_batch():
-            rows, started = list(batch.values()), time.perf_counter()
-            await asyncio.wait([done := asyncio.wrap_future(self._thread.submit(self._read, rows))])
-            self._per_turn = max(_LEAST_TURN, _TURN * sum(map(_cost, rows)) / (time.perf_counter() - started))
-            for place, future in enumerate(batch):
-                if future.cancelled():
-                    continue
-                if error := done.exception():
-                    future.set_exception(error)
-                else:
-                    future.set_result([part[place] for part in done.result()])
+            return [await asyncio.wrap_future(self._main.thread.submit(work, item)) for item in items]
 
 # %% ../../nbs/serving/service.ipynb #51e63c5d
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -170,7 +186,9 @@ class Service:
     def __init__(self, answers: Answers, limits: Limits, key: str) -> None:
         self.answers, self.classifier, self.limits, self._key = answers, answers.classifier, limits, key
         self.labels, self._takes_pairs = list(map(str, self.classifier.classes)), bool(self.classifier.columns.pair)
-        self.metrics, self.batcher = Metrics(self.labels), Batcher(self._read, limits.max_batch, limits.max_queue)
+        thread_safe = isinstance(self.classifier.scorer, OnnxScorer | StaticScorer)
+        self.metrics = Metrics(self.labels)
+        self.batcher = Batcher(self._read, limits.max_batch, limits.max_queue, thread_safe)
         self.metrics.queue.set_function(lambda: self.batcher.rows_held)
         self._asked = lru_cache(64)(partial(replace, answers))
 
