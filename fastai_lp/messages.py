@@ -85,7 +85,7 @@ def first_line(error: BaseException) -> str:
 _EXTRAS = {  # by module: what to install, and what for the light install
     **dict.fromkeys(["onnx", "onnxscript", "onnxruntime"], (".[onnx]", None)),
     **dict.fromkeys(["python_calamine", "openpyxl", "xlsxwriter"], (".", "./slim[workbooks]")),
-    "sklearn": (".", "./slim[drift]"),
+    **dict.fromkeys(["scipy", "sklearn"], (".", "./slim[drift]")),
     "deltalake": (".[delta]", "./slim[delta]"),
     "ray": (".[ray]", "./slim[ray]"),
 }

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import FIXTURES, make_table, make_valid, spy_on
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
 from fastai_lp.all import Classifier, InputError, predict, read_table, sample_tickets
 from fastai_lp.cli import main
 from fastai_lp.runtime import inference
 from fastai_lp.runtime.decision import Decision
 from fastai_lp.runtime.explanation import without, word_effects
+from fastai_lp.stats import promise
 from fastai_lp.stats.metrics import coverage
 from fastai_lp.stats.promise import lowest_threshold
 
@@ -145,3 +147,11 @@ def test_a_pickled_onnx_scorer_opens_under_its_stored_name(exports):
     classifier = Classifier(exports / "onnx")
     stored = pickle.dumps(classifier, protocol=2).replace(b"\nOnnxScorer\n", b"\nOnnxClassifier\n")
     assert b"OnnxClassifier" in stored and pickle.loads(stored).predict("apple pear") == ["fruit"]
+
+
+@settings(max_examples=300)
+@given(st.floats(0.5, 2e4), st.floats(0.01, 0.999))
+def test_the_chance_is_scipys_wherever_a_promise_could_be_made(answers, precision):
+    right = np.linspace(1e-6, answers, 400)
+    found, wanted = promise._chance(answers, right, precision), special.betainc(right, answers - right + 1, precision)
+    assert found.clip(max=promise.RISK) == pytest.approx(wanted.clip(max=promise.RISK), abs=1e-9)

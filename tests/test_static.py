@@ -95,7 +95,7 @@ def test_the_light_install_has_no_torch_and_runs_every_command_that_it_should(ex
     run("pip", "install", "--no-compile", tmp_path / "clone/slim")
     run("pip", "check")
     run("python", "-c", "from fastai_lp import Classifier, predict")
-    assert not {"torch", "fastai", "transformers", "scikit-learn", "matplotlib", "openpyxl"} & {
+    assert not {"torch", "fastai", "transformers", "scipy", "scikit-learn", "matplotlib", "openpyxl"} & {
         each["name"] for each in json.loads(run("pip", "list", "--format", "json", "--disable-pip-version-check"))
     }
     for name in ("static", "onnx"):
@@ -113,7 +113,8 @@ def test_the_light_install_has_no_torch_and_runs_every_command_that_it_should(ex
         assert "run: pip install ." in run("fastai-lp", *command, status=2)
     static = exports / "static"
     assert "slim[workbooks]" in run("fastai-lp", "predict", static, "t.parquet", "--out", "o.xlsx", status=2)
-    assert "slim[drift]" in run("fastai-lp", "drift", static, "t.parquet", status=2)
+    for command in ("drift", "count"):
+        assert "slim[drift]" in run("fastai-lp", command, static, "t.parquet", status=2)
     shutil.rmtree(tmp_path / "env")
 
 

@@ -96,10 +96,7 @@ class Votes:
 
     def sums(self, values: np.ndarray, n_rows: int) -> np.ndarray:
         "For each row, the sum of its votes' `values`."
-        from scipy import sparse  # slow to import, and predict needs none
-
-        votes = np.arange(len(self.rows))
-        return sparse.csr_array((np.ones(len(votes)), (self.rows, votes)), (n_rows, len(votes))) @ values
+        return np.column_stack([np.bincount(self.rows, of_class, n_rows) for of_class in values.T])
 
     def shares(self, n_rows: int, n_classes: int) -> np.ndarray:
         "Rows × classes: the share of the deciding votes that give each."

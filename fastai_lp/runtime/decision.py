@@ -17,6 +17,7 @@ from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns
 from fastai_lp.messages import InputError
 from fastai_lp.stats.familiarity import Familiarity
+from fastai_lp.stats.promise import fewest_answers, lowest_threshold
 
 # %% ../../nbs/runtime/decision.ipynb #0ce161f5
 class Reading(NamedTuple):
@@ -73,8 +74,6 @@ class Decision:
 
     def promise(self, precision: float) -> Promise:
         "The lowest threshold at which the held-out answers support `precision`."
-        from fastai_lp.stats.promise import fewest_answers, lowest_threshold  # scipy is slow to import
-
         if not 0 < precision < 1:
             raise InputError(f"precision is {precision}; give a number between 0 and 1, such as 0.95.")
         if not len(self.coverage):

@@ -7,10 +7,10 @@ __all__ = []
 
 # %% ../../nbs/stats/metrics.ipynb #446824a9
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from fastai_lp.corpus.labels import positive_class
 from fastai_lp.corpus.targets import is_right, kind_of
@@ -50,7 +50,7 @@ def metrics(
     return {name: float(value) for name, value in found.items()}
 
 # %% ../../nbs/stats/metrics.ipynb #6a044d07
-_Z_95 = float(stats.norm.ppf(0.975))
+_Z_95 = NormalDist().inv_cdf(0.975)
 _RESAMPLES = 400
 _USUAL_ROWS = 3  # that a class is lent, for the upper end of macro-F1
 _UNSEEN_WORTH = 0.5  # of a class with no row, beside the others, for the lower end

@@ -9,17 +9,29 @@ __all__ = []
 import math
 
 import numpy as np
-from scipy import special
 
 # %% ../../nbs/stats/promise.ipynb #1ab2da37
 RISK = 0.1
 _STARTS = 3
 _FIRST_SHARE = 0.25  # of the answers: no sequence starts with fewer, as so few allow too few mistakes
+_DEPTH = 40  # of the continued fraction
+_log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
 
 def _chance(answers: np.ndarray, right: np.ndarray, precision: float) -> np.ndarray:
-    "That of so many `right` among `answers`, or more, if the true precision were only `precision`."
-    return np.where(right > 0, special.betainc(np.maximum(right, 1e-9), answers - right + 1, precision), 1.0)
+    """That of so many `right` among `answers`, or more, if the true precision were only `precision`.
+
+    The incomplete beta function, by its continued fraction, as the light install has no scipy.
+    Far above `RISK`, it is given as 1.
+    """
+    a, b, x, fraction = np.maximum(right, 1e-9), answers - right + 1, precision, np.ones(1)
+    with np.errstate(all="ignore"):  # where the fraction is not used
+        for m in reversed(range(_DEPTH)):
+            odd = (a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+            even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+            fraction = 1 - odd / (1 + even / fraction)
+        log_term = _log_gamma(a + b) - _log_gamma(a + 1) - _log_gamma(b) + a * math.log(x) + b * math.log1p(-x)
+        return np.where(x < (a + 1) / (a + b + 2), np.exp(log_term) / fraction, 1.0)
 
 
 def fewest_answers(precision: float) -> int:
