@@ -19,7 +19,7 @@ from fastai_lp.corpus.ledger import read_votes
 from fastai_lp.corpus.options import TableOptions, takes_table_options
 from fastai_lp.corpus.parts import columns_of, read_parts, require_columns, rows_to_label
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order, text_key
-from fastai_lp.corpus.targets import Kind, OneLabel
+from fastai_lp.corpus.targets import Kind, OneLabel, margins
 from fastai_lp.data.rows import TextRows
 from fastai_lp.export.folder import CLASSIFIER_FILE, load_classifier
 from fastai_lp.io.folders import ONNX_FILE, STATIC_FILE, PathLike
@@ -33,7 +33,7 @@ from fastai_lp.messages import InputError, note, notes_to, require_positive
 from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.vote.features import centred
-from fastai_lp.vote.picking import margins, pick
+from fastai_lp.vote.picking import pick
 
 # %% ../nbs/suggestions.ipynb #000fc9d6
 _TOKENS_WITH_A_MODEL, _TOKENS_WITHOUT = 1e6, 1e5  # that are read at most

@@ -145,6 +145,7 @@ website:
           - section: Production
             contents:
               - runtime/static.ipynb
+              - runtime/cascade.ipynb
               - runtime/batch.ipynb
               - runtime/cluster.ipynb
               - serving/protocol.ipynb

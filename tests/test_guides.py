@@ -45,7 +45,7 @@ NOT_RUN = {
     r"\bspark\.sparkContext\b": "needs Spark, and so Java",
     r"text_classifier_learner\(dls, AWD_LSTM": "downloads fastai's weights; scripts/test-install runs it on stand-ins",
 }
-SLOW = r"^torchrun |--engine ray|^fastai-lp (train|compare|pretrain) |\b(train|fit_one_cycle)\(|onnx"
+SLOW = r"^torchrun |--engine ray|--cascade|^fastai-lp (train|compare|pretrain) |\b(train|fit_one_cycle)\(|onnx"
 PAGES = [MANUAL / "README.md", MANUAL / "CONTRIBUTING.md", *(MANUAL / "nbs" / name for name in notebooks())]
 ENCODERS = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
 CLASSES = {

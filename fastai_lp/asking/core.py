@@ -18,6 +18,7 @@ from fastai_lp.asking.source import Source
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.options import takes_table_options
 from fastai_lp.corpus.table import Corpus, in_fair_order, text_key, text_table
+from fastai_lp.corpus.targets import margins
 from fastai_lp.data.loaders import usable_device
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import OutputTable, check_columns
@@ -28,7 +29,6 @@ from fastai_lp.methods.labels import NEW_COLUMNS
 from fastai_lp.methods.method import Job, prepare
 from fastai_lp.methods.panel import Panel
 from fastai_lp.runtime.answers import beside
-from fastai_lp.vote.picking import margins
 
 # %% ../../nbs/asking/core.ipynb #f034ab3d
 def _by_use(corpus: Corpus, unlabeled: np.ndarray) -> np.ndarray:

@@ -17,13 +17,12 @@ import torch.nn.functional as F
 
 from fastai_lp.asking.target import Guesses
 from fastai_lp.corpus.table import Corpus, text_table
-from fastai_lp.corpus.targets import has_label, kind_of
+from fastai_lp.corpus.targets import has_label, kind_of, margins
 from fastai_lp.export.static import PAIR_ROWS, Bag, fit_bag, token_table
 from fastai_lp.learner import SeveralLabelsLoss
 from fastai_lp.runtime.static import Ragged, feature_rows, token_ids
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.vote.features import Features, on_one_thread, strongest_directions
-from fastai_lp.vote.picking import margins
 from fastai_lp.vote.process import GaussianProcess
 
 # %% ../../nbs/asking/learners.ipynb #426a3377

@@ -267,6 +267,14 @@ def strata(targets: np.ndarray) -> np.ndarray:
     return targets if targets.ndim == 1 else np.where(has_label(targets), 0, UNLABELED)
 
 
+def margins(probs: np.ndarray, threshold: float | None) -> np.ndarray:
+    "How far each row is from getting another answer."
+    if threshold is not None:
+        return np.abs(probs - threshold).min(1)
+    second, best = np.sort(probs, axis=1)[:, -2:].T
+    return best - second
+
+
 def is_right(targets: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     "A mask of the rows whose prediction is right in every class."
     return targets == predicted if targets.ndim == 1 else (targets == predicted).all(1)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -23,21 +24,24 @@ from torch import Tensor, nn
 from fastai_lp.corpus.intake import texts_of
 from fastai_lp.corpus.table import fair_sample, text_table
 from fastai_lp.corpus.targets import Kind
+from fastai_lp.export.onnx import export_onnx
 from fastai_lp.io.columns import Names
 from fastai_lp.io.exports import with_task_data
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.tables import Table, read_chunks
 from fastai_lp.learner import SeveralLabelsLoss
-from fastai_lp.messages import InputError, counted, note, require_positive, warn
+from fastai_lp.messages import InputError, counted, note, notes_to, require_positive, warn
 from fastai_lp.runtime.calibration import Evidence, calibrate, inherited_coverage, with_line
+from fastai_lp.runtime.cascade import CascadeScorer, sureness
 from fastai_lp.runtime.classifier import Classifier, as_classifier, without_fading
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import read_all
-from fastai_lp.runtime.layouts import STATIC
+from fastai_lp.runtime.layouts import ONNX, STATIC
+from fastai_lp.runtime.onnx import OnnxScorer
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile, TrackRecord
-from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids
+from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids, uncut
 from fastai_lp.stats.metrics import interval
 
 # %% ../../nbs/export/static.ipynb #fd0b7635
@@ -162,6 +166,9 @@ _DRAWS = 4  # of a label, for each held-out row
 _PRIOR_RANK = 10  # added to each token's rank among the tokenizer's words
 _PRIOR_SHARE, _MOST_PRIOR = 0.3, 0.5  # added to its count: this share of what Zipf's law expects, up to this
 _LITTLE_AGREEMENT = 0.85
+_MOST_LOST = 0.004  # of a cascade's score, as its teacher's probabilities expect
+_LEAST_COST = 0.2  # of an answer that differs, as a teacher may be better than it thinks
+_ROUNDING = 1e-5  # of a margin, from one batch to another
 
 
 def _token_familiarity(is_word: np.ndarray, taught: Ragged, held: Ragged) -> np.ndarray:
@@ -185,9 +192,20 @@ def _decision(teacher: Classifier, held: Reading, of_teacher: Reading, seed: int
     kind, probs = teacher.kind, teacher.kind.probs(of_teacher.logits)
     targets = kind.drawn(np.tile(probs, (_DRAWS, 1)), np.random.default_rng(seed))
     evidence = Evidence(kind, targets, np.tile(held.logits, (_DRAWS, 1)), np.ones(len(targets)), "the model", held)
-    decision = with_line(calibrate(evidence).decision, held.familiarity[_familiar(teacher, of_teacher.familiarity)])
-    own = kind.probs(decision.apply(held).logits)
-    return replace(decision, coverage=inherited_coverage(kind, own, probs, teacher.decision.coverage))
+    return with_line(calibrate(evidence).decision, held.familiarity[_familiar(teacher, of_teacher.familiarity)])
+
+
+def _sure_from(teacher: Classifier, of_teacher: Reading, held: Reading, decision: Decision) -> tuple[float, float]:
+    "The least sureness from which the student's answers cost `_MOST_LOST` at most; and the share of rows below it."
+    kind, probs, sure = teacher.kind, teacher.kind.probs(of_teacher.logits), sureness(held, teacher.kind, decision)
+    both = (teacher.decide(logits) for logits in (of_teacher.logits, held.logits / decision.temperature))
+    theirs, own = (kind.indicators(targets, probs.shape[1]) for targets in both)
+    expected = ((theirs - own) * (probs - 0.5)).sum(1)
+    lost = (theirs != own).any(1) * expected.clip(min=_LEAST_COST) / max(1, theirs.sum())
+    order = np.argsort(-sure)
+    too_costly = order[lost[order].cumsum() > _MOST_LOST]
+    least = float(sure[too_costly].max(initial=0)) + _ROUNDING
+    return least, float((sure < least).mean())
 
 
 def _agreement(teacher: Classifier, of_teacher: Reading, held: Reading, decision: Decision) -> float:
@@ -204,7 +222,7 @@ def _report(kind: Kind, agreement: float, rows: int) -> None:
     if agreement < _LITTLE_AGREEMENT:
         warn(
             "The static model departs from its teacher on many texts, and has probably lost accuracy. Score both "
-            "with fastai-lp evaluate. More texts help; for tone or word order, use export --onnx instead."
+            "with fastai-lp evaluate. More texts help; for tone or word order, add --cascade."
         )
 
 # %% ../../nbs/export/static.ipynb #de338164
@@ -213,10 +231,14 @@ def _tokenizer_of(teacher: Classifier) -> Any:
         raise InputError("A static model can't compare two texts. For pairs, use export --onnx.")
     if isinstance(teacher.scorer, StaticScorer) or teacher.scorer.subwords is None:
         raise InputError("The teacher must be a transformer. Give the folder that train wrote for one.")
-    tokenizer = tokenizers.Tokenizer.from_str(teacher.scorer.subwords.to_str())
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    return uncut(tokenizers.Tokenizer.from_str(teacher.scorer.subwords.to_str()))
+
+
+def _exported(teacher: Classifier) -> OnnxScorer:
+    if isinstance(teacher.scorer, OnnxScorer):
+        return teacher.scorer
+    with TemporaryDirectory() as folder, notes_to(None):
+        return ONNX.read(export_onnx(teacher, folder), OnnxScorer)
 
 
 def _taught(teacher: Classifier, table: np.ndarray, features: Ragged, logits: np.ndarray, seed: int) -> dict[str, Any]:
@@ -247,6 +269,7 @@ def distill(
     out: PathLike,  # The folder to write
     *,
     rows: int | None = None,  # The most texts to learn from, with splices; by default about a million tokens' worth
+    cascade: bool = False,  # Keep the teacher in the folder, as ONNX, for the rows that the static model is unsure of
     text_col: Names | None = None,  # By default the column that the model was trained on
     sheet: str | None = None,  # This and the rest are as in `train`
     encoding: str | None = None,
@@ -260,6 +283,7 @@ def distill(
     check_model_folder(out, STATIC.marker, teacher.classes, teacher.columns.label, overwrite)
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
     texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
+    exported = _exported(teacher) if cascade else None  # first, as it may fail
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
     texts = texts[: (affordable := rows or int(_MOST_TOKENS / length))]
 
@@ -277,18 +301,28 @@ def distill(
 
     held = StaticScorer(_record(teacher, RunRecord(), Decision()), arrays, tokenizer).read(texts[:n_held])
     decision = _decision(teacher, held, of_held, seed)
-    agreement = _agreement(teacher, of_held, held, decision)
+    distilled, joint = dict[str, Any](texts=len(texts) - n_held, held_out=n_held, seed=seed), {}
+    if exported:
+        decision = replace(decision, threshold=teacher.threshold)
+        sure_from, passed_on = _sure_from(teacher, of_held, held, decision)
+        distilled, joint = distilled | {"passed_on": passed_on}, {"sure_from": sure_from, "teacher": exported.record}
+        both = CascadeScorer(_record(teacher, RunRecord(), decision) | joint, arrays, tokenizer, exported)
+        held = both.read(texts[:n_held])
+        note(f"The static model passes {passed_on:.0%} of the held-out texts to its teacher.")
 
-    distilled = {"texts": len(texts) - n_held, "held_out": n_held, "agreement": round(agreement, 4), "seed": seed}
+    of_teacher, own = kind.probs(of_held.logits), kind.probs(decision.apply(held).logits)
+    decision = replace(decision, coverage=inherited_coverage(kind, own, of_teacher, teacher.decision.coverage))
+    agreement = _agreement(teacher, of_held, held, decision)
     profile = Profile.of(decision.apply(Reading(*(part[:MOST_ROWS] for part in held))), kind, decision.threshold)
     reference = profile.to_json() | {"unseen": True, "commonest": (teacher.record.reference or {}).get("commonest")}
-    of_teacher, own = kind.probs(of_held.logits), kind.probs(decision.apply(held).logits)
     held_out = TrackRecord.of(teacher).handed_down(of_teacher, own, seed)
-    run = replace(teacher.record, check=None, validation=None, distilled=distilled)
+    run = replace(teacher.record, check=None, validation=None, distilled=distilled | {"agreement": round(agreement, 4)})
     run = replace(run, reference=reference, held_out=held_out)
-    with STATIC.writing(out, _record(teacher, run, decision)) as scratch:
+    with STATIC.writing(out, _record(teacher, run, decision) | joint) as scratch:
         np.savez(scratch / "static.npz", allow_pickle=False, **arrays)
         tokenizer.save(str(scratch / "tokenizer.json"), pretty=False)
+        if exported:
+            exported.save(scratch)  # with the same tokenizer, but as it cuts texts for the teacher
     _report(kind, agreement, n_held)
     note(f"Saved it in {out}: {sum(file.stat().st_size for file in Path(out).glob('*.*')) / 1e6:.0f} MB.")
     return Classifier(out)

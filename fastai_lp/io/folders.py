@@ -24,7 +24,7 @@ from fastai_lp.messages import InputError
 
 PathLike = str | os.PathLike[str]
 ONNX_FILE, ONNX_PARTS = "onnx.json", ("model.onnx", "tokenizer.json")  # of an exported model
-STATIC_FILE, STATIC_PARTS = "static.json", ("static.npz", "tokenizer.json")  # of a static one
+STATIC_FILE, STATIC_PARTS = "static.json", ("static.npz", "tokenizer.json", "model.onnx")  # of a static one
 CLASSIFIER_FILE = "classifier.json"
 TRANSFORMERS_FILE = "fastai_lp.json"  # marks an export for plain transformers
 PARTIAL, INCOMING = ".partial-", ".incoming"  # hidden folders: of files being written, and of a finished set

@@ -20,7 +20,7 @@ import pandas as pd
 
 from fastai_lp.corpus.hints import encode_hint
 from fastai_lp.corpus.table import Columns, Corpus, in_fair_order
-from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of
+from fastai_lp.corpus.targets import Kind, has_label, is_right, kind_of, margins
 from fastai_lp.io.folders import CLASSIFIER_FILE, scratch_folder
 from fastai_lp.io.marks import AT_RANDOM
 from fastai_lp.io.replacing import has_marker
@@ -40,7 +40,7 @@ from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
 from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
-from fastai_lp.vote.picking import drawn_by_doubt, margins, pick
+from fastai_lp.vote.picking import drawn_by_doubt, pick
 
 # %% ../../nbs/labeling/guide.ipynb #2a2a8688
 _QUEUE = 8  # rows that are picked at once, for a labeler who is faster than the vote

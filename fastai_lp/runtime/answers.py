@@ -144,7 +144,7 @@ class Annotator:
     def side_by_side(self, work: Callable[..., Any], chunks: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
         "The `work` on each of `chunks`, in order. A static model has one on each core, while the caller goes on."
         threads = min(pa.cpu_count(), _MOST_THREADS)
-        is_quick = isinstance(self.answers.classifier.scorer, StaticScorer) and not self.answers.explain
+        is_quick = type(self.answers.classifier.scorer) is StaticScorer and not self.answers.explain
         yield from starmap(work, islice(chunks, 1 if is_quick and threads > 1 else None))  # the first fills caches
         with ThreadPoolExecutor(threads) as pool, threadpool_limits(1):
             waiting = deque[Future[Any]]()

@@ -25,18 +25,18 @@ from fastai_lp.io.columns import Names, input_table, one_name, text_column_for, 
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.replacing import has_marker
 from fastai_lp.messages import InputError, explaining_imports
+from fastai_lp.runtime.cascade import distilled_scorer
 from fastai_lp.runtime.decision import Decision, Reading, Scorer
 from fastai_lp.runtime.explanation import word_effects
 from fastai_lp.runtime.layouts import ONNX, STATIC, TORCH
 from fastai_lp.runtime.onnx import OnnxScorer
 from fastai_lp.runtime.record import RunRecord
-from fastai_lp.runtime.static import StaticScorer
 
 # %% ../../nbs/runtime/classifier.ipynb #5807bb71
 Texts: TypeAlias = str | Sequence[Any] | pd.Series | pd.DataFrame
 Progress = Callable[[int], Any]  # is told the number of rows that were just done
 _EXPLAINING_WORDS = 5
-_WITHOUT_TORCH: dict[Any, Callable[..., Scorer]] = {ONNX: OnnxScorer, STATIC: StaticScorer.load}  # by layout
+_WITHOUT_TORCH: dict[Any, Callable[..., Scorer]] = {ONNX: OnnxScorer, STATIC: distilled_scorer}  # by layout
 
 
 def _scorer_of(model: Any, device: Any) -> Scorer:

@@ -32,7 +32,7 @@ class OnnxScorer:
     _int8_scales: str | None = None  # a pickle may lack it
 
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        record = upgraded_record(record)
+        self.record, record = record, upgraded_record(record)
         self.classes, self._int8_scales = record["classes"], record["int8_scales"]
         self.columns = Columns(record["text_col"], record["label_col"], record["pair_col"])
         self.max_len, self.keep, self.multi_label = record["max_len"], record["keep"], record["multi_label"]
@@ -53,6 +53,11 @@ class OnnxScorer:
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, a server needs the cores
         self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+    def save(self, folder: Path) -> None:
+        "All but its `record`."
+        (folder / "model.onnx").write_bytes(self._graph)
+        self._tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
 
     @property
     def subwords(self) -> Any:

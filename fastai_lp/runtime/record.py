@@ -93,7 +93,7 @@ class RunRecord:
     findings: list[str] = field(default_factory=list)  # The notes on the table
     validation: dict[str, float] | None = None  # Scores on the validation rows
     check: Check | None = None
-    distilled: dict[str, Any] | None = None  # If static: texts, held_out, agreement, seed; the rest is its teacher's
+    distilled: dict[str, Any] | None = None  # texts, held_out, agreement, seed, passed_on; the rest is its teacher's
     reference: dict[str, Any] | None = None  # What it made of some of the table's texts, for `drift`
     held_out: dict[str, str] | None = None  # Its probabilities and the labels of the scored rows, for `count`
     fingerprints: str | None = None  # Short hashes of the labeled texts, joined by spaces

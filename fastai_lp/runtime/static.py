@@ -64,6 +64,12 @@ class Ragged(NamedTuple):
         return Ragged(self.values[kept], self.lengths.clip(max=most))
 
 
+def uncut(tokenizer: Any) -> Any:
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
 def _by_tokenizers(tokenizer: Any, words: list[str]) -> Ragged:
     groups = [words[first : first + _WORDS_AT_ONCE] for first in range(0, len(words), _WORDS_AT_ONCE)]
     encoded = tokenizer.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
@@ -151,9 +157,10 @@ class StaticScorer:
         self.decision = Decision.from_json(record, arrays)
 
     @classmethod
-    def load(cls, folder: Path, record: dict[str, Any]) -> "StaticScorer":
+    def load(cls, folder: Path, record: dict[str, Any], *teacher: Any) -> "StaticScorer":
         with np.load(folder / "static.npz") as arrays:
-            return cls(record, dict(arrays), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")))
+            tokenizer = uncut(tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")))
+            return cls(record, dict(arrays), tokenizer, *teacher)
 
     def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
         tokens = token_ids(self.subwords, texts, self.max_len, self.keep)

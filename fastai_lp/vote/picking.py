@@ -17,14 +17,6 @@ from sklearn.exceptions import ConvergenceWarning
 _CANDIDATES = 10  # uncertain rows, for each that is picked
 
 
-def margins(probs: np.ndarray, threshold: float | None) -> np.ndarray:
-    "How far each row is from getting another answer."
-    if threshold is not None:
-        return np.abs(probs - threshold).min(1)
-    second, best = np.sort(probs, axis=1)[:, -2:].T
-    return best - second
-
-
 def drawn_by_doubt(margin: np.ndarray, focus: float, seed: int) -> np.ndarray:
     "All places in a random order, in which a small `margin` tends to come early: the more so, the higher `focus`."
     doubt = 1 - margin / (margin.max(initial=0) + 1e-6)
