@@ -74,7 +74,7 @@ _FLAGS = {  # what a signature doesn't say: by a parameter's name, or for one co
     "epochs": _flag("N", "default: 6, or fewer when there are many labels"),
     "max_steps": _flag("N", "shorten each stage to this many batches"),
     "max_len": _flag("N", "tokens kept of each row (default: 256, or as the model declares)"),
-    "keep": _flag(None, "of a longer text: its start, or both ends (default: ends for auto and quick)"),
+    "keep": _flag(None, "of a longer text: its start, or both ends (auto and quick choose ends or a passage)"),
     "prefix": _flag("TEXT", "put before every text that --model reads (default: as it declares)"),
     "minutes": _flag("N", "about how long auto or quick may take"),
     "train df": _TABLES,

@@ -107,7 +107,7 @@ def train(
     epochs: int | None = None,  # By default the recipe's
     max_steps: int | None = None,  # Shorten the fit, and its schedules, to this; a language-model stage gets as many
     max_len: int | None = None,  # Tokens kept of each row; by default 256, or fewer if the model declares so
-    keep: Literal["start", "ends"] | None = None,  # Of a longer text; by default "ends" with a panel, else "start"
+    keep: Literal["start", "ends"] | None = None,  # Of a longer text; by default "start", or as a panel chooses
     prefix: str | None = None,  # Put before every text that `model` reads; by default what it declares
     check: bool | None = None,  # Score the model and the unlabeled rows' worth; by default for `auto`, or with `out`
     seed: int = 0,

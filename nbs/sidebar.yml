@@ -137,6 +137,7 @@ website:
               - runtime/calibration.ipynb
               - runtime/scoring.ipynb
               - runtime/tokens.ipynb
+              - runtime/passages.ipynb
               - runtime/explanation.ipynb
               - export/stock.ipynb
               - runtime/answers.ipynb
@@ -180,6 +181,7 @@ website:
               - views/encoder.ipynb
               - views/ngrams.ipynb
               - views/names.ipynb
+              - views/passages.ipynb
               - views/cache.ipynb
           - section: Methods
             contents:

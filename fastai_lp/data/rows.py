@@ -23,6 +23,7 @@ from fastai_lp.corpus.targets import Kind, has_label, kind_for, label_cells
 from fastai_lp.data.hub import Pooling
 from fastai_lp.data.tokenizers import SubwordTokenizer, WordTokenizer
 from fastai_lp.io.columns import text_columns
+from fastai_lp.runtime.passages import Finder, passages_of
 from fastai_lp.runtime.tokens import padded, tokenized
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -45,6 +46,7 @@ class Task:
     pooling: Pooling | None = None  # as the model declares; by default the mean, or a causal model's last token
     depth: int | None = None  # the model's layers that are used; by default all
     multi_label: str | None = None  # what joins a row's labels, if it may have several
+    finder: Finder | None = None  # of the passage that is read in a long text's place
 
     @property
     def kind(self) -> Kind:
@@ -145,7 +147,8 @@ class TextRows:
         if new := [row for row in dict.fromkeys(rows) if row not in self._tokens]:
             task = self.task
             encode = partial(task.tokenizer.encode, max_len=None if task.keep == "ends" else task.max_len)
-            found = tokenized(encode, self.texts.iloc[new], max_len=task.max_len, keep=task.keep, prefix=task.prefix)
+            texts = passages_of(self.texts.iloc[new], task.finder)
+            found = tokenized(encode, texts, max_len=task.max_len, keep=task.keep, prefix=task.prefix)
             self._tokens.update(zip(new, found, strict=True))
         return [self._tokens[row] for row in rows]
 

@@ -124,8 +124,16 @@ def make_task(
     return task
 
 
+_BY_PASSAGES = (
+    "One passage of each long text tells its label better than the text's ends do, so the model finds and reads that. "
+    "predict --explain shows it; --keep ends would read the ends."
+)
+
+
 def _cut_texts(rows: TextRows) -> list[str]:
     "A finding, if texts are longer than the model reads."
+    if rows.task.finder:
+        return [_BY_PASSAGES]
     sample = np.random.default_rng(0).permutation(len(rows))[:_MEASURED_ROWS]
     max_len, tokens = rows.task.max_len, rows.tokens(sample.tolist())
     cut = [i for i, row in enumerate(tokens) if row.shape[1] >= max_len]

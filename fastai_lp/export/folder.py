@@ -37,8 +37,10 @@ from fastai_lp.models.loading import empty_backbone, load_pooler
 from fastai_lp.models.reading import TorchScorer, adopt_decision, decision_of
 from fastai_lp.runtime.decision import Decision
 from fastai_lp.runtime.layouts import ONNX, TORCH, TRANSFORMERS
+from fastai_lp.runtime.passages import Finder
 
 _TASK = ("classes", "max_len", "text_col", "label_col", "pair_col", "keep", "prefix", "multi_label")
+_BULKY = ("finder", "coverage", "provenance")  # for the model card
 _EXPORTS = {"onnx": ONNX, "onnx-int8": ONNX, "transformers": TRANSFORMERS}  # by their usual folders
 
 # %% ../../nbs/export/folder.ipynb #d1a9d11a
@@ -54,6 +56,7 @@ def describe(learn: Learner) -> dict[str, Any]:
         "head": learn.model.head_name,
         **{name: getattr(task, name) for name in _TASK},
         "pooling": task.pooling and asdict(task.pooling),
+        "finder": task.finder and asdict(task.finder),
         "mixed_precision": learn.model.mixed_precision,
         **decision_of(learn).to_json(),
         "snapshots": len(learn.model.snapshots),
@@ -80,7 +83,7 @@ def saving(learn: Learner, folder: PathLike, overwrite: bool) -> Iterator[Path]:
         save_tensors(learn.model.state_dict() | arrays, scratch / "model.safetensors")
         learn.model.backbone.save_config(scratch)
         learn.dls.task.tokenizer.save(scratch)
-        card = _card(record | dict.fromkeys(["coverage", "provenance"], "see classifier.json"))
+        card = _card(record | dict.fromkeys(filter(record.get, _BULKY), "see classifier.json"))
         (scratch / "README.md").write_text(card, encoding="utf-8")
         yield scratch
         for name, layout in _EXPORTS.items():
@@ -96,6 +99,7 @@ def _read(folder: Path, record: dict[str, Any]) -> tuple[Task, TextClassifier, D
         tokenizer = WordTokenizer(read_words(folder)) if words else SubwordTokenizer.load(str(folder))
         pooling = record["pooling"] and Pooling.from_json(record["pooling"])
         task = Task(record["model"], tokenizer, pooling=pooling, **{name: record[name] for name in _TASK})
+        task = replace(task, finder=Finder.of_record(record))
         backbone = empty_backbone(folder, task)
         if compat.pools_any_decoder_last(record) and not words and is_decoder(backbone.config):
             task = replace(task, pooling=Pooling(("lasttoken",)))

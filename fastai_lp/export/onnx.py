@@ -162,4 +162,6 @@ def export_onnx(
                 _quantise(scratch / "model.onnx")
             task.tokenizer.backend.save(str(scratch / "tokenizer.json"))  # as just used: it cuts as training did
     note(f"Exported the model to {folder}.")
+    if task.finder:
+        note("predict, serve and Classifier find a long text's passage; the graph alone can't, so give it passages.")
     return folder

@@ -8,7 +8,7 @@ __all__ = ['distill']
 # %% ../../nbs/export/static.ipynb #efa8c780
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -257,6 +257,7 @@ def _record(teacher: Classifier, run: RunRecord, decision: Decision) -> dict[str
         "text_col": teacher.columns.text,
         "label_col": teacher.columns.label,
         **{name: getattr(teacher.scorer, name) for name in ("multi_label", "max_len", "keep")},
+        "finder": teacher.scorer.finder and asdict(teacher.scorer.finder),
         "pair_rows": PAIR_ROWS,
         **decision.to_json(),
         "provenance": run.to_json(),
@@ -284,6 +285,7 @@ def distill(
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
     texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
     exported = _exported(teacher) if cascade else None  # first, as it may fail
+    texts = list(map(teacher.scorer.finder or str, texts))
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
     texts = texts[: (affordable := rows or int(_MOST_TOKENS / length))]
 

@@ -24,7 +24,7 @@ from fastai_lp.export.stock import stock_classifier, stock_tokenizer
 from fastai_lp.io.folders import PathLike, write_json
 from fastai_lp.io.outputs import check_model_folder
 from fastai_lp.io.tables import Table, read_table
-from fastai_lp.messages import note
+from fastai_lp.messages import note, warn
 from fastai_lp.models.reading import decision_of, logits
 from fastai_lp.report.run import how_good
 from fastai_lp.report.scores import by_class, summary
@@ -83,6 +83,10 @@ def model_card(task: Task, run: RunRecord, name: str, threshold: float | None, a
 
 # %% ../../nbs/export/transformers.ipynb #a6b2a67e
 _COMPARED_ROWS, _MADE_UP_ROWS, _MADE_UP_TOKENS, _LONG_ROWS = 500, 100, 12, 12
+_NO_PASSAGES = (
+    "The trained model finds the telling passage of a long text, and the pipeline can't: it reads the text's ends, and "
+    "may do no better than chance. Give it what Classifier.passages finds, or use export --onnx."
+)
 
 
 def _made_up(task: Task, rows: int = _MADE_UP_ROWS, tokens: int = _MADE_UP_TOKENS) -> pd.DataFrame:
@@ -107,10 +111,15 @@ def _about_agreement(learn: Any, folder: Path, texts: pd.DataFrame, what: str) -
     "The share that agrees, and what the card says of it and of long texts."
     max_len = learn.dls.task.max_len
     share, gap = _agreement(learn, folder, texts)
+    measured = (
+        f"On {len(texts):,} {what}, the pipeline agrees with the trained model on {share:.1%}, and no probability "
+        f"differs by more than {gap:.3f}."
+    )
+    if learn.dls.task.finder:
+        return share, f"{measured} {_NO_PASSAGES}"
     _, long_gap = _agreement(learn, folder, _made_up(learn.dls.task, _LONG_ROWS, 2 * max_len))
     return share, (
-        f"On {len(texts):,} {what}, the pipeline agrees with the trained model on {share:.1%}, and no probability "
-        f"differs by more than {gap:.3f}. A text of over {max_len} tokens is cut at other places than in training, "
+        f"{measured} A text of over {max_len} tokens is cut at other places than in training, "
         "most of all if it has long codes or no spaces, and may get another class: on random texts of twice that "
         f"length, a probability differed by up to {long_gap:.3f}. It needs truncation=True, or may raise an error."
     )
@@ -149,5 +158,5 @@ def export_transformers(
             name = (Path(model) if isinstance(model, str | Path) else folder).resolve().name
             card = model_card(task, run, name, decision_of(learn).threshold, agreement)
             (scratch / "README.md").write_text(card, encoding="utf-8")
-    note(f"Exported the model to {folder}. {agreement}")
+    (warn if task.finder else note)(f"Exported the model to {folder}. {agreement}")
     return folder

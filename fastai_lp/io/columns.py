@@ -223,7 +223,7 @@ def find_label_column(df: pd.DataFrame, taken: Sequence[str | None] = ()) -> str
     return _find(df, "label", LABEL_NAMES, _like_labels, taken)
 
 
-_ANSWER = re.compile(r"(prediction|confidence)(_\d+)?|probability_.*|familiarity|explanation")
+_ANSWER = re.compile(r"(prediction|confidence)(_\d+)?|probability_.*|familiarity|explanation(_passage)?")
 
 
 def without_answers(df: pd.DataFrame) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from sklearn.preprocessing import normalize
 from fastai_lp.labeling.book import LabelBook
 from fastai_lp.labeling.child import Child
 from fastai_lp.messages import InputError
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.vote.features import centred
 from fastai_lp.vote.grouping import Group, describe_groups, find_groups, members_of
 
@@ -94,6 +95,7 @@ class Advice(NamedTuple):
     in_bulk: Sequence[int] = ()  # the unlabeled rows, in the order in which screenfuls take them
     estimate: dict[str, Any] | None = None  # a new point of the curve
     groups: Groups | None = None  # new ones
+    finder: Finder | None = None  # of the passages that the guesses rest on, if they do
 
 
 class Advisor:
@@ -107,6 +109,11 @@ class Advisor:
         self._guide = Child("fastai_lp.labeling.guide.Guide", book.texts, book.columns, book.kind, models, hints)
         self._known_rows = len(book.texts)
         threading.Thread(target=self._keep_advising, daemon=True).start()
+
+    def passage(self, row: int) -> str:
+        "That on which the guess for `row` rests; or nothing, if it rests on the text as it is."
+        text, finder = self.book.texts["text"][row], self.advice.finder
+        return passage if finder and (passage := finder(text)) != text else ""
 
     def adopt_groups(self, groups: Groups) -> None:
         self.groups = groups.grown_to(self._latest_groups)

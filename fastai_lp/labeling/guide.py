@@ -31,6 +31,7 @@ from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.methods.plan import usual_plan
 from fastai_lp.report.run import how_good
 from fastai_lp.runtime.layouts import TORCH
+from fastai_lp.runtime.passages import Finder, passages_of
 from fastai_lp.runtime.record import Evaluation, RunRecord
 from fastai_lp.runtime.scoring import with_scores
 from fastai_lp.stats.folds import fair_folds
@@ -38,6 +39,7 @@ from fastai_lp.training import train
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import panel_of, read_panel
+from fastai_lp.views.passages import in_passages
 from fastai_lp.vote.estimator import PseudoLabels, Vote
 from fastai_lp.vote.features import Features
 from fastai_lp.vote.picking import drawn_by_doubt, pick
@@ -110,6 +112,7 @@ def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
 
 # %% ../../nbs/labeling/guide.ipynb #5bef3902
 _PORTIONS, _VOTES_AFTER = 10, (1, 3, 10)  # the pool is read in so many parts, and the views grow after these
+_SEARCH_GROWTH = 1.3  # of the labels, after which passages are searched for anew
 
 
 class Guide:
@@ -123,6 +126,8 @@ class Guide:
         self._panel: tuple[Any, Features] | None = None
         self._estimated: dict[int, Entry] = {}  # the labels at the last estimate
         self._grouped_after = 0  # portions
+        self._finder: Finder | None = None
+        self._passages, self._searched_at = texts, 0  # the latter in labels
 
     @cached_property
     def encoders(self) -> list[Encoder]:
@@ -145,6 +150,14 @@ class Guide:
         hints = {name: encode_hint(cells, self.kind, names)[0] for name, cells in self.hints.items()}
         return Corpus(self.blank.texts, targets, picked, names, self.blank.columns, (), self.kind, described, hints)
 
+    def _as_read(self, corpus: Corpus) -> Corpus:
+        "With passages for long texts, if `train` would choose those. That is asked again as the labels grow."
+        if len(corpus.labels) > _SEARCH_GROWTH * self._searched_at:
+            found, self._finder = in_passages(corpus, self.encoders)
+            self._passages, self._searched_at = found.texts, len(corpus.labels)
+        added = passages_of(corpus.texts[len(self._passages) :], self._finder)
+        return replace(corpus, texts=pd.concat([self._passages, added])) if self._finder else corpus
+
     def _read_on(self, corpus: Corpus) -> np.ndarray:
         "Read the next portion into the cache, and return the rows for the views."
         if not self.portions_read:
@@ -158,7 +171,7 @@ class Guide:
         return np.union1d(np.concatenate(self.portions[:shown]), np.flatnonzero(corpus.is_labeled))
 
     def _features(self, corpus: Corpus, rows: np.ndarray) -> Features:
-        key = rows.tolist(), corpus.classes, corpus.descriptions
+        key = rows.tolist(), corpus.classes, corpus.descriptions, self._finder
         if self._panel is None or self._panel[0] != key:
             self._panel = key, read_panel(panel_of(self.encoders, corpus), corpus, rows)
         return self._panel[1]
@@ -173,6 +186,7 @@ class Guide:
         known = np.flatnonzero((corpus.counts > 0) | ~np.isin(corpus.classes, unclear))
         corpus = corpus.narrowed(known)
         with notes_to(None):
+            corpus = self._as_read(corpus)
             rows = self._read_on(corpus)
             features, read = self._features(corpus, rows), corpus.subset(rows)
         can_vote = len(known) > 1 and (len(read.labels) > 1 or not self.kind.separator)
@@ -180,7 +194,7 @@ class Guide:
         free = np.flatnonzero(~read.is_labeled & ~np.isin(rows, list(state.skipped)))
         assert features.embedding is not None
         queue = next_rows(features.embedding, vote, read.targets, free, read.hints.values())
-        advice = Advice(rows[queue].tolist(), self.portions_read / _PORTIONS)
+        advice = Advice(rows[queue].tolist(), self.portions_read / _PORTIONS, finder=self._finder)
         if self.portions_read in (1, _PORTIONS) and self._grouped_after < self.portions_read:
             self._grouped_after, vectors = self.portions_read, self.encoders[-1].layers(read.texts)[-1].whole
             advice = advice._replace(groups=Groups.found(rows, read.texts["text"].tolist(), vectors))

@@ -77,6 +77,7 @@ class OneAtATime:
         return {
             "row": row,
             "text": excerpt(self.book.texts["text"][row], _SHOWN_CHARACTERS),
+            "passage": "" if is_blind else self.advisor.passage(row),
             "columns": [
                 (str(name), excerpt(str(cell), _LISTED_CHARACTERS)) for name, cell in cells.items() if str(cell)
             ],
@@ -122,8 +123,8 @@ class Lists:
         start = max(0, min(start if type(start) is int else 0, (len(rows) - 1) // count * count))
         texts, state = self.book.texts["text"], self.book.state
         items = [
-            {"row": row, "text": excerpt(texts[row], _LISTED_CHARACTERS), "classes": state.classes_of(row)}
-            | {"dispute": dispute_of(state, row)}
+            {"row": row, "text": excerpt(self.advisor.passage(row) or texts[row], _LISTED_CHARACTERS)}
+            | {"classes": state.classes_of(row), "dispute": dispute_of(state, row)}
             for row in rows[start : start + count]
         ]
         return {"total": len(rows), "start": start, "step": count, "rows": items}

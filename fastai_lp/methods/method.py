@@ -27,6 +27,7 @@ from fastai_lp.methods.journal import Journal
 from fastai_lp.methods.recipe import Recipe, describe
 from fastai_lp.models.reading import read
 from fastai_lp.runtime.decision import Reading
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.vote.hints import Trust
@@ -50,6 +51,7 @@ class Job:
     check: bool = False
     journal: Journal = field(default_factory=Journal)
     tasks: Sequence[Task] = ()  # From `prepare`: one for each model that is read
+    finder: Finder | None = None  # From `Method.reading`, if long texts are read by their passages
 
     def __post_init__(self) -> None:
         require_positive(max_steps=self.max_steps, minutes=self.minutes)
@@ -134,6 +136,10 @@ class Method:
     def tasks(self, job: Job, corpus: Corpus) -> list[Task]:
         "One for each model that it reads."
         return [make_task(corpus, str(job.model or DEFAULT_MODEL), job.max_len, job.keep or "start", job.prefix)]
+
+    def reading(self, job: Job, corpus: Corpus) -> tuple[Job, Corpus]:
+        "`job` and `corpus` as it will `fit` them. It may put passages in the place of long texts."
+        return job, corpus
 
     def replace(self, *callbacks: Callback, without: Sequence[type] = (), **changes: Any) -> Self:
         "A copy with other settings. Those that are not its own go to each of its recipes, as in `Recipe.replace`."

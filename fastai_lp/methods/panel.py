@@ -44,6 +44,7 @@ from fastai_lp.views.distillation import Distillation
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import View, panel_of, read_panel
+from fastai_lp.views.passages import in_passages
 from fastai_lp.vote.estimator import Vote
 
 # %% ../../nbs/methods/panel.ipynb #0caab35d
@@ -116,6 +117,12 @@ class Panel(Method):
             make_task(corpus, model, job.max_len, keep, job.prefix if model == str(job.model) else None)
             for model in models
         ]
+
+    def reading(self, job: Job, corpus: Corpus) -> tuple[Job, Corpus]:
+        if job.keep or corpus.columns.pair is not None:
+            return job, corpus
+        corpus, finder = once(partial(in_passages, corpus, pool.encoders_of(job, corpus), self.unlabeled))
+        return replace(job, finder=finder), corpus
 
     def read(self, job: Job, corpus: Corpus, unseen: Any = ()) -> Voted:
         "Choose the teachers and the rows, but for those at the places `unseen`; read them, and vote."

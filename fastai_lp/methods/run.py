@@ -180,9 +180,10 @@ def run_job(method: Method, job: Job, corpus: Corpus, valid: Corpus) -> Outcome:
     "Train, calibrate and check a classifier, by the `method` and `job` that `prepare` gave."
     started, n_classes, n_labeled = time.perf_counter(), len(corpus.classes), len(corpus.labels)
     note(f"The {n_classes} classes are {listing(corpus.classes)}.")
-    findings = report_on(job.tasks[0].encode(corpus))
+    job, read_rows = method.reading(job, corpus)
+    findings = report_on(replace(job.tasks[0], finder=job.finder).encode(read_rows))
     is_scored = bool(len(valid) or (job.check and n_labeled))
-    fitted = method.fit(replace(job, check=job.check and is_scored), corpus, valid)
+    fitted = method.fit(replace(job, check=job.check and is_scored), read_rows, valid)
     unseen = _unseen(fitted, corpus)
     seconds = time.perf_counter() - started - fitted.check_seconds
 

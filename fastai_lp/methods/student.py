@@ -46,7 +46,7 @@ def choose_student(job: Job, recipe: Recipe, encoders: Sequence[Encoder], read: 
         same or deep or layers[-1:], key=lambda each: unexplained(each.whole, probs) + _LAYER_COST * each.depth
     )
     job.journal.recall("student", partial(_name_of, student))
-    return student
+    return student._replace(task=replace(student.task, finder=job.finder))
 
 
 def _name_of(layer: Layer) -> dict[str, Any]:

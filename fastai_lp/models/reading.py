@@ -26,6 +26,7 @@ from fastai_lp.models.backbone import Backbone
 from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16, packed_layout
 from fastai_lp.runtime.decision import Decision, Reading
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE, token_batches
 
 # %% ../../nbs/models/reading.ipynb #3a298bd8
@@ -144,6 +145,10 @@ class TorchScorer:
     @property
     def decision(self) -> Decision:
         return replace(self._model.decision, threshold=self.threshold)
+
+    @property
+    def finder(self) -> Finder | None:
+        return self._task.finder
 
     @property
     def subwords(self) -> Any:

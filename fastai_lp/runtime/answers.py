@@ -110,16 +110,21 @@ class Answers:
     def columns(self, inputs: pd.DataFrame) -> dict[str, Any]:
         "Those for a table of `text` and perhaps `pair`."
         found = self.of_reading(self.classifier.read(inputs), ~is_empty(inputs))
-        if self.explain:
-            found["explanation"] = list(map(self.explanation, inputs.itertuples(index=False)))
+        for name, explain in self.explanations.items():
+            found[name] = list(map(explain, inputs.itertuples(index=False)))
         return found
 
-    def explanation(self, row: tuple[str, ...]) -> str:
-        return ", ".join(word for word, _ in self.classifier.explain([row]))
+    @property
+    def explanations(self) -> dict[str, Callable[[tuple[str, ...]], str]]:
+        "The columns that explain an answer, each with what gives one row's cell."
+        columns = {"explanation": lambda row: ", ".join(word for word, _ in self.classifier.explain([row]))}
+        if finder := self.classifier.scorer.finder:
+            columns["explanation_passage"] = lambda row: finder(row[0])
+        return columns if self.explain else {}
 
     def typed(self, name: str, cells: pd.Series) -> pd.Series:
         "One of the new columns, with a type that no value changes."
-        if name == "explanation" or (name == "prediction" and self.classifier.kind.separator):
+        if name.startswith("explanation") or (name == "prediction" and self.classifier.kind.separator):
             return cells.astype(str)
         return cells.astype(self._classes.dtype) if name.startswith("prediction") else cells.astype(float)
 

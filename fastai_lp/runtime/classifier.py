@@ -30,6 +30,7 @@ from fastai_lp.runtime.decision import Decision, Reading, Scorer
 from fastai_lp.runtime.explanation import word_effects
 from fastai_lp.runtime.layouts import ONNX, STATIC, TORCH
 from fastai_lp.runtime.onnx import OnnxScorer
+from fastai_lp.runtime.passages import passages_of
 from fastai_lp.runtime.record import RunRecord
 
 # %% ../../nbs/runtime/classifier.ipynb #5807bb71
@@ -111,6 +112,7 @@ class Classifier:
 
     def read(self, inputs: pd.DataFrame) -> Reading:
         "The model's outputs for a table with the columns `text` and perhaps `pair`."
+        inputs = passages_of(inputs, self._scorer.finder)
         return self.decision.apply(self._scorer.read(*(inputs[name].tolist() for name in inputs)))
 
     def chunks(
@@ -150,13 +152,17 @@ class Classifier:
             raise InputError("This export gives no vectors. Export the model again.")
         return vectors
 
+    def passages(self, texts: Texts) -> list[str]:
+        "The part of each text that the model goes by: its passage if it finds those, or else the text as it is."
+        return passages_of(self._inputs(texts), self._scorer.finder)["text"].tolist()
+
     def explain(
         self,
         text: Any,  # One text, pair or row
         words: int = _EXPLAINING_WORDS,  # How many to give at most
     ) -> list[tuple[str, float]]:  # Each word, and how far deleting it lowers the prediction's log-odds
         "The words that moved the prediction most; of a pair, those of its second text."
-        if len(inputs := self._inputs(text)) != 1:
+        if len(inputs := passages_of(self._inputs(text), self._scorer.finder)) != 1:
             raise InputError(
                 f"explain takes one text, not {len(inputs):,}. For a table, use predict with explain=True."
             )

@@ -16,6 +16,7 @@ import numpy as np
 from fastai_lp.corpus.labels import Label
 from fastai_lp.corpus.table import Columns
 from fastai_lp.messages import InputError
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.stats.familiarity import Familiarity
 from fastai_lp.stats.promise import fewest_answers, lowest_threshold
 
@@ -122,6 +123,10 @@ class Scorer(Protocol):
     keep: str
     provenance: dict[str, Any]
     rows_at_once: int  # that `read` does well to be given
+
+    @property
+    def finder(self) -> Finder | None:
+        "Of the passage that it is to be given for a long text, if it reads so."
 
     @property
     def subwords(self) -> Any:

@@ -18,6 +18,7 @@ from fastai_lp.compat import upgraded_record
 from fastai_lp.corpus.table import Columns, text_table
 from fastai_lp.messages import InputError, first_line, optional_module
 from fastai_lp.runtime.decision import Decision, Reading
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.runtime.tokens import ROWS_AT_ONCE, encoded_by, padded, token_batches, tokenized
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its makers
@@ -29,7 +30,8 @@ class OnnxScorer:
     "The model that `export_onnx` wrote in `folder`, with this `record`."
 
     rows_at_once = ROWS_AT_ONCE
-    _int8_scales: str | None = None  # a pickle may lack it
+    _int8_scales: str | None = None  # a pickle may lack these
+    finder: Finder | None = None
 
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
         self.record, record = record, upgraded_record(record)
@@ -37,6 +39,7 @@ class OnnxScorer:
         self.columns = Columns(record["text_col"], record["label_col"], record["pair_col"])
         self.max_len, self.keep, self.multi_label = record["max_len"], record["keep"], record["multi_label"]
         self.provenance, self._prefix, self._pad_id = record["provenance"], record["prefix"], record["pad_id"]
+        self.finder = Finder.of_record(record)
         # The graph holds the temperature, the familiarity and the fading, for runtimes that have none of our code.
         self.decision = replace(Decision.from_json(record, arrays={}), temperature=1.0)
         optional_module("onnxruntime")

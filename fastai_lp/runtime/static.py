@@ -24,6 +24,7 @@ import tokie
 
 from fastai_lp.corpus.table import Columns
 from fastai_lp.runtime.decision import Decision, Reading
+from fastai_lp.runtime.passages import Finder
 from fastai_lp.runtime.tokens import shortened
 from fastai_lp.stats.familiarity import Linear
 
@@ -145,6 +146,7 @@ class StaticScorer:
     "`record` and `arrays` are the content of its two files."
 
     rows_at_once = 16_384
+    finder: Finder | None = None  # a pickle may lack it
 
     def __init__(self, record: dict[str, Any], arrays: dict[str, np.ndarray], tokenizer: Any) -> None:
         self.classes, self.columns = record["classes"], Columns(record["text_col"], record["label_col"])
@@ -154,7 +156,7 @@ class StaticScorer:
         self._hidden, self._output = (Linear(arrays[f"{n}.weight"], arrays[f"{n}.bias"]) for n in ("hidden", "output"))
         self._token_familiarity = arrays.get("token_familiarity", np.zeros(len(self._token_rows)))
         self.tells_unknown_texts = "token_familiarity" in arrays  # format 1 declines few of them
-        self.decision = Decision.from_json(record, arrays)
+        self.decision, self.finder = Decision.from_json(record, arrays), Finder.of_record(record)
 
     @classmethod
     def load(cls, folder: Path, record: dict[str, Any], *teacher: Any) -> "StaticScorer":

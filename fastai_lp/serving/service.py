@@ -248,8 +248,8 @@ class Service:
         rows = self._rows(asked.texts, most)
         reading, has_text, _ = await self._judged(rows, answers)
         columns = answers.of_reading(reading, has_text)
-        if asked.explain:
-            columns["explanation"] = await self.batcher.alone(answers.explanation, rows, _EXPLAINING_COST)
+        for name, explain in answers.explanations.items():
+            columns[name] = await self.batcher.alone(explain, rows, _EXPLAINING_COST)
         cells = zip(*(map(_plain, np.asarray(each, object).tolist()) for each in columns.values()), strict=True)
         return JSONResponse({"rows": [dict(zip(columns, row, strict=True)) for row in cells]})
 

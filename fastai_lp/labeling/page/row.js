@@ -12,6 +12,8 @@ function showRow(row) {
   chosen = new Set(row?.classes ?? (status.several ? row?.guess : null) ?? []);
   $("text").textContent = row?.text ?? "Every row has a label, or was skipped. Review has the skipped ones.";
   $("text").scrollTop = 0;
+  $("passage").hidden = !row?.passage;
+  $("passage").lastChild.textContent = row?.passage ?? "";
   $("card").dataset.row = row?.row ?? "";
   $("why").textContent = reasonFor(row);
   const cells = (row?.columns ?? []).flatMap(([name, cell]) => [make("dt", {}, name), make("dd", { dir: "auto" }, cell)]);
