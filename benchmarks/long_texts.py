@@ -8,7 +8,7 @@ import tracemalloc
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -96,7 +96,7 @@ def run(data: Path, name: str, reading: str, seed: int, given: argparse.Namespac
     table, test = tables(data, CASES[name], seed, dev=given.dev is not None)
     started = time.process_time()
     with notes_to(None):
-        keep = None if reading == "default" else "ends"
+        keep: Literal["ends"] | None = None if reading == "default" else "ends"
         learn = train(table, given.method, keep=keep, seed=seed, cache=not given.cold)
     seconds, classifier = time.process_time() - started, Classifier(learn)
     check, has_finder = classifier.record.check, classifier.scorer.finder is not None

@@ -42,6 +42,14 @@ def make_table(n=90, labeled=12, seed=0):
     return pd.DataFrame({"text": texts, "label": labels[:labeled] + [None] * (n - labeled)})
 
 
+def make_buried(n=120, labeled=45, seed=0, others=FILLER):
+    """Long texts with no punctuation, each of which has the five words of its `passage` far from both ends."""
+    rng, df = np.random.default_rng(seed), make_table(n, labeled, seed)
+    told = [" ".join(rng.choice([*TOPICS.values()][row % 3], 5)) for row in range(n)]
+    texts = [" ".join(np.insert(rng.choice(others, 400).astype(object), rng.integers(150, 250), each)) for each in told]
+    return df.assign(text=texts, passage=told)
+
+
 def make_valid(n=30):
     return make_table(n, n, seed=1)
 

@@ -11,7 +11,7 @@ from urllib.parse import urlparse
 
 import pandas as pd
 import pytest
-from helpers import make_table, make_tagged
+from helpers import make_buried, make_table, make_tagged
 from playwright.sync_api import expect
 
 from fastai_lp.all import Classifier, InputError, label, read_table, sample_tickets
@@ -533,3 +533,17 @@ def test_a_second_round_keeps_the_first_tables_labels_and_its_skips(tab, tiny, t
         expect(page.locator("#review-rows button")).to_have_text([skipped])
     labels = dict(read_corpus([june, file]).corpus.items.dropna().to_numpy())
     assert labels == dict(may.dropna().to_numpy()) | {first: "fruit", second: "fruit"}
+
+
+def test_the_passage_behind_a_guess_is_shown_and_stands_for_its_text_in_lists(serve, tab):
+    df = make_buried(90)
+    page = tab(serve(df[["text", "label"]]))
+    expect(page.locator("#passage")).to_be_hidden()  # the first row is drawn at random
+    expect(page.locator("#reading")).not_to_be_empty()
+    expect(page.locator("#reading")).to_be_empty(timeout=SLOW)
+    while "random" in page.locator("#why").text_content() or not page.locator(".guess").count():
+        press(page, "1")
+    passage = page.locator("#passage mark").text_content()
+    assert df.passage[df.text == shown(page)].item() in passage and len(passage) < 150
+    page.keyboard.type("fapple")
+    expect(page.locator("#bulk-rows")).to_contain_text("apple")

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FILLER, TOPICS, make_table, spy_on
+from helpers import FILLER, TOPICS, make_buried, make_table, spy_on
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,18 +18,7 @@ from fastai_lp.runtime.passages import LONGEST_PASSAGE, Finder, best_run, hashed
 from fastai_lp.views import passages as searching
 from fastai_lp.views.passages import in_passages
 
-LONG = 400  # words, so that the middle is out of a model's reach
 GREETING = "thank you for calling and please note that we record this call for training"
-
-
-def make_buried(n=120, labeled=45, seed=0, others=FILLER):
-    """Texts with no punctuation, each of which has the five words of its `passage` far from both ends."""
-    rng, df = np.random.default_rng(seed), make_table(n, labeled, seed)
-    told = [" ".join(rng.choice([*TOPICS.values()][row % 3], 5)) for row in range(n)]
-    texts = [
-        " ".join(np.insert(rng.choice(others, LONG).astype(object), rng.integers(150, 250), each)) for each in told
-    ]
-    return df.assign(text=texts, passage=told)
 
 
 def holds(found, wanted):
@@ -139,6 +128,7 @@ def test_where_the_ends_are_chosen_the_search_changes_nothing(short_run):
     df = make_table(60, 30)
     df["text"] = (df.text + " ") * 40
     default, ends = (Classifier(short_run(df, keep=keep, check=False)) for keep in (None, "ends"))
+    assert list(predict(default, df.text[:1], explain=True))[-1] == "explanation"
     assert default.scorer.finder is None and (default.predict_proba(df.text) == ends.predict_proba(df.text)).all()
 
 
@@ -165,12 +155,11 @@ def test_the_saved_model_reads_the_passage_and_says_so(buried):
     assert "apple" not in json.dumps(json.loads((buried / "classifier.json").read_text())["finder"])
 
 
-def test_explain_gives_the_passage_and_words_from_it(buried, tickets):
+def test_explain_gives_the_passage_and_words_from_it(buried):
     found = predict(buried, [*NEW.text[:3], "an apple", ""], explain=True)
     assert all(holds(found.explanation_passage, [*NEW.passage[:3], "an apple", ""]))
     assert set(found.explanation[0].split(", ")) <= set(found.explanation_passage[0].split())
     assert list(predict(buried, NEW[["text"]][:0], explain=True))[-1] == "explanation_passage"
-    assert "explanation_passage" not in predict(tickets, ["Where is my parcel?"], explain=True)
 
 
 @pytest.mark.slow
