@@ -18,7 +18,7 @@ from helpers import make_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastai_lp.all import InputError, predict_file
+from fastai_lp.all import Classifier, InputError, predict_file
 from fastai_lp.data.tokenizers import SubwordTokenizer
 from fastai_lp.io import grids
 from fastai_lp.io.tables import read_chunks
@@ -107,6 +107,13 @@ def test_a_tokenizer_that_tokie_misreads_or_refuses_has_no_twin(tokenizer, expor
     changed.normalizer = tokenizers.normalizers.Replace("s", "z")
     assert static.twin_of(changed) is None
     assert static.twin_of(tokenizers.Tokenizer.from_file(str(exports / "static/tokenizer.json"))) is None
+
+
+def test_long_texts_are_read_in_halves_with_the_same_result(exports, monkeypatch):
+    model, texts = Classifier(exports / "static"), make_table(37).text
+    whole = model.predict_proba(texts)
+    monkeypatch.setattr(static, "_CHARACTERS_AT_ONCE", 10)
+    assert model.predict_proba(texts) == pytest.approx(whole, abs=1e-5)
 
 
 @pytest.mark.parametrize("out", ["found.parquet", "parts/"])

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/asking/learners.ipynb #8648c7fd
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from fastai_lp.corpus.table import Corpus, text_table
 from fastai_lp.corpus.targets import has_label, kind_of, margins
 from fastai_lp.export.static import PAIR_ROWS, Bag, fit_bag, token_table
 from fastai_lp.learner import SeveralLabelsLoss
-from fastai_lp.runtime.static import Ragged, feature_rows, token_ids
+from fastai_lp.runtime.static import Ragged, feature_rows, token_ids, uncut
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.vote.features import Features, on_one_thread, strongest_directions
 from fastai_lp.vote.process import GaussianProcess
@@ -71,7 +72,7 @@ class FromTokens:
     def __init__(self, encoder: Encoder, sample: Corpus, texts: pd.DataFrame) -> None:
         self._task, self._sample, self._texts = encoder.task, sample, texts
         tokenizer: Any = encoder.task.tokenizer
-        self._tokenizer, size = tokenizer.backend, tokenizer.backend.get_vocab_size()
+        self._tokenizer, size = uncut(copy.deepcopy(tokenizer.backend)), tokenizer.backend.get_vocab_size()
         counted = in_chunks(pd.concat([sample.texts, texts[:_COUNTED_TEXTS]]))
         counts = np.sum([np.bincount(self._tokens(chunk).values, minlength=size) for chunk in counted], axis=0)
         chosen = np.argsort(-counts, kind="stable")[: min(_MOST_TOKENS, np.count_nonzero(counts))]

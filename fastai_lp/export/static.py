@@ -6,6 +6,7 @@
 __all__ = ['distill']
 
 # %% ../../nbs/export/static.ipynb #efa8c780
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -15,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tokenizers
 import torch
 import torch.nn.functional as F
 from sklearn.utils.extmath import randomized_svd
@@ -231,7 +231,7 @@ def _tokenizer_of(teacher: Classifier) -> Any:
         raise InputError("A static model can't compare two texts. For pairs, use export --onnx.")
     if isinstance(teacher.scorer, StaticScorer) or teacher.scorer.subwords is None:
         raise InputError("The teacher must be a transformer. Give the folder that train wrote for one.")
-    return uncut(tokenizers.Tokenizer.from_str(teacher.scorer.subwords.to_str()))
+    return uncut(copy.deepcopy(teacher.scorer.subwords))
 
 
 def _exported(teacher: Classifier) -> OnnxScorer:

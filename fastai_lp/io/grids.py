@@ -13,6 +13,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -110,7 +111,7 @@ def under_header(name: str, rows: Iterable[tuple[int, Row]], wanted: Sequence[st
             yield row[: len(header)] + [""] * (len(header) - len(row))
 
 # %% ../../nbs/io/grids.ipynb #8ffcd3c0
-_BLOCK = 2**19  # characters
+_BLOCK, _WIDEST = 2**19, 64  # characters; and columns, beyond which Arrow gains nothing
 
 
 def _looks_like_rows(row: Row, separator: str, width: int) -> bool:
@@ -124,7 +125,7 @@ def _plain_table(block: str, dialect: dict[str, Any], header: Row) -> Any:
     separator, quotes = dialect["delimiter"], "quoting" not in dialect
     bare = rf"[^\r\n{separator}]*"
     cell = rf'"([^"\r]|""|\r\n)*"|[^"\r\n{separator}]{bare}|' if quotes else bare
-    if len(block) > 2 * _BLOCK or dialect["skipinitialspace"] or block.startswith("\ufeff"):
+    if len(block) > 2 * _BLOCK or len(header) > _WIDEST or dialect["skipinitialspace"] or block[0] == "\ufeff":
         return None
     if not pc.match_substring_regex(block, rf"^(({cell})([{separator}]|\r?\n))*({cell})\r?\n$").as_py():
         return None
@@ -142,21 +143,23 @@ def _plain_table(block: str, dialect: dict[str, Any], header: Row) -> Any:
         contents = joined(columns, "")
         is_no_row = pc.is_in(pc.utf8_trim_whitespace(contents), pa.array(["", FENCE, "".join(header).strip()]))
         tall = (table := pa.table(columns, names)).filter(pc.match_substring(contents, "\n")).to_pylist()
-        if not is_no_row.true_count and not any(
-            _looks_like_rows([*row.values()], separator, len(names)) for row in tall
-        ):
+        is_merged = any(_looks_like_rows([*row.values()], separator, len(names)) for row in tall)
+        if not (is_no_row.true_count or is_merged):
             return table
     return None
 
 
+@dataclass
 class _Records:
     "A file's records, each with the number of its last line. Under a `header`, a block of plain rows is one table."
 
-    def __init__(
-        self, source: Source, dialect: dict[str, Any], header: Row | None = None, has_hint: bool = False
-    ) -> None:
-        self._source, self._dialect, self.header, self._has_hint = source, dialect, header, has_hint
-        self.line = 0
+    source: Source
+    dialect: dict[str, Any]
+    width: int  # of the header
+    has_hint: bool = False
+    header: Row | None = None
+    line: int = 0
+    merged: str = ""  # where quotes first join lines that look like rows
 
     def _lines(self, waiting: deque[str], blocks: Iterator[str]) -> Iterator[str]:
         "Those that are `waiting`, and the next block's if a record goes on."
@@ -167,23 +170,35 @@ class _Records:
                 return
             line, self.line = waiting.popleft(), self.line + 1
             if len(line) > MAX_CELL:
-                raise cell_too_large(self._source.name)
-            if len(line) > 2**20 and line.count(self._dialect["delimiter"]) > 2**22:
-                raise too_large(self._source.name, "columns", MAX_COLUMNS, "Check its line ends")
-            yield "\n" if self._has_hint and self.line == 1 else line
+                raise cell_too_large(self.source.name)
+            if len(line) > 2**20 and line.count(self.dialect["delimiter"]) > 2**22:
+                raise too_large(self.source.name, "columns", MAX_COLUMNS, "Check its line ends")
+            yield "\n" if self.has_hint and self.line == 1 else line
+
+    def _check_quotes(self, first: int, row: Row) -> None:
+        if not _looks_like_rows(row, separator := self.dialect["delimiter"], self.width):
+            return
+        self.merged = (
+            f"In {self.source.name}, quotes would join lines {first} to {self.line}, which each look like a row"
+        )
+        if separator != "\t":
+            fix = "If they are not, quote those cells, and double the quotes inside them."
+            warn(f"{self.merged}. They are read as one. {fix}")
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        with self._source.text() as file:
+        with self.source.text() as file:
             waiting, blocks = deque[str](), iter(lambda: file.read(_BLOCK) + file.readline(MAX_CELL + 1), "")
-            reader = csv.reader(self._lines(waiting, blocks), **self._dialect)
+            reader = csv.reader(self._lines(waiting, blocks), **self.dialect)
             for block in blocks:
-                if self.header and (table := _plain_table(block, self._dialect, self.header)):
+                if self.header and (table := _plain_table(block, self.dialect, self.header)):
                     self.line += block.count("\n")
                     yield self.line, table
                     continue
                 waiting.extend(io.StringIO(block, newline=""))
                 while waiting:
-                    row = next(reader)
+                    first, row = self.line + 1, next(reader)
+                    if self.line > first and not self.merged:
+                        self._check_quotes(first, row)
                     yield self.line, list(map(unescaped, row)) if "'" in "".join(row) else row
 
 
@@ -199,44 +214,36 @@ def _fit(sample: list[str], separator: str, wanted: Sequence[str]) -> tuple[int,
     return known_names(header, wanted), len(header) > 1 and fitting > 0.5, fitting, header
 
 
-def _quoting(source: Source, dialect: dict[str, Any], header: Row) -> dict[str, Any]:
+def _is_unquoted(records: _Records) -> bool:
     "Many programs write TSV with no quoting, so that a quote is only a character. In CSV that is an error."
-    separator, unquoted = dialect["delimiter"], {"quoting": csv.QUOTE_NONE}
-    last, merged = 0, None
     try:
-        for number, row in _Records(source, dialect, header):
-            is_tall = isinstance(row, list) and number > last + 1
-            if merged is None and is_tall and _looks_like_rows(row, separator, len(header)):
-                merged = last + 1, number
-            last = number
+        deque(records, maxlen=0)
     except csv.Error:
-        return unquoted if separator == "\t" else {}
-    if merged is None:
-        return {}
-    where = f"In {source.name}, quotes would join lines {merged[0]} to {merged[1]}, which each look like a row"
-    if separator == "\t":
-        note(f"{where}, so quotes are read as characters. If they are one row, save the file as CSV.")
-        return unquoted
-    warn(f"{where}. They are read as one. If they are not, quote those cells, and double the quotes inside them.")
-    return {}
+        return True
+    if records.merged:
+        note(f"{records.merged}, so quotes are read as characters. If they are one row, save the file as CSV.")
+    return bool(records.merged)
 
 
-def _dialect(source: Source, sample: list[str], wanted: Sequence[str]) -> dict[str, Any]:
+def _records_of(source: Source, wanted: Sequence[str]) -> _Records:
+    sample = [line[: 2**16] for line in itertools.islice(source.lines(), 200)]
+    if has_hint := bool(sample and re.fullmatch(r'"?sep=."?\s*', sample[0])):  # Excel's
+        sample[0] = "\n"
     fits = {separator: _fit(sample, separator, wanted) for separator in ",\t;|"}
     separator = max(fits, key=lambda separator: (*fits[separator][:3], len(fits[separator][3])))
     header = fits[separator][3]
     typed = len(header) > 1 and all(name.startswith(" ") for name in header[1:])  # as in "text, label"
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": typed}
-    return dialect | (_quoting(source, dialect, header) if any(b'"' in block for block in source.blocks()) else {})
+    has_quotes = separator == "\t" and any(b'"' in block for block in source.blocks())
+    if has_quotes and _is_unquoted(_Records(source, dialect, len(header), header=header)):
+        dialect["quoting"] = csv.QUOTE_NONE
+    return _Records(source, dialect, len(header), has_hint)
 
 
 def delimited_rows(source: Source, wanted: Sequence[str]) -> Iterator[Row]:
     "The header and the rows of a CSV or TSV file."
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    sample = [line[: 2**16] for line in itertools.islice(source.lines(), 200)]
-    if has_hint := bool(sample and re.fullmatch(r'"?sep=."?\s*', sample[0])):  # Excel's
-        sample[0] = "\n"
-    records = _Records(source, _dialect(source, sample, wanted), has_hint=has_hint)
+    records = _records_of(source, wanted)
     try:
         records.header = next(rows := under_header(source.name, records, wanted))
         yield records.header

@@ -81,30 +81,31 @@ def _strings(cells: pd.Series) -> Any:
     return pa.chunked_array(pa.array(cells)).combine_chunks().cast(pa.large_string()).fill_null("")
 
 
-def _fields(cells: pd.Series, separator: str, escape: bool, is_alone: bool) -> Any:
-    "A column as CSV spells it. An empty cell that is alone in its row is quoted, or the row would be lost."
-    if isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind in "Uiu":
-        fields = _strings(cells)
-        fields = mapped(escaped, fields, "^[^0-9A-Za-z]*[-+=@]") if escape else fields
-    elif cells.dtype == float:
-        fields = mapped(lambda cell: str(float(cell)), _strings(cells), _NOT_AS_PYTHON)
+def _fields(cells: pd.Series, separator: str, escape: bool) -> Any:
+    "A column as CSV spells it."
+    if cells.dtype.kind in "iu":
+        return _strings(cells)
+    if cells.dtype == float:
+        return mapped(lambda cell: str(float(cell)), _strings(cells), _NOT_AS_PYTHON)
+    if isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind == "U":
+        fields = mapped(escaped, _strings(cells), "^[^0-9A-Za-z]*[-+=@]") if escape else _strings(cells)
     else:
         values = cells.to_numpy(object, na_value=None).tolist()
         texts = ["" if cell is None else str(cell) for cell in (map(escaped, values) if escape else values)]
         fields = pa.array([text.encode(errors="replace") for text in texts], pa.large_string())
-    needs_quotes = pc.match_substring_regex(fields, f'["\r\n{separator}]' + "|^$" * is_alone)
-    return pc.if_else(needs_quotes, joined(["", pc.replace_substring(fields, '"', '""'), ""], '"'), fields)
+    return mapped(lambda cell: '"' + cell.replace('"', '""') + '"', fields, f'["\r\n{separator}]')
 
 
-def joined(parts: list[Any], between: str) -> Any:
-    typed = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, between)]
-    return pc.binary_join_element_wise(*typed)
+def joined(columns: list[Any], between: str) -> Any:
+    return pc.binary_join_element_wise(*columns, pa.scalar(between, pa.large_string()))
 
 
 def delimited(df: pd.DataFrame, separator: str, escape: bool) -> str:
     "The rows of `df`, as lines of a CSV or TSV file."
-    lines = joined([_fields(cells, separator, escape, df.shape[1] == 1) for _, cells in df.items()], separator)
-    return "\n".join([*lines.to_pylist(), ""])
+    if df.empty:
+        return ""
+    lines = joined([_fields(cells, separator, escape) for _, cells in df.items()], separator).to_pylist()
+    return "\n".join([line or '""' for line in lines]) + "\n"  # an empty line would be no row
 
 
 def _write_delimited(chunks: Iterable[pd.DataFrame], sink: IO[str], separator: str, escape: bool) -> None:

@@ -88,13 +88,22 @@ class Answers:
         kind, classes = self.classifier.kind, self.classifier.classes
         if kind.separator:
             return [kind.join(labels) for labels in kind.answers(given, classes)]
-        return self._names(given.argmax(1), given.sum(1) > 0)
+        return self._names(given.argmax(1), given.any(1))
 
     def of_reading(self, reading: Reading, has_text: np.ndarray) -> dict[str, Any]:
         "The new columns, but for the explanation. They are blank for an empty text."
-        probs = np.where(has_text[:, None], self.classifier.kind.probs(reading.logits), np.nan)
         given, confidence, _ = self.given(reading, has_text)
         found = {"prediction": self._prediction(given), "confidence": np.where(has_text, confidence, np.nan)}
+        if self.top > 1 or self.probabilities:
+            found |= self._by_class(
+                np.where(has_text[:, None], self.classifier.kind.probs(reading.logits), np.nan), has_text
+            )
+        if self.reject_unknown:
+            found["familiarity"] = np.where(has_text, reading.familiarity, np.nan)
+        return found
+
+    def _by_class(self, probs: np.ndarray, has_text: np.ndarray) -> dict[str, Any]:
+        found = {}
         first = 1 if self.classifier.kind.separator and self.top > 1 else 2  # else the prediction is the first
         ranks = range(first, min(self.top, probs.shape[1]) + 1)
         order = np.argsort(-probs, axis=1, kind="stable") if ranks else probs
@@ -103,8 +112,6 @@ class Answers:
             found[f"confidence_{rank}"] = probs[np.arange(len(probs)), order[:, rank - 1]]
         if self.probabilities:
             found |= {f"probability_{label}": probs[:, i] for i, label in enumerate(self.classifier.classes)}
-        if self.reject_unknown:
-            found["familiarity"] = np.where(has_text, reading.familiarity, np.nan)
         return found
 
     def columns(self, inputs: pd.DataFrame) -> dict[str, Any]:

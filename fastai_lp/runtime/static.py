@@ -30,6 +30,7 @@ from fastai_lp.stats.familiarity import Linear
 
 # %% ../../nbs/runtime/static.ipynb #453da54d
 _CHARACTERS_PER_TOKEN = 12  # more of a text is not even split
+_CHARACTERS_AT_ONCE = 2**21  # which bounds the memory that long texts take
 _WORDS_AT_ONCE = 1024  # for one of the tokenizer's threads
 _MANY_WORDS = 4096  # different ones in a batch, from which tokie is worth its time to load
 _NOT_PLAIN = r"[^!-~]|[<\[]|^$"  # tokie errs on some rare characters, and around special tokens
@@ -117,7 +118,7 @@ def token_ids(tokenizer: Any, texts: Sequence[str], max_len: int, keep: str) -> 
 
 # %% ../../nbs/runtime/static.ipynb #833ab9f9
 _MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)  # odd, with no pattern in their bits
-_GATHERED = 2048  # vectors at once, so that they stay in the processor's cache
+_GATHERED, _HEAD_ROWS = 4096, 1024  # vectors at once, so that they stay in the processor's cache
 
 
 def feature_rows(tokens: Ragged, token_rows: np.ndarray, pair_rows: int) -> Ragged:
@@ -165,8 +166,11 @@ class StaticScorer:
             return cls(record, dict(arrays), tokenizer, *teacher)
 
     def read(self, texts: list[str], pairs: list[str] | None = None) -> Reading:
+        if (middle := len(texts) // 2) and sum(map(len, texts)) > _CHARACTERS_AT_ONCE:
+            halves = (StaticScorer.read(self, half) for half in (texts[:middle], texts[middle:]))
+            return Reading(*map(np.concatenate, zip(*halves, strict=True)))
         tokens = token_ids(self.subwords, texts, self.max_len, self.keep)
         vectors = pooled(self._table, feature_rows(tokens, self._token_rows, self._pair_rows))
-        blocks = np.array_split(vectors, len(vectors) // _GATHERED + 1)
+        blocks = np.array_split(vectors, len(vectors) // _HEAD_ROWS + 1)
         logits = np.concatenate([self._output(np.maximum(self._hidden(block), 0)) for block in blocks])
         return Reading(logits, tokens.means(self._token_familiarity), vectors)
