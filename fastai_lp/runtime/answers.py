@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
 from typing import Any
 
 import numpy as np
@@ -158,9 +158,11 @@ class Annotator:
         threads = min(pa.cpu_count(), _MOST_THREADS)
         is_quick = type(self.answers.classifier.scorer) is StaticScorer and not self.answers.explain
         yield from starmap(work, islice(chunks, 1 if is_quick and threads > 1 else None))  # the first fills caches
+        if (second := next(chunks, None)) is None:
+            return
         with ThreadPoolExecutor(threads) as pool, threadpool_limits(1):
             waiting = deque[Future[Any]]()
-            for chunk in chunks:
+            for chunk in chain([second], chunks):
                 waiting.append(pool.submit(copy_context().run, work, *chunk))
                 if len(waiting) > threads:
                     yield waiting.popleft().result()
