@@ -14,13 +14,17 @@ import numpy as np
 import pandas as pd
 from common import LABELS, RESULTS, Row, read, run_once
 
+from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.corpus.labels import draw_labeled
 from fastai_lp.messages import notes_to
+from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.training import train
+from fastai_lp.views.passages import in_passages
 
 INTENTS, PER_CLASS, BURIED_ROWS, SCORED_ROWS = 10, 15, 1500, 500
 REAL_LABELS = {"hyperpartisan": 100} | {name: LABELS[name] for name in ("imdb", "nlbse_issues")}
+READINGS = ("default", "ends", "choice alone")
 TIMED_WORDS, TIMED_ROWS = (1000, 10_000, 100_000), 20
 
 
@@ -92,8 +96,17 @@ def cost_by_length(classifier: Classifier, data: Path, texts: Sequence[str]) -> 
     return found
 
 
+@notes_to(None)
+def choice(table: pd.DataFrame) -> Row:
+    """Whether `train` would read by passages. If not, it trains the model that it does with `keep="ends"`."""
+    corpus = read_corpus(table).corpus
+    return {"passages": in_passages(corpus, frozen_encoders(corpus))[1] is not None}
+
+
 def run(data: Path, name: str, reading: str, seed: int, given: argparse.Namespace) -> Row:
     table, test = tables(data, CASES[name], seed, dev=given.dev is not None)
+    if reading == "choice alone":
+        return choice(table)
     started = time.process_time()
     with notes_to(None):
         keep: Literal["ends"] | None = None if reading == "default" else "ends"
@@ -111,7 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds banking77/train.csv.gz and so on; see the benchmarks page")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--readings", nargs="+", choices=["default", "ends"], default=["default", "ends"])
+    parser.add_argument("--readings", nargs="+", choices=READINGS, default=READINGS[:2])
     parser.add_argument("--method", default="auto")
     parser.add_argument("--seeds", type=int, nargs="+", default=[71, 72, 73])
     parser.add_argument("--cold", action="store_true", help="use no cache, so that the times can be compared")

@@ -39,6 +39,7 @@ from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.inference import read_all
 from fastai_lp.runtime.layouts import ONNX, STATIC
 from fastai_lp.runtime.onnx import OnnxScorer
+from fastai_lp.runtime.passages import Finder, passages_of
 from fastai_lp.runtime.record import RunRecord
 from fastai_lp.runtime.reference import MOST_ROWS, Profile, TrackRecord
 from fastai_lp.runtime.static import Ragged, StaticScorer, feature_rows, token_ids, uncut
@@ -52,12 +53,15 @@ _SPLICES_PER_TEXT, _CUT_AT = 4, (0.2, 0.8)  # at most; and the range of the cut,
 _MOST_VOCABULARY = 20_000  # tokens, unless the texts have more
 
 
-def _sample(df: Table, wanted: tuple[str, None], named: bool, most: int, **reading: Any) -> list[str]:
+def _sample(
+    df: Table, finder: Finder | None, wanted: tuple[str, None], named: bool, most: int, **reading: Any
+) -> list[str]:
     "Up to `most` different texts, in a fair order."
     kept = text_table([], None)
     for chunk in read_chunks(df, _MOST_ROWS, wanted, streams=True, **reading):
         texts = pd.concat([kept, texts_of(with_task_data(chunk), *wanted, named).astype(object)])
         kept = fair_sample(texts, most)
+    kept = fair_sample(passages_of(kept, finder))
     if len(kept) < _FEWEST_ROWS:
         raise InputError(
             f"The table has {counted(len(kept), 'different text')}. Give {_FEWEST_ROWS} or more: thousands are best."
@@ -283,9 +287,10 @@ def distill(
     teacher = without_fading(as_classifier(model, device))
     check_model_folder(out, STATIC.marker, teacher.classes, teacher.columns.label, overwrite)
     kind, tokenizer, (name, _) = teacher.kind, _tokenizer_of(teacher), teacher.inputs_named(text_col, None)
-    texts = _sample(df, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding)
+    texts = _sample(
+        df, teacher.scorer.finder, (name, None), bool(text_col), rows or _MOST_ROWS, sheet=sheet, encoding=encoding
+    )
     exported = _exported(teacher) if cascade else None  # first, as it may fail
-    texts = list(map(teacher.scorer.finder or str, texts))
     length = max(1, token_ids(tokenizer, texts[:_MOST_HELD], teacher.scorer.max_len, "start").lengths.mean())
     texts = texts[: (affordable := rows or int(_MOST_TOKENS / length))]
 

@@ -50,9 +50,10 @@ def _anchors(texts: Sequence[np.ndarray], labels: np.ndarray, n_words: int) -> p
     return pd.DataFrame(found)
 
 
-_ANCHORED_ROUNDS, _ROUNDS = 3, 7  # of those with an anchor alone; and in all
+_ANCHORED_ROUNDS, _ROUNDS = 3, 6  # of those with an anchor alone; and in all
 _FIRST_REACH, _REACH = 4, 12  # words on each side of an anchor
 _LEAST_EXPECTED = 0.1  # times that a word is in a passage by chance
+_RULED_OUT = -9.0  # a weight
 _CLEAR_EVIDENCE = 0.15  # that of one sure keyword
 
 
@@ -60,9 +61,9 @@ class Search(NamedTuple):
     "One way to learn a finder."
 
     ordinary: float  # the share of a passage's words that could be from anywhere in its text
-    shortest: int  # words in a passage
+    shortest: int  # words in a passage; `_REACH` at most
     anchored: float  # the share of the labeled texts whose anchors are trusted; more if more are clear
-    doubt: float  # how much a run that misses the anchor counts against its words; with 0, anchors are only a start
+    doubt: float  # how much the best run far from an anchor counts against its words; with 0, anchors are only a start
 
     def weights(self, found: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return np.log(self.ordinary + (1 - self.ordinary) * found / expected)
@@ -74,18 +75,19 @@ class Search(NamedTuple):
         shares = np.bincount(words := np.concatenate(texts), minlength=len(hashes)) / len(words)
         passages = {number: _around(texts[number], place, _FIRST_REACH) for number, place in places.items()}
         misses = np.zeros(len(hashes))
-        for turn in range(_ROUNDS):
+        for turn in range(_ROUNDS + 1):
             found = np.bincount(np.concatenate([*map(np.unique, passages.values())]), minlength=len(hashes))
             expected = shares * found.sum() + _LEAST_EXPECTED + self.doubt * misses * len(passages) / len(places)
+            if turn == _ROUNDS:
+                break
             for number in places if turn < _ANCHORED_ROUNDS else range(len(texts)):
-                text, place = texts[number], places.get(number) if self.doubt else None
+                text = texts[number]
                 weights = self.weights(found[text] - np.isin(text, passages.get(number, ())), expected[text])
-                run = best_run(hashes[text], weights, self.shortest)
-                if place is not None and not run.start - _REACH <= place < run.stop + _REACH:
-                    misses[text[run]] += 1
+                if self.doubt and (place := places.get(number)) is not None:
+                    elsewhere = np.where(abs(np.arange(len(text)) - place) > 2 * _REACH, weights, _RULED_OUT)
+                    misses[text[best_run(hashes[text], elsewhere, self.shortest)]] += 1
                     text, weights = _around(text, place, _REACH), _around(weights, place, _REACH)
-                    run = best_run(hashes[text], weights, self.shortest)
-                passages[number] = text[run]
+                passages[number] = text[best_run(hashes[text], weights, self.shortest)]
         return self.weights(found, expected)
 
     def finder(self, hashes: np.ndarray, weights: np.ndarray) -> Finder:
@@ -99,9 +101,8 @@ def _around(values: np.ndarray, place: int, reach: int) -> np.ndarray:
     return values[max(0, place - reach) : place + reach + 1]
 
 
-SEARCHES = (  # for passages with words of their own, such as requests; and two for those that stand out less
-    Search(ordinary=0.35, shortest=8, anchored=0.5, doubt=0.5),
-    Search(ordinary=0.7, shortest=12, anchored=0.3, doubt=0.1),
+SEARCHES = (  # for passages with words of their own, such as requests; and for those that stand out less
+    Search(ordinary=0.35, shortest=8, anchored=0.5, doubt=0.1),
     Search(ordinary=0.6, shortest=12, anchored=0.3, doubt=0),
 )
 
