@@ -109,6 +109,7 @@ SEARCHES = (  # for passages with words of their own, such as requests; and for 
 # %% ../../nbs/views/passages.ipynb #2b2e78b6
 _FEWEST_LABELED, _MOST_LABELED, _PER_CLASS, _MOST_UNLABELED = 12, 300, 8, 300  # texts that are learnt from
 _LONG_SHARE = 0.25  # of the labeled texts, from which a table is searched
+_POOL_WORDS = 2_000_000  # in those that have no label
 _FOLDS = 4
 
 
@@ -158,7 +159,8 @@ def in_passages(corpus: Corpus, encoders: Sequence[Encoder], uses_pool: bool = T
     if labels.any(1).sum() < max(_FEWEST_LABELED, _LONG_SHARE * len(drawn)):
         return corpus, None
     order = in_fair_order(corpus.texts)
-    pool = order[corpus.is_distinct[order] & ~np.isin(order, drawn)][: _MOST_UNLABELED if uses_pool else 0]
+    affordable = min(_MOST_UNLABELED, _POOL_WORDS * len(labeled) // sum(map(len, labeled.values())))
+    pool = order[corpus.is_distinct[order] & ~np.isin(order, drawn)][: affordable if uses_pool else 0]
     folds, texts = labels.any(1).cumsum() % _FOLDS, corpus.texts["text"].iloc[list(labeled)].tolist()
 
     candidates = []
