@@ -132,6 +132,22 @@ def test_where_the_ends_are_chosen_the_search_changes_nothing(short_run):
     assert default.scorer.finder is None and (default.predict_proba(df.text) == ends.predict_proba(df.text)).all()
 
 
+def test_texts_with_the_same_passage_are_no_copies(short_run):
+    df = make_table(90, 45)
+    sentences = [f". {' '.join(TOPICS[topic] * 2)} ." for topic in TOPICS] * 30
+    df["text"] = [
+        text.replace(told, new) for (text, _, told), new in zip(make_buried(90).values, sentences, strict=True)
+    ]
+    classifier = Classifier(short_run(pd.concat([df, df[:5]]), "quick", check=True))
+    assert len(set(classifier.passages(df.text))) < 10 and classifier.record.check.rows == 45
+
+
+def test_one_class_is_not_enough(tiny):
+    """The labeling page may have met no other."""
+    corpus = read_corpus(make_buried()[["text", "label"]]).corpus.narrowed(np.array([0]))
+    assert in_passages(corpus, frozen_encoders(corpus, model=tiny()))[1] is None
+
+
 def test_keep_turns_the_search_off(short_run):
     assert short_run(make_buried()[["text", "label"]], "quick", keep="ends").dls.task.finder is None
 

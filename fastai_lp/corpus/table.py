@@ -99,6 +99,7 @@ class Corpus:
     kind: Kind = field(default_factory=OneLabel)
     descriptions: dict[Label, str] = field(default_factory=dict)  # of the classes that have one
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by column: its answers, encoded as targets are
+    wholes: pd.DataFrame | None = field(default=None, kw_only=True)  # if `texts` are passages; a subset keeps them all
     votes: Votes | None = None  # behind the targets, if several people gave those; a subset keeps them all
 
     @classmethod
@@ -110,6 +111,11 @@ class Corpus:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"hints": {}} | state)  # a pickle may be older than hints
+
+    @property
+    def whole_texts(self) -> pd.DataFrame:
+        "These tell which rows are copies, as different texts may have the same passage."
+        return self.texts if self.wholes is None else self.wholes.loc[self.texts.index]
 
     @property
     def is_labeled(self) -> np.ndarray:
@@ -133,7 +139,7 @@ class Corpus:
     @cached_property
     def is_distinct(self) -> np.ndarray:
         "A mask that keeps no empty text, and one copy of any other: with each label that it has, or else without."
-        keys, labeled = text_key(self.texts), self.is_labeled
+        keys, labeled = text_key(self.whole_texts), self.is_labeled
         is_copy = pd.DataFrame(self.targets).assign(key=keys).duplicated().to_numpy()
         has_labeled_copy = keys.isin(keys[labeled]).to_numpy() & ~labeled
         return ~(is_copy | has_labeled_copy | is_empty(self.texts))

@@ -156,7 +156,9 @@ class Guide:
             found, self._finder = in_passages(corpus, self.encoders)
             self._passages, self._searched_at = found.texts, len(corpus.labels)
         added = passages_of(corpus.texts[len(self._passages) :], self._finder)
-        return replace(corpus, texts=pd.concat([self._passages, added])) if self._finder else corpus
+        return (
+            replace(corpus, texts=pd.concat([self._passages, added]), wholes=corpus.texts) if self._finder else corpus
+        )
 
     def _read_on(self, corpus: Corpus) -> np.ndarray:
         "Read the next portion into the cache, and return the rows for the views."

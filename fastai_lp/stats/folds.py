@@ -63,7 +63,7 @@ def fair_folds(corpus: Corpus, most: int, seed: int) -> list[Fold]:
 
     A text counts once. Rows that were picked for being hard are always trained on, as is the only text of a class.
     """
-    groups, classes = text_groups(corpus.texts["text"]), strata(corpus.targets)
+    groups, classes = text_groups(corpus.whole_texts["text"]), strata(corpus.targets)
     texts = _texts_per_class(classes, groups)
     is_fair = corpus.is_distinct & ~corpus.suggested & np.isin(classes, texts.index[texts > 1])
     if len(np.unique(groups[is_fair])) < _FEWEST_SCORED:

@@ -141,13 +141,17 @@ def _finders(texts: list[np.ndarray], labels: np.ndarray, folds: np.ndarray) -> 
     ]
 
 
-@on_one_thread()
-def _told_by(encoders: Sequence[Encoder], texts: list[str], labels: np.ndarray) -> np.ndarray:
-    "A mask of the `texts` for which a regression on the others finds a right label."
-    views = [centred(layer.whole) for encoder in encoders for layer in encoder.layers(text_table(texts, None))]
-    rows = np.arange(len(texts))
-    _, left_out = GaussianProcess.fit(views, labels).predict(views, rows, labels)
-    return labels[rows, left_out.argmax(1)] > 0
+def _told(encoders: Sequence[Encoder], readings: list[list[str]], labels: np.ndarray) -> np.ndarray:
+    "For each reading of the same rows, a mask of those for which a regression on the others finds a right label."
+    texts, rows = text_table([text for reading in readings for text in reading], None), np.arange(len(labels))
+    layers = [np.split(layer.whole, len(readings)) for encoder in encoders for layer in encoder.layers(texts)]
+    answers = []
+    with on_one_thread():
+        for vectors in zip(*layers, strict=True):
+            views = [centred(each) for each in vectors]
+            _, left_out = GaussianProcess.fit(views, labels).predict(views, rows, labels)
+            answers.append(left_out.argmax(1))
+    return labels[rows, answers] > 0
 
 
 def in_passages(corpus: Corpus, encoders: Sequence[Encoder], uses_pool: bool = True) -> tuple[Corpus, Finder | None]:
@@ -163,14 +167,12 @@ def in_passages(corpus: Corpus, encoders: Sequence[Encoder], uses_pool: bool = T
     pool = order[corpus.is_distinct[order] & ~np.isin(order, drawn)][: affordable if uses_pool else 0]
     folds, texts = labels.any(1).cumsum() % _FOLDS, corpus.texts["text"].iloc[list(labeled)].tolist()
 
-    candidates = []
-    for *of_folds, finder in _finders([*labeled.values(), *_long_texts(corpus, pool).values()], labels, folds):
-        passages = [of_folds[fold](text) for fold, text in zip(folds, texts, strict=True)]
-        candidates.append((_told_by(encoders, passages, labels), passages, finder))
-    is_told, passages, finder = max(candidates, key=lambda each: each[0].sum())
-    rivals = _told_by(encoders, texts, labels), labels[:, labels.sum(0).argmax()] > 0  # the ends; the commonest class
-    if any(verdict(is_told, rival)["answer"] != "helped" for rival in rivals):
+    finders = _finders([*labeled.values(), *_long_texts(corpus, pool).values()], labels, folds)
+    readings = [[each[fold](text) for fold, text in zip(folds, texts, strict=True)] for each in finders]
+    told = _told(encoders, [*readings, texts], labels)
+    best, by_commonest_class = told[:-1].sum(1).argmax(), labels[:, labels.sum(0).argmax()] > 0
+    if any(verdict(told[best], rival)["answer"] != "helped" for rival in (told[-1], by_commonest_class)):
         return corpus, None
-    by_folds = dict(zip(texts, passages, strict=True))
+    by_folds, finder = dict(zip(texts, readings[best], strict=True)), finders[best][-1]
     found = [by_folds.get(text) or finder(text) for text in corpus.texts["text"]]
-    return replace(corpus, texts=corpus.texts.assign(text=found)), finder
+    return replace(corpus, texts=corpus.texts.assign(text=found), wholes=corpus.texts), finder
