@@ -72,10 +72,38 @@ def asking() -> Markdown:
 
 
 def static() -> Markdown:
-    ours, theirs = (read("production", name).dropna(axis=1, how="all") for name in ("accuracy", "rival"))
-    rows = ours.merge(theirs, "left", ["dataset", "seed"]).groupby("dataset", sort=False).mean(numeric_only=True)
-    formats = {"data": "{dataset}", "`auto`": "{teacher:.1%}", "static": "{static:.1%}", "model2vec": "{model2vec:.1%}"}
+    rows = read("production", "accuracy").groupby("dataset", sort=False).mean(numeric_only=True)
+    formats = {"data": "{dataset}", "`auto`": "{teacher:.1%}", "static": "{static:.1%}"}
     return columns(rows.reset_index(), formats | {"agreement": "{agreement:.1%}", "MB": "{megabytes:.1f}"})
+
+
+def _with_cascade(experiment: str) -> pd.DataFrame:
+    ours, other = (read("production", name).dropna(axis=1, how="all") for name in ("cascade", experiment))
+    return ours.merge(other, on=["dataset", "seed"])
+
+
+def cascade() -> Markdown:
+    rows = _with_cascade("cascade_speed")
+    rows = rows.assign(ratio=rows.cascade_rate / rows.onnx_rate)
+    scores = {"data": "{dataset}", "teacher": "{teacher:.1%}", "cascade": "{cascade:.1%}", "static": "{static:.1%}"}
+    speeds = {"passed on": "{passed_on:.0%}", "rows a second, ONNX": "{onnx_rate:,.0f}"}
+    table = columns(rows, scores | speeds | {"and cascade": "{cascade_rate:,.0f} ({ratio:.1f} times)"})
+    return Markdown(f"{table.data}\n\nThe cascade is {rows.ratio.mean():.1f} times as fast on average.")
+
+
+def cascade_promises() -> Markdown:
+    def both(name: str, digits: int = 1) -> str:
+        return f"{{teacher_{name}:.{digits}%}} / {{cascade_{name}:.{digits}%}}"
+
+    promises = {"highest promise": both("highest", 0), "asked of both": "{precision:.0%}"}
+    promises |= {"answered": both("answered", 0), "of those, right": both("right")}
+    declines = {"declined": both("declined"), "of foreign texts": both("declined_foreign", 0)}
+    return columns(read("production", "cascade"), {"data": "{dataset}"} | promises | declines)
+
+
+def model2vec() -> Markdown:
+    formats = {"data": "{dataset}", "our static model": "{static:.1%}", "model2vec, taught": "{model2vec_taught:.1%}"}
+    return columns(_with_cascade("rival"), formats | {"model2vec, from the labels": "{model2vec_labels:.1%}"})
 
 
 def _figures(experiments: str, formats: dict[str, str]) -> Markdown:
@@ -86,13 +114,20 @@ def _figures(experiments: str, formats: dict[str, str]) -> Markdown:
 
 
 def batch() -> Markdown:
-    rates = {"static": "static", "its teacher": "teacher", "model2vec": "model2vec", "the tokenizer alone": "tokenizer"}
-    formats = {f"rows a second: {name}": f"{{{column}_rate:,.0f}}" for name, column in rates.items()}
-    formats["peak memory, at 100,000 and at a million rows"] = "{gigabytes_100k:.2f} and {gigabytes_1m:.2f} GB"
-    return _figures(
-        "speed memory",
-        formats | {"one line from a cold start: static, and ONNX": "{cold_static:.2f} and {cold_onnx:.2f} s"},
+    rows = read("production", "speed", "speed_parquet")
+    rows = rows.assign(
+        texts=rows.dataset.map({"banking77": "short texts", "imdb": "reviews"}),
+        files=rows.experiment.map({"speed": "CSV", "speed_parquet": "Parquet"}),
     )
+    rates = {"fastai_lp": "ours", "0.3.0": "before", "model2vec, with pandas": "pandas", "with pyarrow": "pyarrow"}
+    formats = {name: f"{{{column}_rate:,.0f}}" for name, column in rates.items()}
+    return columns(rows, {"rows a second": "{rows:,.0f} {texts}, {files}"} | formats)
+
+
+def start_and_memory() -> Markdown:
+    formats = {"peak memory, at 100,000 and at a million short rows": "{gigabytes_100k:.2f} and {gigabytes_1m:.2f} GB"}
+    formats["one line from a cold start: static, and ONNX"] = "{static_ours:.2f} and {onnx_ours:.2f} s"
+    return _figures("cold memory", formats | {"the same with 0.3.0": "{static_before:.2f} and {onnx_before:.2f} s"})
 
 
 def service() -> Markdown:

@@ -1,18 +1,19 @@
 """The static student, the service and batch jobs. A run that results/production.csv has is skipped.
 
-model2vec needs an environment of its own: give its Python as --model2vec.
+model2vec needs an environment of its own: give its Python as --model2vec. --before is a checkout of 0.3.0.
 """
 
 import argparse
 import asyncio
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,16 @@ import pyarrow.parquet as pq
 from common import RESULTS, RUNS, Row, drawn, hidden, read, run_once, scored_rows, teacher_folder, timed
 from sklearn.metrics import f1_score
 
-from fastai_lp.all import Classifier, distill, export_onnx, train
+from fastai_lp.all import Classifier, InputError, distill, export_onnx, predict, train
 from fastai_lp.messages import notes_to
+from fastai_lp.runtime.decision import Reading
 
 FILE, FOLDER, HERE = RESULTS / "production.csv", RUNS / "production", Path(__file__).parent
 DATASETS = ("trec6", "banking77", "ag_news", "dbpedia14", "sms_spam", "tweet_sentiment", "imdb")
 TEXTS = {"trec6": 20_000, "banking77": 15_000, "imdb": 1500}  # that the teacher labels; 8,000 for the other sets
+CASCADES = {"trec6": 20_000, "banking77": 15_000, "ag_news": 8000, "imdb": 4000}  # likewise
+CASCADE_ROWS = {"imdb": 1000}  # test rows; 2,000 of the other sets
+PRECISIONS = (0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.65, 0.6)
 TIMED = "banking77"  # whose model and texts are timed
 CLIENTS, COMMAND = 32, [sys.executable, "-m", "fastai_lp"]
 
@@ -39,12 +44,16 @@ def score(dataset: str, test: pd.DataFrame, answers: Any) -> float:
     return f1_score(test.label, answers, average="macro") if dataset == "sms_spam" else (test.label == answers).mean()
 
 
+def teacher_of(given: argparse.Namespace, dataset: str, seed: int) -> Path:
+    if not ((model := teacher_folder(dataset, seed)) / "classifier.json").exists():
+        train(hidden(given.data, dataset, seed), seed=seed, out=model)
+    return model
+
+
 def accuracy(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    model, table = teacher_folder(dataset, seed), hidden(given.data, dataset, seed)
-    folder, test = model.parent, scored_rows(given.data, dataset)
+    table, test = hidden(given.data, dataset, seed), scored_rows(given.data, dataset)
     with notes_to(None):
-        if not (model / "classifier.json").exists():
-            train(table, seed=seed, out=model)
+        folder = (model := teacher_of(given, dataset, seed)).parent
         started = time.perf_counter()
         static = distill(model, table, folder / "static", rows=TEXTS.get(dataset, 8000), seed=seed)
     return {
@@ -56,18 +65,86 @@ def accuracy(given: argparse.Namespace, dataset: str, seed: int) -> Row:
     }
 
 
-def model2vec(given: argparse.Namespace, *arguments: object) -> str:
-    command = [given.model2vec, HERE / "model2vec_rival.py", FOLDER / "model2vec", *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1]
+class Remembering(Classifier):
+    """It reads each chunk only once."""
+
+    def __init__(self, model: Path) -> None:
+        super().__init__(model)
+        self.readings: dict[tuple[str, ...], Reading] = {}
+
+    def read(self, inputs: pd.DataFrame) -> Reading:
+        if (texts := tuple(inputs.text)) not in self.readings:
+            self.readings[texts] = super().read(inputs)
+        return self.readings[texts]
+
+
+def cascade_rows(data: Path, dataset: str) -> pd.DataFrame:
+    return read(data, dataset, "test")[: CASCADE_ROWS.get(dataset, 2000)]
+
+
+def highest_promise(model: Classifier) -> float:
+    for precision in PRECISIONS:
+        with suppress(InputError):
+            model.decision.promise(precision)
+            return precision
+    raise ValueError("It can promise no precision.")
+
+
+def judged(model: Classifier, test: pd.DataFrame, foreign: pd.DataFrame, precision: float) -> Row:
+    """By the end of each column's name."""
+    found = {"": (predict(model, test).prediction == test.label).mean()}
+    for name, df in {"_declined": test, "_declined_foreign": foreign}.items():
+        found[name] = predict(model, df, reject_unknown=True).prediction.isna().mean()
+    answered = predict(model, test, precision=precision).dropna(subset="prediction")
+    found |= {"_answered": len(answered) / len(test), "_right": (answered.prediction == answered.label).mean()}
+    return found | {"_highest": highest_promise(model)}
+
+
+def teach(model: Path, table: pd.DataFrame, rows: int, seed: int) -> None:
+    """A cascade, a static model, and for model2vec the texts that they were taught."""
+    teacher, folder = Remembering(model), model.parent
+    distill(teacher, table, folder / "cascade", rows=rows, seed=seed, cascade=True)
+    distilled = distill(teacher, table, folder / "static", rows=rows, seed=seed).record.distilled or {}
+    texts = [text for chunk in teacher.readings for text in chunk][:rows]
+    answers = np.concatenate([reading.logits.argmax(1) for reading in teacher.readings.values()])[:rows]
+    taught = pd.DataFrame({"text": texts, "label": np.array(teacher.classes)[answers]})
+    taught.assign(held=taught.index < distilled["held_out"]).to_parquet(folder / "taught.parquet")
+
+
+def cascade(given: argparse.Namespace, dataset: str, seed: int) -> Row:
+    table, test = hidden(given.data, dataset, seed), cascade_rows(given.data, dataset)
+    foreign = pd.concat([read(given.data, name, "test")[:250] for name in ("dbpedia14", "sms_spam")])
+    with notes_to(None):
+        folder = (model := teacher_of(given, dataset, seed)).parent
+        if not (folder / "taught.parquet").exists():
+            teach(model, table, CASCADES[dataset], seed)
+        models = {"teacher": Remembering(model), "cascade": Remembering(folder / "cascade")}
+        precision = min(map(highest_promise, models.values()))
+        found = {"precision": precision, "passed_on": (models["cascade"].record.distilled or {})["passed_on"]}
+        found["static"] = score(dataset, test, Classifier(folder / "static").predict(test))
+        for name, each in models.items():
+            found |= {f"{name}{key}": value for key, value in judged(each, test, foreign, precision).items()}
+    return found
+
+
+def model2vec(given: argparse.Namespace, *arguments: object) -> list[str]:
+    return list(map(str, [given.model2vec, HERE / "model2vec_rival.py", *arguments]))
 
 
 def rival(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    (df, shown), test = drawn(given.data, dataset, seed), scored_rows(given.data, dataset)
-    (folder := FOLDER / f"{dataset}-{seed}").mkdir(parents=True, exist_ok=True)
-    df[shown].to_csv(folder / "labels.csv", index=False)
-    test.to_csv(folder / "test.csv", index=False)
-    model2vec(given, "train", folder, seed)
-    return {"model2vec": score(dataset, test, pd.read_csv(folder / "model2vec.csv").prediction)}
+    """From the labels alone, with 500 more to choose its settings on; and from what the static model was taught."""
+    (df, shown), test = drawn(given.data, dataset, seed), cascade_rows(given.data, dataset)
+    folder, found = FOLDER / f"{dataset}-{seed}", Row()
+    pd.concat([df[shown].assign(held=False), df[~shown][:500].assign(held=True)]).to_parquet(folder / "labels.parquet")
+    test.to_parquet(folder / "test.parquet")
+    for name in ("labels", "taught"):
+        model, out = folder / f"model2vec-{name}", folder / "found.parquet"
+        command = model2vec(given, "train", FOLDER / "model2vec", folder / f"{name}.parquet", model)
+        chosen = json.loads(subprocess.check_output(command).splitlines()[-1])
+        subprocess.run(model2vec(given, "predict", model, folder / "test.parquet", out, "pyarrow"), check=True)
+        found[f"model2vec_{name}"] = score(dataset, test, pd.read_parquet(out).prediction.astype(test.label.dtype))
+        found[f"{name}_settings"] = f"rate {chosen['rate']}, {'weighted' if chosen['weighted'] else 'unweighted'}"
+    return found
 
 
 def short_rows(data: Path, count: int) -> pa.Table:
@@ -82,25 +159,71 @@ def onnx_of(folder: Path) -> Path:
     return folder / "onnx" if (folder / "onnx").exists() else export_onnx(folder / "model", folder / "onnx")
 
 
-def speed(given: argparse.Namespace, dataset: str, seed: int) -> Row:
-    folder, rows, found = FOLDER / f"{dataset}-{seed}", short_rows(given.data, 10**6).to_pandas(), dict[str, float]()
-
-    def predicted(model: Path, count: int) -> tuple[float, float]:
-        rows[:count].to_csv(file := FOLDER / "rows.csv", index=False)
-        return timed("predict", model, file, "--out", FOLDER / "found.csv")
-
-    found["cold_static"], found["cold_onnx"] = (
-        min(predicted(model, 1)[0] for _ in range(3)) for model in (folder / "static", onnx_of(folder))
-    )
-    found["teacher_rate"] = 10_000 / (predicted(folder / "model", 10_001)[0] - predicted(folder / "model", 1)[0])
-    found["static_rate"] = 10**6 / predicted(folder / "static", 10**6)[0]
-    found["model2vec_rate"] = 10**6 / float(model2vec(given, "time", folder, FOLDER / "rows.csv"))
-
-    tokenizer, texts = Classifier.load(folder / "static").scorer.subwords, rows.text.tolist()
+def seconds_of(command: list[Any], checkout: Path = HERE.parent) -> float:
+    """From the start of a process to its end."""
     started = time.perf_counter()
-    for first in range(0, len(texts), 4096):
-        tokenizer.encode_batch_fast(texts[first : first + 4096], add_special_tokens=False)
-    return found | {"tokenizer_rate": 10**6 / (time.perf_counter() - started)}
+    subprocess.run(list(map(str, command)), check=True, cwd=checkout, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def in_turn(commands: dict[str, tuple[Any, ...]], rounds: int) -> Row:
+    """The median seconds of each."""
+    times = [{name: seconds_of(*command) for name, command in commands.items()} for _ in range(rounds)]
+    return {str(name): value for name, value in pd.DataFrame(times).median().items()}
+
+
+def for_the_release_before(model: Path) -> Path:
+    """The same weights, under the format's number that 0.3.0 reads."""
+    copy = shutil.copytree(model, model.with_name(f"{model.name}-before"), dirs_exist_ok=True)
+    record = json.loads((marker := copy / f"{model.name}.json").read_text())
+    marker.write_text(json.dumps(record | {"format_version": {"static": 1, "onnx": 4}[model.name]}))
+    return copy
+
+
+def both_releases(given: argparse.Namespace, model: Path, file: Path) -> dict[str, tuple[Any, ...]]:
+    def command(model: Path, name: str) -> list[Any]:
+        return [*COMMAND, "predict", model, file, "--out", FOLDER / f"{name}{file.suffix}", "--overwrite"]
+
+    return {
+        "ours": (command(model, "ours"),),
+        "before": (command(for_the_release_before(model), "before"), given.before),
+    }
+
+
+def speed(given: argparse.Namespace, dataset: str, seed: int, suffix: str = ".csv") -> Row:
+    folder, file = FOLDER / f"{dataset}-{seed}", FOLDER / f"rows{suffix}"
+    if dataset == "imdb":
+        rows = pd.concat([read(given.data, "imdb", split)[["text"]] for split in ("train", "test", "unlabeled")])
+    else:
+        rows = short_rows(given.data, 10**6).to_pandas()
+    write, read_back = (rows.to_csv, pd.read_csv) if suffix == ".csv" else (rows.to_parquet, pd.read_parquet)
+    write(file, index=False)
+    commands = both_releases(given, folder / "static", file)
+    for library in ("pandas", "pyarrow") if suffix == ".csv" else ("pyarrow",):
+        out = FOLDER / f"model2vec{suffix}"
+        commands[library] = (model2vec(given, "predict", folder / "model2vec-taught", file, out, library),)
+    rates = {f"{name}_rate": len(rows) / seconds for name, seconds in in_turn(commands, given.rounds).items()}
+    ours, before = (read_back(FOLDER / f"{name}{suffix}").prediction for name in ("ours", "before"))
+    return rates | {"rows": len(rows), "same_answers": (ours == before).mean()}
+
+
+def cold(given: argparse.Namespace, dataset: str, seed: int) -> Row:
+    folder, found = FOLDER / f"{dataset}-{seed}", Row()
+    short_rows(given.data, 1).to_pandas().to_csv(file := FOLDER / "rows.csv", index=False)
+    for model in (folder / "static", onnx_of(folder)):
+        found |= {f"{model.name}_{name}": each for name, each in in_turn(both_releases(given, model, file), 7).items()}
+    return found
+
+
+def cascade_speed(given: argparse.Namespace, dataset: str, seed: int) -> Row:
+    """On the test rows, in this process."""
+    folder, test, found = FOLDER / f"{dataset}-{seed}", cascade_rows(given.data, dataset), Row()
+    for name, model in {"onnx": Classifier(onnx_of(folder)), "cascade": Classifier(folder / "cascade")}.items():
+        model.predict(test[:20])
+        started = time.perf_counter()
+        model.predict(test)
+        found[f"{name}_rate"] = len(test) / (time.perf_counter() - started)
+    return found
 
 
 def memory(given: argparse.Namespace, dataset: str, seed: int) -> Row:
@@ -204,22 +327,31 @@ def on_ray(given: argparse.Namespace, dataset: str, seed: int) -> Row:
     return found | {f"{name}_is_same": pq.read_table(out).equals(wanted) for name, out in outs.items()}
 
 
-EXPERIMENTS = {each.__name__: each for each in (accuracy, rival, speed, memory, service, endurance, on_ray)}
+EXPERIMENTS: dict[str, tuple[Any, Iterable[str]]] = {  # each with its data sets
+    "accuracy": (accuracy, DATASETS),
+    **{each.__name__: (each, CASCADES) for each in (cascade, rival, cascade_speed)},
+    "speed": (speed, [TIMED, "imdb"]),
+    "speed_parquet": (partial(speed, suffix=".parquet"), [TIMED]),
+    **{each.__name__: (each, [TIMED]) for each in (cold, memory, service, endurance, on_ray)},
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds trec6/train.csv.gz and so on; see the benchmarks page")
-    parser.add_argument("names", nargs="+", choices=EXPERIMENTS, help="accuracy and rival make the others' models")
+    parser.add_argument("names", nargs="+", choices=EXPERIMENTS, help="cascade and rival make the others' models")
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--model2vec", default=sys.executable)
+    parser.add_argument("--before", type=Path)
+    parser.add_argument("--rounds", type=int, default=3, help="of each timed command")
     given = parser.parse_args()
     for name in given.names:
-        runs = [(dataset, seed) for seed in given.seeds for dataset in given.datasets]
-        for dataset, seed in runs if name in ("accuracy", "rival") else [(TIMED, given.seeds[0])]:
-            key = {"experiment": name, "dataset": dataset, "seed": seed}
-            run_once(FILE, key, partial(EXPERIMENTS[name], given, dataset, seed))
+        measure, datasets = EXPERIMENTS[name]
+        for seed in given.seeds if name == "accuracy" else given.seeds[:1]:
+            for dataset in (dataset for dataset in datasets if dataset in given.datasets):
+                key = {"experiment": name, "dataset": dataset, "seed": seed}
+                run_once(FILE, key, partial(measure, given, dataset, seed))
 
 
 if __name__ == "__main__":
