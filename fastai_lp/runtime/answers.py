@@ -88,7 +88,7 @@ class Answers:
         kind, classes = self.classifier.kind, self.classifier.classes
         if kind.separator:
             return [kind.join(labels) for labels in kind.answers(given, classes)]
-        return self._names(given.argmax(1), given.any(1))
+        return self._names(given.argmax(1), given.sum(1) > 0)
 
     def of_reading(self, reading: Reading, has_text: np.ndarray) -> dict[str, Any]:
         "The new columns, but for the explanation. They are blank for an empty text."
