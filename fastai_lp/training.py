@@ -31,7 +31,16 @@ from fastai_lp.methods.recipe import Recipe
 from fastai_lp.methods.run import Outcome, run_job
 from fastai_lp.recipes import get_recipe
 from fastai_lp.report.labelers import about_labelers, disputes_table, do_they_agree
-from fastai_lp.report.run import did_it_help, hint_table, how_good, write_disputes, write_review, write_run_report
+from fastai_lp.report.run import (
+    did_it_help,
+    hint_table,
+    how_good,
+    what_is_unreached,
+    write_disputes,
+    write_review,
+    write_run_report,
+    write_unreached,
+)
 from fastai_lp.runtime.classifier import Classifier
 from fastai_lp.runtime.record import RunRecord
 
@@ -79,6 +88,8 @@ def _announce(record: RunRecord) -> None:
             note(hint_table(record.check).to_string(index=False))
     elif not record.labeled_rows:
         note(how_good(record))
+    if record.unreached:
+        note(what_is_unreached(record))
 
 
 def _save(outcome: Outcome, intake: Intake, out: PathLike) -> None:
@@ -89,6 +100,7 @@ def _save(outcome: Outcome, intake: Intake, out: PathLike) -> None:
     note(f"Saved the model and report.html in {out}.")
     if ranked or disputed:
         write_review(record, ranked, disputed, intake.corpus, intake.valid, out)
+    write_unreached(record, intake.corpus, out)
     if intake.corpus.votes:
         write_disputes(disputes_table(intake.corpus, settled_probs(intake.corpus, posterior)), out)
 

@@ -123,6 +123,7 @@ website:
             contents: stats/*
           - section: The vote
             contents:
+              - vote/doubt.ipynb
               - vote/estimator.ipynb
               - vote/features.ipynb
               - vote/process.ipynb

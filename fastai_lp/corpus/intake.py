@@ -75,7 +75,12 @@ def _tallied(parts: Sequence[Part], votes: pd.DataFrame, classes: list[Label], c
     people = voted[~(voted.is_decision | voted.of_a_table)]
     if len(found.disputed) or people.key.duplicated().any() or people.labeler[people.is_named].nunique() > 1:
         return replace(corpus, votes=found)
-    return corpus
+    was_checked = (
+        ~found.is_decision
+        & np.isin(rows, found.settled)
+        & ~voted.assign(row=rows).duplicated(["row", "is_decision"]).to_numpy()
+    )
+    return replace(corpus, checks=found[was_checked] if was_checked.any() else None)
 
 
 class Scored(NamedTuple):

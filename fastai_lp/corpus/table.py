@@ -16,7 +16,7 @@ import pandas as pd
 
 from fastai_lp.corpus.labels import UNLABELED, Label
 from fastai_lp.corpus.options import TableOptions
-from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, keeping
+from fastai_lp.corpus.targets import Kind, OneLabel, has_hint, has_label, is_rule, keeping
 from fastai_lp.corpus.votes import Votes
 from fastai_lp.io.columns import one_name
 from fastai_lp.messages import InputError
@@ -101,6 +101,7 @@ class Corpus:
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by column: its answers, encoded as targets are
     wholes: pd.DataFrame | None = field(default=None, kw_only=True)  # if `texts` are passages; a subset keeps them all
     votes: Votes | None = None  # behind the targets, if several people gave those; a subset keeps them all
+    checks: Votes | None = None  # if one did: the labels that a decision has since confirmed or corrected
 
     @classmethod
     def unlabeled(cls, texts: pd.DataFrame, columns: Columns) -> "Corpus":
@@ -134,7 +135,8 @@ class Corpus:
 
     @property
     def is_hinted(self) -> np.ndarray:
-        return has_hint(self.hints, len(self))
+        "A mask of the rows that a source was asked about. A rule has met them all, and so sets none apart."
+        return has_hint({name: hint for name, hint in self.hints.items() if not is_rule(hint)}, len(self))
 
     @cached_property
     def is_distinct(self) -> np.ndarray:
@@ -190,5 +192,6 @@ class Corpus:
     def narrowed(self, present: np.ndarray) -> "Corpus":
         targets, *hints = (self.kind.narrowed(each, present) for each in (self.targets, *self.hints.values()))
         hinted = dict(zip(self.hints, hints, strict=True))
-        votes = self.votes and self.votes.narrowed(self.kind, present)
-        return replace(self, classes=[self.classes[i] for i in present], targets=targets, hints=hinted, votes=votes)
+        votes, checks = (each and each.narrowed(self.kind, present) for each in (self.votes, self.checks))
+        classes = [self.classes[i] for i in present]
+        return replace(self, classes=classes, targets=targets, hints=hinted, votes=votes, checks=checks)

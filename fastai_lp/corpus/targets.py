@@ -255,6 +255,11 @@ def has_hint(hints: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
     return np.any([np.zeros(n_rows, bool), *map(has_label, hints.values())], axis=0)
 
 
+def is_rule(hint: np.ndarray) -> bool:
+    "Whether a source gives one answer or none, as a keyword rule does."
+    return len(np.unique(hint[has_label(hint)], axis=0)) == 1
+
+
 def keeping(targets: np.ndarray, shown: np.ndarray) -> np.ndarray:
     "`targets`, with only the rows `shown`, a mask or positions, still labeled."
     kept = np.full_like(targets, UNLABELED)

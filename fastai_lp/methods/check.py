@@ -13,7 +13,7 @@ import numpy as np
 
 from fastai_lp.callback.consistency import Consistency
 from fastai_lp.corpus.labels import UNLABELED
-from fastai_lp.corpus.targets import keeping
+from fastai_lp.corpus.targets import has_label, is_rule, keeping
 from fastai_lp.messages import notes_to
 from fastai_lp.methods.fit import fit
 from fastai_lp.methods.holdout import MODEL_FOLDS, familiarity_of, joined, refitted, scored_by
@@ -33,7 +33,7 @@ _CONTRASTIVE_EFFORT, _STUDENT_EFFORT = 0.5, 2 / 3  # of the run's steps, for a f
 
 def by_vote(voted: Voted) -> Scores:
     "Every fair label's scores by the vote of its fold."
-    parts = [Scores(voted.places[fold.held], guesses.logits[fold.held]) for fold, guesses in voted.fold_votes]
+    parts = [Scores(voted.places[fold.held], guesses.by_text[fold.held]) for fold, guesses in voted.fold_votes]
     return joined(parts, len(voted.read.classes))
 
 
@@ -104,17 +104,21 @@ def held_out(voted: Voted, recipe: Recipe, student: Fitted, labels_only: Voted |
 # %% ../../nbs/methods/check.ipynb #d051eeea
 def _with_own_hints(voted: Voted, fold: Fold, guesses: PseudoLabels) -> np.ndarray:
     evidence = guesses.trust.evidence(voted.read.subset(fold.held).hints) if guesses.trust else 0
-    return voted.read.kind.decide(voted.read.kind.probs(guesses.logits[fold.held] + evidence), guesses.threshold)
+    return voted.read.kind.decide(voted.read.kind.probs(guesses.by_text[fold.held] + evidence), guesses.threshold)
 
 
 def hint_scores(voted: Voted) -> list[dict[str, Any]]:
-    "How each column of hints does on the fair labels, and how our own labels do with them."
+    "How each column of hints does on the fair labels, a rule where it fires; and how our own labels do with them."
     rows = voted.read
     if not rows.hints:
         return []
     folds = [fold.held for fold, _ in voted.fold_votes]
     held = np.concatenate(folds) if folds else np.flatnonzero(rows.is_labeled & ~rows.suggested)
-    answers: dict[str | None, np.ndarray] = {name: hint[held] for name, hint in rows.hints.items() if len(held)}
+    scored = {name: held[has_label(hint[held])] if is_rule(hint) else held for name, hint in rows.hints.items()}
+    found = [
+        score_of(name, rows.kind, rows.targets[own], rows.hints[name][own]) for name, own in scored.items() if len(own)
+    ]
     if folds:
-        answers[None] = np.concatenate([_with_own_hints(voted, *pair) for pair in voted.fold_votes])
-    return [score_of(name, rows.kind, rows.targets[held], each) for name, each in answers.items()]
+        ours = np.concatenate([_with_own_hints(voted, *pair) for pair in voted.fold_votes])
+        found.append(score_of(None, rows.kind, rows.targets[held], ours))
+    return found

@@ -29,6 +29,7 @@ from fastai_lp.models.reading import read
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.runtime.passages import Finder
 from fastai_lp.runtime.record import RunRecord
+from fastai_lp.stats.noise import Basis
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.vote.hints import Trust
 
@@ -80,6 +81,7 @@ class Posterior(NamedTuple):
     places: np.ndarray  # in the corpus
     probs: np.ndarray  # rows × classes
     wrong_share: float = 0.0  # of their labels
+    basis: Basis = "texts"  # of that estimate
     is_weighed: np.ndarray | bool = False  # those that take the place of their labels even if that is 0
 
 
@@ -108,6 +110,7 @@ class Fitted:
     posterior: Posterior | None = None  # If it has judged the labels
     hints: HintWeighing | None = None
     hint_scores: Sequence[dict[str, Any]] = ()  # The `hints` of a `Check`
+    unreached: Sequence[tuple[int, float]] = ()  # Groups that the labels don't settle: a row's place, and a share
     check_seconds: float = 0.0  # Of the fit's time
 
     def read(self, places: np.ndarray) -> Reading:

@@ -18,6 +18,7 @@ from fastai.callback.core import Callback
 
 from fastai_lp.callback.distributed import once
 from fastai_lp.corpus.table import Corpus
+from fastai_lp.corpus.targets import has_label
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import make_task
 from fastai_lp.io.folders import PathLike
@@ -46,6 +47,7 @@ from fastai_lp.views.names import unclear_names
 from fastai_lp.views.panel import View, panel_of, read_panel
 from fastai_lp.views.passages import in_passages
 from fastai_lp.vote.estimator import Vote
+from fastai_lp.vote.picking import unreached
 
 # %% ../../nbs/methods/panel.ipynb #0caab35d
 @dataclass(frozen=True)
@@ -102,7 +104,9 @@ class Panel(Method):
                 warn(f"The teachers are not used: {self.name} reads no panel here.")
             note(f"{where}, {self.name} trains by temporal ensembling.")
             return Plain(self._own(self.without_vote)).suited_to(job, corpus)
-        if corpus.kind.separator and not (len(corpus.labels) or corpus.is_hinted.any()):
+        if corpus.kind.separator and not (
+            len(corpus.labels) or any(has_label(hint).any() for hint in corpus.hints.values())
+        ):
             raise InputError("With several labels a row, class names are not enough. Label a few dozen rows too.")
         if are_pairs or not self.unlabeled:
             refuse_classes_without_labels(corpus)
@@ -228,11 +232,13 @@ def _with_findings(fitted: Fitted, voted: Voted, unseen: np.ndarray) -> Fitted:
     if labeled.any() and (read.votes or not read.kind.separator):
         wrong_share = guesses.wrong_share if read.counts.all() else 0.0  # stand-ins are not the user's
         is_weighed = (labeled & guesses.is_weighed)[labeled]
-        posterior = Posterior(voted.places[labeled], guesses.posterior[labeled], wrong_share, is_weighed)
+        posterior = Posterior(voted.places[labeled], guesses.posterior[labeled], wrong_share, guesses.basis, is_weighed)
         fitted = replace(fitted, posterior=posterior)
     if read.kind.separator:  # the threshold needs scores, even with no check
         scores = Scores(voted.places[guesses.regressed], guesses.left_out)
         return replace(fitted, held_out=HeldOut(scores, "the vote", "vote"))
+    groups = unreached(voted.features, guesses, read.targets) if labeled.any() else []
+    fitted = replace(fitted, unreached=[(int(voted.places[row]), share) for row, share in groups])
     if fitted.temperature or not len(unseen):
         return fitted
     error = 1 - voted.vote.expected_accuracy(voted.features, read.targets, guesses)

@@ -25,11 +25,12 @@ from fastai_lp.methods.holdout import FEWEST_UNSEEN, distinct_unlabeled, familia
 from fastai_lp.methods.labels import ranked_labels
 from fastai_lp.methods.method import Fitted, HeldOut, HintWeighing, Job, Method, Posterior, Scores
 from fastai_lp.models.reading import adopt_decision, read
+from fastai_lp.runtime.answers import DECIMALS
 from fastai_lp.runtime.calibration import Calibration, Evidence, calibrate
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.record import Check, RunRecord
 from fastai_lp.runtime.reference import Profile, kept_rows
-from fastai_lp.runtime.scoring import MOST_DOUBTFUL, disputed_rows, with_scores
+from fastai_lp.runtime.scoring import MOST_DOUBTFUL, disputed_rows, where_is, with_scores
 from fastai_lp.stats.calibration import mix_weights
 from fastai_lp.stats.metrics import verdict
 from fastai_lp.stats.noise import beliefs
@@ -123,6 +124,9 @@ def _with_check(record: RunRecord, check: Check, ranked: list[dict[str, Any]], s
     rows, more = doubtful[:MOST_DOUBTFUL], len(doubtful[MOST_DOUBTFUL:])
     check = replace(check, seconds=round(seconds, 1))
     if check.source != "validation":
+        if check.interval and record.unreached:  # no label scores such a group, and it may be wholly wrong
+            low, high = check.interval
+            check = replace(check, interval=[low * (1 - max(each["share"] for each in record.unreached)), high])
         return replace(record, check=replace(check, doubtful=rows, more_doubtful=more))
     figures = {name: value for name in _VALIDATION_FIGURES if (value := getattr(check, name)) is not None}
     return replace(
@@ -207,6 +211,8 @@ def run_job(method: Method, job: Job, corpus: Corpus, valid: Corpus) -> Outcome:
     record = replace(
         fitted.record,
         wrong_share=posterior.wrong_share if posterior else 0.0,
+        wrong_share_by=posterior.basis if posterior else "texts",
+        unreached=[where_is(corpus, place) | {"share": round(share, DECIMALS)} for place, share in fitted.unreached],
         hints=list(corpus.hints),
         reference=_reference(fitted, corpus, unseen, decision),
         held_out=kept_rows(rows.kind.probs(logits[scored]), rows.targets[scored]),

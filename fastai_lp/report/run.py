@@ -18,13 +18,15 @@ import pandas as pd
 
 from fastai_lp.corpus.table import Corpus
 from fastai_lp.corpus.targets import Kind
+from fastai_lp.io.columns import COLUMNS_READ
 from fastai_lp.io.folders import PathLike, write_json
+from fastai_lp.io.marks import CORRECTED, PICKED, for_labeling
 from fastai_lp.io.outputs import OutputTable
 from fastai_lp.io.writing import Form, write_chunks
 from fastai_lp.messages import InputError, counted, listing, note
 from fastai_lp.report.labelers import labeler_sections
 from fastai_lp.report.page import element, folded, page, question, table
-from fastai_lp.report.scores import details, explained_summary, headline, objections, rows_for_file
+from fastai_lp.report.scores import details, explained_summary, headline, objections, row_name, rows_for_file
 from fastai_lp.runtime.record import Check, RunRecord
 
 RANKED_FILE, _REVIEW = "doubtful_labels.csv", "-review"
@@ -57,12 +59,41 @@ def how_good(run: RunRecord) -> str:
                 "Label 20 or more rows at random, or give them with --valid."
             )
         return "There are too few labels to score the model. Label three or more different texts of each class."
-    if not run.wrong_share:
-        return headline(check)
-    doubt = f" About {run.wrong_share:.0%} of the training labels seem to be wrong"
-    doubt += ", and were not taken as certain." if run.view_weights else "."
-    understated = " A score against them understates the model." if check.source == "cross-validation" else ""
-    return headline(check) + doubt + understated
+    return " ".join(filter(None, [headline(check), _how_wrong(run, check)]))
+
+
+def _how_wrong(run: RunRecord, check: Check) -> str:
+    "On the training labels."
+    is_scored_on_them, share = check.source == "cross-validation", f"{run.wrong_share:.0%}"
+    advice = "Check 50 of the most doubtful, and train again."
+    if run.wrong_share_by == "checks":
+        about = f"roughly {share}" if run.wrong_share else "few"
+        found = f"Going by those that were checked, {about} of the training labels were wrong as first given."
+    elif run.wrong_share_by == "groups":
+        found = (
+            f"The labels lean one way from the groups that the texts form, as people's mistakes do, so the model "
+            f"follows the groups. Perhaps {share} are wrong, but the texts alone can't tell. {advice}"
+        )
+    elif run.wrong_share:
+        found = f"About {share} of the training labels seem to be wrong"
+        found += ", and were not taken as certain." if run.view_weights else "."
+    elif is_scored_on_them and run.labeled_rows >= _FEWEST_REVIEWED and not run.hints:
+        return f"That is agreement with the labels: the texts can't tell how many share one mistake. {advice}"
+    else:
+        return ""
+    understated = " The score is agreement with such labels, and understates the model."
+    return found + understated * (is_scored_on_them and run.wrong_share > 0)
+
+
+def what_is_unreached(run: RunRecord) -> str:
+    "A sentence, if there is such a part."
+    shares = [each["share"] for each in run.unreached]
+    is_widened = run.check and run.check.interval and run.check.source == "cross-validation"
+    return (
+        f"The labels don't reach about {sum(shares):.0%} of the table: {counted(len(shares), 'group')} of similar "
+        f"texts, whose class is a guess. {'The interval allows for the largest being all wrong. ' * bool(is_widened)}"
+        f"To settle that, label one row of each: {', '.join(map(row_name, run.unreached))}."
+    )
 
 
 def did_it_help(run: RunRecord) -> str:
@@ -146,8 +177,9 @@ def _hints(run: RunRecord) -> list[str]:
     if not (run.check and run.check.hints):
         return [title, element("p", "That is unknown, as no trusted label scored them.")] if run.hints else []
     meaning = (
-        "Only trusted labels are scored, and a row with no answer counts as wrong. Our labels, which --labels-out "
-        "writes, weigh each row's hints with its text. The saved model needs only the text."
+        "Only trusted labels are scored, and a row with no answer counts as wrong, except for a rule. "
+        "Our labels, which --labels-out writes, weigh each row's hints with its text. "
+        "The saved model needs only the text."
     )
     return [title, table(hint_table(run.check)), element("p", meaning)]
 
@@ -206,6 +238,7 @@ def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked:
         write_chunks([_ranked_table(ranked, None)], folder / RANKED_FILE, form=Form("label"))
     parts = [question("How good is the model?", how_good(run))]
     parts += [*explained_summary(check), element("p", " ".join(_caveats(run, check)))] if check and check.rows else []
+    parts += [question("Do the labels reach the whole table?", what_is_unreached(run))] if run.unreached else []
     parts += [question("Did the unlabeled rows help?", did_it_help(run)), *_hints(run)]
     parts += labeler_sections(run.labelers) if run.labelers else []
     parts += [*_doubtful(check, kind, bool(ranked)), *details(check)] if check and check.rows else []
@@ -235,6 +268,7 @@ def _write_beside(out: PathLike, ending: str, rows: pd.DataFrame, what: str) -> 
         if len(rows) or file.exists():  # an earlier run's would be out of date
             file.touch(_OWNER_ONLY)
             output.write([rows], Form("label"))
+        if len(rows):
             note(f"{what} are in {file}.")
     except (OSError, ValueError) as error:  # the model is saved, and its report names the rows
         note(f"{what} could not be written beside {out}: {error}")
@@ -244,10 +278,23 @@ def write_disputes(rows: pd.DataFrame, out: PathLike) -> None:
     _write_beside(out, "-disputes", rows, f"The {counted(len(rows), 'disputed text')}, to settle,")
 
 
+def _to_fill_in(table: pd.DataFrame, rows: Rows, corpus: Corpus, mark: str) -> pd.DataFrame:
+    "`table`, which is of those `rows`, as a labels file."
+    texts = corpus.texts.loc[[row["id"] for row in rows]].rename(columns={"pair": corpus.columns.pair})
+    table = table.rename(columns={"label": "given"}).assign(**texts.reset_index(drop=True), **{COLUMNS_READ: "text"})
+    return for_labeling(table, "label", None, mark)
+
+
+def write_unreached(run: RunRecord, corpus: Corpus, out: PathLike) -> None:
+    rows = _to_fill_in(rows_for_file(run.unreached, corpus).drop(columns="label"), run.unreached, corpus, PICKED)
+    _write_beside(out, "-unreached", rows, "The texts that most need a label")
+
+
 def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, valid: Corpus, out: PathLike) -> None:
     "Beside the folder `out`: the texts of the top `ranked` training labels, and of the `disputed` validation rows."
     more = _doubts_by_table(run.check)["training"][1] if run.check else 0
-    tables = [_ranked_table(ranked[: _FEWEST_REVIEWED + more], corpus)]
+    parts = [(ranked[: _FEWEST_REVIEWED + more], corpus)]
     if disputed:
-        tables.append(_ranked_table([row | {"file": "validation"} for row in disputed], valid))
-    _write_beside(out, _REVIEW, pd.concat(tables), "The texts whose labels are most doubtful")
+        parts.append(([row | {"file": "validation"} for row in disputed], valid))
+    tables = [_to_fill_in(_ranked_table(*part), *part, CORRECTED) for part in parts]
+    _write_beside(out, _REVIEW, pd.concat(tables), "The texts whose labels are most doubtful, to check,")

@@ -185,7 +185,7 @@ def quoted(text: str) -> str:
     return excerpt(text, _QUOTED_CHARACTERS)
 
 
-def _row_name(row: dict[str, Any]) -> str:
+def row_name(row: dict[str, Any]) -> str:
     "How a user finds one of the `described_rows`."
     file, own_id = f" of {row['file']}" if row["file"] else "", f" ({row['own_id']})" if row["own_id"] else ""
     return f"{row['row']}{file}{own_id}"
@@ -205,7 +205,7 @@ def _texts(rows: Sequence[dict[str, Any]], corpus: Corpus) -> list[str]:
 
 def objections(rows: Sequence[dict[str, Any]], kind: Kind, corpus: Corpus | None = None) -> str:
     "A table of the `described_rows`; with their `corpus`, it quotes their texts."
-    cells = [(_row_name(row), row["label"], _objection(row, kind)) for row in rows]
+    cells = [(row_name(row), row["label"], _objection(row, kind)) for row in rows]
     found = pd.DataFrame(cells, columns=["row", "label", "the model says"])
     if corpus is not None:
         found.insert(1, "text", list(map(quoted, _texts(rows, corpus))))

@@ -81,6 +81,8 @@ class RunRecord:
     teachers: list[str] = field(default_factory=list)  # The frozen encoders that were read
     view_weights: dict[str, float] = field(default_factory=dict)  # Each view's share of the vote
     wrong_share: float = 0.0  # Of the labels, as estimated; 0 if it is under 5%, or not clear
+    wrong_share_by: str = "texts"  # Or by "groups" of similar texts, or by "checks" that people made
+    unreached: list[dict[str, Any]] = field(default_factory=list)  # Groups that need a label: id, row, file, share
     hints: list[str] = field(default_factory=list)  # The columns that were weighed
     labelers: dict[str, Any] | None = None  # If there are several: alpha, shared, disputed, changed, each, confusions
     student_layers: int | None = None  # Kept of the student, if a panel chose it

@@ -56,11 +56,15 @@ def _confusions(scored: Corpus, predicted: np.ndarray) -> dict[str, Any]:
     return {"confusions": commonest, "mistakes": [[a, b, rows] for (a, b), rows in pairs.most_common()]}
 
 
+def where_is(rows: Corpus, place: int) -> dict[str, Any]:
+    return {"id": int(rows.texts.index[place]), **dict(zip(("file", "row", "own_id"), rows.origin(place), strict=True))}
+
+
 def described_rows(rows: Corpus, probs: np.ndarray, answers: np.ndarray, disputed: np.ndarray) -> list[dict[str, Any]]:
     "For each labeled row: where it is, its label, another answer, and a class in dispute with its probability."
     labels, predicted = (rows.kind.cells(each, rows.classes) for each in (rows.labels, answers))
     return [
-        {"id": int(rows.texts.index[place]), **dict(zip(("file", "row", "own_id"), rows.origin(place), strict=True))}
+        where_is(rows, place)
         | {"label": labels[place], "predicted": predicted[place]}
         | {"disputed": rows.classes[target], "confidence": float(probs[place, target])}
         for place, target in enumerate(disputed)

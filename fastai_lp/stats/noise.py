@@ -6,12 +6,12 @@
 __all__ = []
 
 # %% ../../nbs/stats/noise.ipynb #b7501514
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 # %% ../../nbs/stats/noise.ipynb #2841c142
 _SURE = 0.5  # the share of each class's rows that show how its labels are confused
@@ -153,14 +153,29 @@ class _NoiseModel:
 
 # %% ../../nbs/stats/noise.ipynb #e27c91f0
 _STARTS = ({"log_scale": 0.5, "wrong": 1.2}, {"log_scale": 0.5, "confused": 2.8})
-_EVIDENCE = 2  # the gain in log posterior that it takes to believe in wrong labels
-_LEAST_SHARE = 0.05  # of wrong labels, under which none is reported or corrected
+_EVIDENCE = 3  # the gain in log posterior that it takes to believe in wrong labels
+_LEAST_SHARE, _FEWEST_WRONG = 0.05, 15  # of wrong labels, under which none is reported or corrected
 _LEAST_DOUBT = 0.25  # the share of even clean labels that counts as redrawn, so that odd rows bend no head
+
+
+Basis = Literal["texts", "groups", "checks"]
 
 
 class Beliefs(NamedTuple):
     probs: np.ndarray  # rows × classes: of each row's true class, given its label and its scores
     wrong_share: float  # of the labels; 0 unless there is clear evidence of enough
+    basis: Basis = "texts"
+
+    @classmethod
+    def of(cls, probs: np.ndarray, labels: np.ndarray, basis: Basis = "texts") -> "Beliefs":
+        share = float(1 - (probs * labels).sum(1).mean())
+        return cls(probs, share if share >= max(_LEAST_SHARE, _FEWEST_WRONG / len(labels)) else 0.0, basis)
+
+
+def trusting(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
+    "If no label is to be corrected. The odd ones can still be ranked."
+    of_label = (1 - _LEAST_DOUBT) * labels + _LEAST_DOUBT * (labels @ labels.mean(0))[:, None]
+    return Beliefs(softmax(logits + np.log(of_label), axis=1), 0.0)
 
 
 def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
@@ -168,8 +183,29 @@ def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
     model = _NoiseModel(logits, labels)
     starts = _STARTS[:1] if model.confusions is None else _STARTS
     best = min(map(model.fit, starts), key=lambda fit: fit.loss)
-    wrong_share = float(1 - (best.probs * labels).sum(1).mean())
-    if wrong_share >= _LEAST_SHARE and model.fit(None).loss - best.loss >= _EVIDENCE:
-        return Beliefs(best.probs, wrong_share)
-    of_label = (1 - _LEAST_DOUBT) * labels + _LEAST_DOUBT * (labels @ labels.mean(0))[:, None]
-    return Beliefs(softmax(logits + np.log(of_label), axis=1), 0.0)
+    found = Beliefs.of(best.probs, labels)
+    return found if found.wrong_share and model.fit(None).loss - best.loss >= _EVIDENCE else trusting(logits, labels)
+
+# %% ../../nbs/stats/noise.ipynb #d3bcf80b
+_FEWEST_CHECKS = 20
+_USUAL_SLOPE = 0.75  # of the log odds of a wrong label, against those of its doubt
+_SLOPE_SPREAD, _OFFSET_SPREAD, _CLASS_OFFSET_SPREAD = 0.1, 1.5, 0.3
+_LEAST_CHANCE = 1e-4
+
+
+def after_checks(found: Beliefs, labels: np.ndarray, rows: np.ndarray, truth: np.ndarray, may_correct: bool) -> Beliefs:
+    "What was `found` of one-hot `labels`, once the `truth` about some `rows` is known."
+    probs, was_wrong = found.probs.copy(), 1 - labels[rows, truth]
+    if are_enough := may_correct and len(rows) >= _FEWEST_CHECKS and not was_wrong.all():
+        odds = logit(1 - (probs * labels).sum(1).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+        inputs = np.c_[_SLOPE_SPREAD * odds, np.full_like(odds, _OFFSET_SPREAD), _CLASS_OFFSET_SPREAD * labels]
+
+        def loss(point: np.ndarray) -> float:
+            said = _USUAL_SLOPE * odds[rows] + inputs[rows] @ point
+            return point @ point / 2 + (np.logaddexp(0, said) - was_wrong * said).sum()
+
+        wrong = expit(_USUAL_SLOPE * odds + inputs @ optimize.minimize(loss, np.zeros(inputs.shape[1])).x)[:, None]
+        others = (probs + _LEAST_LIKELIHOOD) * (1 - labels)
+        probs = (1 - wrong) * labels + wrong * others / others.sum(1, keepdims=True)
+    probs[rows] = np.eye(labels.shape[1])[truth]
+    return Beliefs.of(probs, labels, "checks") if are_enough else found._replace(probs=probs)

@@ -37,7 +37,8 @@ class GivenHints:
 
     def read(self, corpus: Corpus, rows: np.ndarray) -> Features:
         read = corpus.subset(rows)
-        return Features(hints=read.hints, votes=read.votes and read.votes.among(read.texts.index))
+        votes, checks = (each and each.among(read.texts.index) for each in (read.votes, read.checks))
+        return Features(hints=read.hints, votes=votes, checks=checks)
 
 
 def panel_of(encoders: Sequence[Encoder], corpus: Corpus) -> list[View]:

@@ -11,23 +11,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 from fastai_lp.corpus.labels import UNLABELED, draw_labeled
-from fastai_lp.corpus.targets import best_threshold, has_hint, has_label, keeping, kind_of, strata
+from fastai_lp.corpus.targets import best_threshold, has_hint, has_label, is_rule, keeping, kind_of, strata
 from fastai_lp.corpus.votes import Votes
 from fastai_lp.stats.calibration import fit_temperature, temperature_for
 from fastai_lp.stats.folds import Fold
-from fastai_lp.stats.noise import Beliefs, are_telling, beliefs
+from fastai_lp.stats.noise import Basis, are_telling, beliefs
+from fastai_lp.vote.doubt import doubts, second_opinion
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
-from fastai_lp.vote.hints import Trust
+from fastai_lp.vote.hints import Trust, majority, with_rules_merged
 from fastai_lp.vote.process import Arrays, GaussianProcess
 from fastai_lp.vote.selftraining import (
     MANY_CLASSES,
     by_discriminant,
-    held_out_discriminant,
     leads,
     over_neighbours,
     share_ceilings,
@@ -55,6 +55,7 @@ class PseudoLabels:
     left_out: np.ndarray  # its logits for each of those, had that been left out; a little good, as it chose the weights
     posterior: np.ndarray  # rows × classes: for a labeled row, how likely each class is, given its label too
     wrong_share: float = 0.0  # of the labels, as estimated; 0 unless they are clearly doubtful
+    basis: Basis = "texts"  # of that estimate
     skill: float = 1.0  # how well it tells the labels that were left out, from 0 at chance to 1
     threshold: float | None = None  # with several labels a row, the best on the left-out ones
     ceilings: np.ndarray | float = 1.0  # on the classes' shares of the pool
@@ -113,7 +114,7 @@ def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
 
 
-def _has_pool(targets: np.ndarray, n_classes: int) -> bool:
+def has_pool(targets: np.ndarray, n_classes: int) -> bool:
     return bool((~has_label(targets)).sum() >= _POOL_PER_CLASS * n_classes)
 
 
@@ -121,29 +122,6 @@ def _fitted_process(views: Arrays, targets: np.ndarray, n_classes: int, scores: 
     some = _some_labeled(targets, _WEIGHING_LABELS)
     labels = kind_of(targets).indicators(targets[some], n_classes)
     return GaussianProcess.fit([view[some] for view in views], labels, [each[some] for each in scores])
-
-
-def _second_opinion(vectors: np.ndarray, probs: np.ndarray, like: np.ndarray) -> np.ndarray:
-    "The logits of a discriminant that learns the likely classes, and so fewer mistakes; as sure as those `like` it."
-    logits = held_out_discriminant(vectors, probs.astype(np.float32))
-    return logits / temperature_for(logits, softmax(like, axis=1).max(1).mean())
-
-
-def _posterior(features: Features, weights: dict[str, float], held_out: np.ndarray, targets: np.ndarray) -> Beliefs:
-    "For every row; zeros for one with no label."
-    labeled, posterior = has_label(targets), kind_of(targets).indicators(targets, n_classes := held_out.shape[1])
-    labels, regressed = posterior[labeled], held_out[labeled]
-    probs, wrong_share = beliefs(regressed, labels)
-
-    def second_opinion() -> np.ndarray:
-        return _second_opinion(features.weighted(weights)[0][labeled], probs, regressed)
-
-    if are_telling(labels) and n_classes >= MANY_CLASSES:  # the regression is then a poor judge
-        probs, wrong_share = beliefs(second_opinion(), labels)
-    elif wrong_share:  # which stands: a label sways the beliefs in other rows, and so its second opinion
-        probs = beliefs((regressed + second_opinion()) / 2, labels).probs
-    posterior[labeled] = probs
-    return Beliefs(posterior, wrong_share)
 
 
 def _self_trained(features: Features, first: PseudoLabels, names_fit: bool) -> np.ndarray:
@@ -177,15 +155,15 @@ def _from_labels(features: Features, targets: np.ndarray, n_classes: int) -> Pse
     temperature = fit_temperature(targets[some], left_out, _USUAL_TEMPERATURE, log_spread=1)
     logits, held_out = predicted / temperature, predicted / temperature
     held_out[some] = left_out / temperature
-    posterior, wrong_share = _posterior(features, weights, held_out, targets)
+    posterior, wrong_share, basis = doubts(features, weights, held_out, targets)
     skill = max(0, (left_out.argmax(1) == targets[some]).mean() * n_classes - 1) / (n_classes - 1)
-    first = PseudoLabels(logits, targets, weights, some, held_out[some], posterior, wrong_share, float(skill))
+    first = PseudoLabels(logits, targets, weights, some, held_out[some], posterior, wrong_share, basis, float(skill))
     if wrong_share:  # the regression has learnt the mistakes too
         labels = kind.indicators(first.corrected[some], n_classes)
         predicted, left_out = process.predict(views, some, posterior[some], scores)
         temperature = fit_temperature(first.corrected[some], left_out, _USUAL_TEMPERATURE, log_spread=1)
         first = replace(first, logits=predicted / temperature)
-    if not _has_pool(targets, n_classes):
+    if not has_pool(targets, n_classes):
         return first
     first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels))
     return replace(first, logits=_self_trained(features, first, bool(process.score_weights.any())))
@@ -249,7 +227,7 @@ def _by_other_rows(features: Features, process: GaussianProcess, targets: np.nda
     logits /= fit_temperature(labels, left_out, _USUAL_TEMPERATURE, log_spread=1)
     if are_telling(probs[labeled]):
         weights = dict(zip(features.vectors, process.view_weights / process.view_weights.sum(), strict=True))
-        logits[labeled] += _second_opinion(features.weighted(weights)[0][labeled], probs[labeled], logits[labeled])
+        logits[labeled] += second_opinion(features.weighted(weights)[0][labeled], probs[labeled], logits[labeled])
         logits[labeled] /= 2
     return logits
 
@@ -268,7 +246,7 @@ def _from_people(features: Features, votes: Votes, targets: np.ndarray, n_classe
         probs[rows] = votes.posterior(logits)[rows]
     errors = pd.Series(np.abs(kind.indicators(votes.targets, n_classes) - probs[votes.rows]).max(1))
     is_reliable = errors.groupby(votes.labelers).transform("mean").to_numpy() < _UNRELIABLE
-    is_open[rows] = are_doubted
+    is_open[rows] = are_doubted and not features.hints  # beside those, labels are trusted
     is_open[votes.rows[is_reliable]] = False
     is_open[np.union1d(disputed, votes.settled)] = True
     return probs, is_open
@@ -277,6 +255,7 @@ def _from_people(features: Features, votes: Votes, targets: np.ndarray, n_classe
 _LEAST_CORRELATION = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
 _LEARNT_FROM_HINTS = 0.5  # the share of a row's logits that may come from other rows' hints
 _FULL_SKILL = 0.3  # of a hint, from which it has all that share
+_RULES_TEMPERATURE, _RULES_ROUNDS = 3, 3  # with rules alone; each round carries them further from their own rows
 _HINT_NOISE = 0.5  # of the regression on hinted rows
 
 
@@ -288,9 +267,9 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 def _hint_views(features: Features, n_classes: int) -> dict[str, np.ndarray]:
     "What each source would say of every row, as learnt from its hints on other rows; if that can be learnt."
     views, found = list(features.vectors.values()), {}
-    for name, hint in features.hints.items():
+    for name, hint in with_rules_merged(features.hints, n_classes).items():
         said = kind_of(hint).indicators(hint, n_classes)
-        if not are_telling(said[has_label(hint)]):
+        if is_rule(hint) or not are_telling(said[has_label(hint)]):
             continue
         some = _some_labeled(hint, _REGRESSION_LABELS)
         expected = _fitted_process(views, hint, n_classes).unseen(views, some, said[some])
@@ -301,17 +280,16 @@ def _hint_views(features: Features, n_classes: int) -> dict[str, np.ndarray]:
 
 def _from_hints_alone(features: Features, blank: np.ndarray, n_classes: int) -> PseudoLabels:
     "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
-    kind, is_hinted = kind_of(blank), has_hint(features.hints, len(blank))
-    votes = np.sum([kind.indicators(hint, n_classes) for hint in features.hints.values()], axis=0)
-    voters = np.sum([has_label(hint) for hint in features.hints.values()], axis=0).clip(min=1)
-    majority = keeping(kind.decide(votes / voters[:, None]), is_hinted)
-    guesses = _from_labels(features, majority, n_classes)
+    said, texts = majority(features.hints, n_classes), features.with_hints({})
+    guesses, is_hinted = _from_labels_and_names(texts, said, n_classes), has_label(said)
     logits, regressed, left_out = guesses.logits.copy(), guesses.regressed, guesses.left_out
     logits[regressed] = left_out
-    if features.scores and not kind.separator and len(np.unique(majority[is_hinted])) > 1:
-        named = _from_labels_and_names(features.with_hints({}), blank, n_classes).logits
-        say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], majority[is_hinted]), 0, 0.5)
+    if features.scores and not kind_of(blank).separator and len(np.unique(said[is_hinted])) > 1:
+        named = _from_labels_and_names(texts, blank, n_classes).logits
+        say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], said[is_hinted]), 0, 0.5)
         logits += say * (named - logits)
+    if all(map(is_rule, features.hints.values())):  # their rows are easy, so the guesses are too sure of the others
+        logits /= _RULES_TEMPERATURE
     return replace(guesses, logits=logits, wrong_share=0.0, regressed=regressed[:0], left_out=left_out[:0])
 
 
@@ -324,10 +302,11 @@ def _with_hints(features: Features, alone: PseudoLabels, targets: np.ndarray) ->
         threshold = best_threshold(targets[alone.regressed], expit(alone.left_out + evidence[alone.regressed]))
         return replace(alone, logits=logits + evidence, threshold=threshold, trust=trust, evidence=evidence)
     probs = np.where(labeled[:, None], alone.posterior, kind.probs(logits + evidence))
-    some = np.lexsort([~has_hint(features.hints, len(targets)), ~labeled])[:_REGRESSION_LABELS]  # labeled, then hinted
+    is_heard = has_hint(features.hints, len(targets)) | bool(trust.rules)
+    some = np.lexsort([~is_heard, ~labeled])[:_REGRESSION_LABELS]  # the labeled rows first
     process = GaussianProcess(np.array([alone.weights[name] for name in features.vectors]), _HINT_NOISE)
-    learnt = process.unseen(list(features.vectors.values()), some, probs[some])
-    learnt = learnt / temperature_for(learnt, alone.confidence) + np.log(alone.probs.mean(0) + 1e-9)
+    learnt = process.unseen(list(features.vectors.values()), some, probs[some]) + alone.probs.mean(0)
+    learnt /= temperature_for(learnt, alone.confidence)
     say = _LEARNT_FROM_HINTS * min(1, trust.skill / _FULL_SKILL)
     return replace(alone, logits=logits + say * (learnt - logits) + evidence, trust=trust, evidence=evidence)
 
@@ -357,7 +336,9 @@ class Vote:
         if has_label(targets).any():
             alone = _from_labels_and_names(features.with_views(_hint_views(features, n_classes)), targets, n_classes)
             return _with_hints(features, alone, targets)
-        guesses = _with_hints(features, _from_hints_alone(features, targets, n_classes), targets)
+        guesses = _from_hints_alone(features, targets, n_classes)
+        for _ in range(_RULES_ROUNDS if all(map(is_rule, features.hints.values())) else 1):
+            guesses = _with_hints(features, replace(guesses, logits=guesses.by_text), targets)
         return replace(guesses, targets=_surest(guesses))
 
     def cross_validate(
@@ -379,7 +360,7 @@ class Vote:
         labels = kind_of(targets).indicators(targets[some], n_classes)
         predicted, _ = GaussianProcess(np.ones(1), _STUDENT_NOISE).predict([view], some, labels)
         logits = predicted / temperature_for(predicted, like.confidence)
-        if not _has_pool(targets, n_classes):
+        if not has_pool(targets, n_classes):
             return logits
         return by_discriminant(view, view.T @ view / len(view), logits, targets, like.ceilings)
 
@@ -392,7 +373,7 @@ class Vote:
             return float(np.concatenate(agrees).mean())
         left_out = (guesses.left_out.argmax(1) == guesses.targets[guesses.regressed]).mean()
         by_labels = float(left_out + guesses.confidence) / 2
-        if not (2 * n_classes <= len(labeled) <= _WEIGHING_LABELS and _has_pool(targets, n_classes)):
+        if not (2 * n_classes <= len(labeled) <= _WEIGHING_LABELS and has_pool(targets, n_classes)):
             return by_labels
         by_class = labeled[targets[labeled].argsort(kind="stable")]
         halves = (keeping(targets, by_class[i::2]) for i in (0, 1))

@@ -59,6 +59,7 @@ class Features:
     class_embedding: np.ndarray | None = None  # those of the classes' names; zeros for one that has none
     hints: dict[str, np.ndarray] = field(default_factory=dict)  # by source: its answers, as targets
     votes: Votes | None = None  # of the people who labeled the rows, if they are several
+    checks: Votes | None = None  # or else the labels that rows had before someone checked them
 
     @classmethod
     def joined(cls, parts: list["Features"]) -> "Features":
@@ -71,7 +72,8 @@ class Features:
         class_embedding = normalize(np.hstack(of_classes) @ directions) if of_classes else None
         hints = {name: each for part in parts for name, each in part.hints.items()}
         votes = next((part.votes for part in parts if part.votes), None)
-        return cls(vectors, scores, normalize(embedding @ directions), class_embedding, hints, votes)
+        checks = next((part.checks for part in parts if part.checks), None)
+        return cls(vectors, scores, normalize(embedding @ directions), class_embedding, hints, votes, checks)
 
     @cached_property
     def neighbours(self) -> sparse.csr_matrix:

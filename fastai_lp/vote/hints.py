@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastai_lp.corpus.targets import has_label, kind_of
+from fastai_lp.corpus.targets import has_hint, has_label, is_rule, keeping, kind_of
 from fastai_lp.corpus.votes import answers_in, confusion_table, evidence_of, questions
 
 # %% ../../nbs/vote/hints.ipynb #487b812e
@@ -20,6 +20,43 @@ _ROUNDS = 2  # of expectation-maximisation; more would take the mistakes that hi
 _TEMPERING = 0.8  # of the evidence, likewise
 
 # %% ../../nbs/vote/hints.ipynb #d8505bfe
+_RULE_PRECISION, _RULE_PRIOR_ROWS = 0.85, 10  # that is expected of a rule, and the labeled rows which that is worth
+_FIRING = (1e-4, 0.95)  # the range of a rule's chance to fire on a class
+
+
+def _firings(rule: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    "Rows × questions × its two answers: silence, and its class. Silence counts less, the more classes it leaves open."
+    n_questions, n_answers = shape
+    return np.tile(np.diag([1 / (n_answers - 1), 1])[has_label(rule).astype(int), None], (1, n_questions, 1))
+
+
+def _rule_table(truth: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, float]:
+    "As `confusion_table`, for those two answers. Few rows tell how often it fires, so its precision has the prior."
+    named, fired = said.max(0), said.any((1, 2))
+    shares = (truth.sum(0) + 0.5) / (truth.sum(0) + 0.5).sum(1, keepdims=True)
+    counts = truth[fired].sum(0) + _RULE_PRIOR_ROWS * (_RULE_PRECISION * named + (1 - _RULE_PRECISION) * shares)
+    if_fired = counts / counts.sum(1, keepdims=True)
+    fires = np.clip(if_fired * truth[fired].sum() / truth.sum() / shares, *_FIRING)
+    skill = (named * (if_fired - shares)).sum() / (named * (1 - shares)).sum()
+    return np.stack([1 - fires, fires], axis=-1), max(0, float(skill))
+
+
+def majority(hints: Hints, n_classes: int) -> np.ndarray:
+    "What most sources say of each row, as targets. With several labels a row, a rule speaks of its own class alone."
+    kind, is_hinted = kind_of(first := next(iter(hints.values()))), has_hint(hints, len(first))
+    votes = np.sum([kind.indicators(hint, n_classes) for hint in hints.values()], axis=0)
+    voters = np.sum([has_label(hint) * (not is_rule(hint)) for hint in hints.values()], axis=0).clip(min=1)
+    is_clear = is_hinted & (bool(kind.separator) | ((votes == votes.max(1, keepdims=True)).sum(1) == 1))
+    return keeping(kind.decide(votes / voters[:, None]), is_clear if is_clear.any() else is_hinted)
+
+
+def with_rules_merged(hints: Hints, n_classes: int) -> Hints:
+    "One rule shows no boundary between classes, but together they do."
+    rules = {name: hint for name, hint in hints.items() if is_rule(hint)}
+    others = {name: hint for name, hint in hints.items() if name not in rules}
+    return others | {", ".join(rules): majority(rules, n_classes)} if rules else others
+
+# %% ../../nbs/vote/hints.ipynb #b704bab0
 def _independence(surprises: list[np.ndarray]) -> np.ndarray:
     "1 for a source that is like no other, and 1/2 for each of two copies."
     flat = np.array([each.ravel() / (np.linalg.norm(each) + 1e-9) for each in surprises])
@@ -33,27 +70,34 @@ class Trust:
     tables: dict[str, np.ndarray]
     weights: dict[str, float]
     skill: float  # of the best source
+    rules: set[str]  # the sources that are
 
     @classmethod
     def fit(cls, hints: Hints, logits: np.ndarray, targets: np.ndarray) -> "Trust":
         "From trusted `targets`, and `logits` that did not see the hints."
         kind, n_classes = kind_of(targets), logits.shape[1]
         labels, guessed = answers_in(targets, n_classes), np.where(has_label(targets), 0, _POOL_WORTH)[:, None, None]
-        tables, skills, surprises = {}, {}, []
+        rules, tables, skills, surprises = {name for name, hint in hints.items() if is_rule(hint)}, {}, {}, []
         for name, hint in hints.items():
             said, evidence = answers_in(hint, n_classes), np.zeros_like(logits)
+            table_of, heard = (
+                (_rule_table, _firings(hint, said.shape[1:])) if name in rules else (confusion_table, said)
+            )
             for _ in range(_ROUNDS):
                 truth = questions(kind.probs(logits + evidence), kind)
-                tables[name], skills[name] = confusion_table(labels + guessed * truth, said)
-                evidence = evidence_of(tables[name], said)
-            expected = (truth.transpose(1, 0, 2) @ tables[name]).transpose(1, 0, 2)
-            surprises.append(np.where(has_label(hint)[:, None, None], said - expected, 0))
+                tables[name], skills[name] = table_of(labels + guessed * truth, said)
+                evidence = evidence_of(tables[name], heard)
+            expected = np.einsum("rqt,qta->rqa", truth, tables[name])
+            surprise = (heard - expected)[..., 1:] * said.max(0) if name in rules else said - expected
+            surprises.append(surprise * heard.any(2, keepdims=True))
         weights = (_TEMPERING * _independence(surprises)).tolist()
-        return cls(tables, dict(zip(hints, weights, strict=True)), max(skills.values()))
+        return cls(tables, dict(zip(hints, weights, strict=True)), max(skills.values()), rules)
 
     def evidence(self, hints: Hints) -> np.ndarray:
         "What to add to the logits of the rows that have these `hints`."
-        n_classes = max(next(iter(self.tables.values())).shape[:2])
-        said = {name: answers_in(hint, n_classes) for name, hint in hints.items()}
-        parts = [self.weights[name] * evidence_of(self.tables[name], said[name]) for name in hints]
+        parts = []
+        for name, hint in hints.items():
+            table = self.tables[name]
+            heard = _firings(hint, table.shape[:2]) if name in self.rules else answers_in(hint, max(table.shape[:2]))
+            parts.append(self.weights[name] * evidence_of(table, heard))
         return np.array(parts, np.float32).sum(0)

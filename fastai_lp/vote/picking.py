@@ -13,6 +13,11 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from fastai_lp.corpus.targets import has_label
+from fastai_lp.vote.estimator import PseudoLabels, has_pool
+from fastai_lp.vote.features import Features, centred, on_one_thread, strongest_directions
+from fastai_lp.vote.process import unexplained_spread
+
 # %% ../../nbs/vote/picking.ipynb #0bf281fa
 _CANDIDATES = 10  # uncertain rows, for each that is picked
 
@@ -21,6 +26,12 @@ def drawn_by_doubt(margin: np.ndarray, focus: float, seed: int) -> np.ndarray:
     "All places in a random order, in which a small `margin` tends to come early: the more so, the higher `focus`."
     doubt = 1 - margin / (margin.max(initial=0) + 1e-6)
     return np.argsort(np.random.default_rng(seed).exponential(size=len(margin)) / (doubt**focus + 1e-12))
+
+
+def _clustered(vectors: np.ndarray, n: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:
+    "The distances to the centres of `n` clusters."
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of rows that are alike
+        return KMeans(n, random_state=seed).fit_transform(vectors, sample_weight=weights)
 
 
 def pick(vectors: np.ndarray, n: int, seed: int, margin: np.ndarray | None = None) -> np.ndarray:
@@ -32,6 +43,31 @@ def pick(vectors: np.ndarray, n: int, seed: int, margin: np.ndarray | None = Non
     if len(candidates) <= n:
         return candidates
     weights = None if margin is None else 1.001 - margin[candidates]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of rows that are alike
-        distances = KMeans(n, random_state=seed).fit_transform(vectors[candidates], sample_weight=weights)
+    distances = _clustered(vectors[candidates], n, seed, weights)
     return candidates[linear_sum_assignment(distances)[0]]
+
+# %% ../../nbs/vote/picking.ipynb #981d8e47
+_GROUPS, _ROWS_PER_GROUP, _GROUP_DIMENSIONS = 30, 20, 48
+_RISKY = 0.003
+_MOST_NAMED, _LEAST_UNREACHED = 6, 0.05  # groups; and their share of the rows, from which they are worth a word
+
+
+@on_one_thread()
+def unreached(features: Features, guesses: PseudoLabels, targets: np.ndarray) -> list[tuple[int, float]]:
+    "For the groups most in need of a label: the place of a typical row, and their share of all rows."
+    pool, n_classes = np.flatnonzero(~has_label(targets)), guesses.logits.shape[1]
+    if not has_pool(targets, n_classes):
+        return []
+    vectors = features.weighted(guesses.weights)[0]
+    points = vectors[pool] @ strongest_directions(vectors, _GROUP_DIMENSIONS)
+    n_groups = min(max(_GROUPS, 2 * n_classes), len(pool) // _ROWS_PER_GROUP)
+    nearest = _clustered(points, n_groups, seed=0).argmin(1)
+    groups = [pool[nearest == group] for group in np.unique(nearest)]
+    centres = np.array([vectors[rows].mean(0) for rows in groups])
+    spreads, probs, found = unexplained_spread(centres, vectors[guesses.regressed]), guesses.probs, []
+    for rows, centre, spread in zip(groups, centres, spreads, strict=True):
+        share, doubt = len(rows) / len(targets), 1 - probs[rows].mean(0).max()
+        if (risk := share * spread * doubt) >= _RISKY:
+            found.append((risk, int(rows[(centred(vectors[rows], like=vectors) @ centre).argmax()]), share))
+    named = [(row, share) for _, row, share in sorted(found, reverse=True)[:_MOST_NAMED]]
+    return named if sum(share for _, share in named) >= _LEAST_UNREACHED else []

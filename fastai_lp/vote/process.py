@@ -38,6 +38,13 @@ def _departures(labels: np.ndarray) -> np.ndarray:
     return labels - (1 / labels.shape[1] if np.allclose(labels.sum(1), 1, atol=1e-4) else labels.mean(0))
 
 
+def unexplained_spread(points: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+    "The standard deviation of a score at each of `points`, once the `labeled` ones are known."
+    between = points @ labeled.T + _INTERCEPT
+    inverse, _ = _inverse(_gram(labeled) + _INTERCEPT + _USUAL_NOISE * np.eye(len(labeled)))
+    return np.sqrt(((points**2).sum(1) + _INTERCEPT - (between @ inverse * between).sum(1)).clip(min=0))
+
+
 class GaussianProcess(NamedTuple):
     view_weights: np.ndarray
     noise: float

@@ -120,6 +120,16 @@ def by_discriminant(
     return logits
 
 
+def by_mixture(vectors: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    "Uncalibrated logits of a Gaussian mixture that starts from `probs`, and is held to no label and no share."
+    vectors = vectors - vectors.mean(0)
+    total = _factored(vectors.T @ vectors / len(vectors))
+    for _ in range(_ROUNDS):
+        logits = _discriminant(vectors, total, probs.astype(np.float32)).logits(vectors) + np.log(probs.mean(0) + 1e-9)
+        probs = softmax(logits, axis=1)
+    return logits
+
+
 def held_out_discriminant(vectors: np.ndarray, probs: np.ndarray) -> np.ndarray:
     "Uncalibrated logits for each row, from the `probs` of the rows in other folds. There is no self-training."
     logits, folds = np.zeros_like(probs), np.arange(len(probs)) % _FOLDS
