@@ -26,7 +26,8 @@ def run(tiny):
     return run
 
 
-def stop_at(monkeypatch, step, stop):
+def stop_at(monkeypatch, step, stop, checkpoint_seconds=0):
+    monkeypatch.setattr("fastai_lp.methods.journal.CHECKPOINT_SECONDS", checkpoint_seconds)
     steps = iter(range(10**6))
     monkeypatch.setattr(RefuseNaN, "before_batch", lambda self: next(steps) == step and stop(), raising=False)
 
@@ -81,6 +82,14 @@ def test_every_method_resumes_after_ctrl_c_without_redoing_its_epochs(run, tmp_p
     resumed = run(tmp_path / "broken", recipe, resume=True)
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     assert resumed.model.provenance["stages"] == whole.model.provenance["stages"]
+
+
+def test_checkpoints_go_by_the_clock(run, tmp_path, monkeypatch, capsys):
+    stop_at(monkeypatch, 17, interrupt, checkpoint_seconds=3600)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path)
+    run(tmp_path, resume=True)
+    assert "Resuming after epoch 1 of 4" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("family", ["bert", "lstm"])

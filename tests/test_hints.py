@@ -139,7 +139,7 @@ def test_the_page_asks_first_where_hint_and_vote_disagree(tiny):
 
 
 def test_hinted_rows_are_all_read_and_taught(tiny):
-    df = make_table(9000, 30).assign(text=lambda df: df.text + " the of some" * 5, llm="fruit")
+    df = make_table(9000, 30).assign(text=lambda df: df.text + " the of some" * 5, llm=list(TOPICS) * 3000)
     corpora = [read_corpus(df, hint_col=hint).corpus for hint in (None, "llm")]
     plain, hinted = (usual_plan(make_task(each, tiny()).encode(each), get_recipe("auto").fine_tune) for each in corpora)
     assert plain.pool < 8970 == hinted.pool and plain.taught_steps < hinted.taught_steps
@@ -150,3 +150,53 @@ def test_the_rows_that_are_set_aside_are_like_the_table_though_a_rule_hints_at_o
     df = df.assign(rule=df.label.where(df.label == df.label[0]), label=df.label.where(df.index < 30))
     record = Classifier(train(df, "quick", model=tiny(), hint_col="rule", check=False)).record
     assert Profile.from_json(record.reference).probs.mean(0) == pytest.approx(np.full(3, 1 / 3), abs=0.12)
+
+
+def ruled(n=300, labeled=0):
+    """A table in which a rule for each class knows two of its words; and the true labels."""
+    df = make_table(n, n).drop_duplicates("text", ignore_index=True)
+    for name, words in TOPICS.items():
+        df[name] = df.text.str.contains("|".join(words[:2])).map({True: name})
+    return df.assign(label=df.label.where(df.index < labeled)), df.label
+
+
+@pytest.mark.parametrize("labeled", [0, 9])
+def test_rules_of_one_class_each_do_as_well_as_in_one_column(tiny, tmp_path, labeled):
+    df, truth = ruled(labeled=labeled)
+    df["merged"] = df[list(TOPICS)].bfill(axis=1).fruit
+    apart, run = labels_for(df, tmp_path, tiny(), hint_col=",".join(TOPICS), check=True)
+    merged, _ = labels_for(df, tmp_path, tiny(), hint_col="merged", overwrite=True)
+    assert (apart.prediction == truth).mean() >= max(0.95, (merged.prediction == truth).mean() - 0.01)
+    scores = [each for each in run.check.hints if each["hint"]] if labeled else []
+    assert len(scores) == 3 * bool(labeled)
+    assert all(each["score"] == 1 and each["rows"] == df[each["hint"]][:labeled].count() for each in scores)
+
+
+def test_a_lone_rules_silence_speaks_for_the_other_class(tiny, tmp_path):
+    df, truth = ruled()
+    df["rule"] = df.text.str.contains("|".join(TOPICS["metal"][:3])).map({True: "metal"})
+    found, _ = labels_for(df[truth != "water"], tmp_path, tiny(), hint_col="rule", classes=["fruit", "metal"])
+    assert (found.prediction == truth[truth != "water"].to_numpy()).mean() > 0.95
+
+
+def test_rules_leave_the_pool_a_fair_sample():
+    assert not read_corpus(ruled(labeled=9)[0], hint_col=",".join(TOPICS)).corpus.is_hinted.any()
+
+
+def test_with_several_labels_a_rule_speaks_of_its_own_class_alone(tiny, tmp_path):
+    df = make_tagged(200, 200)
+    truth = df.label.map(lambda cell: set(cell.split("|")) - {"none"})
+    rules = {name: df.text.str.contains("|".join(words)).map({True: name}) for name, words in TOPICS.items()}
+    table = df.assign(label=df.label.where(df.index < 20), **rules)
+    found, _ = labels_for(table, tmp_path, tiny(), hint_col=",".join(TOPICS), multi_label="|")
+    assert (found.prediction.map(lambda cell: set(cell.split("|")) - {"none"}) == truth).mean() > 0.95
+
+
+def test_beside_hints_no_label_is_changed_however_odd(tiny, tmp_path):
+    df, truth = ruled(600, 300)
+    df["label"] = df.label.mask((df.index % 4 == 0) & df.label.notna(), truth.shift(-1))
+    given = df.label.notna()
+    doubted, _ = labels_for(df, tmp_path, tiny())
+    trusted, run = labels_for(df.assign(llm=truth), tmp_path, tiny(), hint_col="llm", overwrite=True)
+    assert (doubted.prediction != df.label)[given].mean() > 0.15
+    assert (trusted.prediction == df.label)[given].all() and run.wrong_share == 0

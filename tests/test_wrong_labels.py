@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from fastai_lp.all import ConsistencyRamp, LayerParti, PiModel, RunRecord, TemporalEnsembling, get_recipe, train
 from fastai_lp.stats.calibration import fit_temperature
-from fastai_lp.stats.noise import _NoiseModel, beliefs
+from fastai_lp.stats.noise import Beliefs, _NoiseModel, after_checks, beliefs
 
 
 def spoiled(n=600, share=0.3, seed=0):
@@ -30,7 +30,7 @@ def test_the_share_is_found_however_labels_go_wrong(n_classes, share, noise):
     truth = np.arange(1500) % n_classes
     is_wrong = (rng.random(1500) < share) & ((truth == 0) | (noise != "one class"))
     labels = (truth + is_wrong * (rng.integers(1, n_classes, 1500) if noise == "random" else 1)) % n_classes
-    probs, found = beliefs(
+    probs, found, _ = beliefs(
         3 * (3 * np.eye(n_classes)[truth] + rng.normal(size=(1500, n_classes))), np.eye(n_classes)[labels]
     )
     assert found == pytest.approx(is_wrong.mean(), abs=0.03 if found else 0.06)
@@ -46,7 +46,7 @@ def test_the_share_is_found_where_classes_overlap_and_the_scores_have_learnt_the
     labels = (truth + (rng.random(3000) < share)) % 3
     scores = 5 * ((1 - share) * true_probs + share * np.roll(true_probs, 1, axis=1))  # as a regression's would be
     scores = scores / fit_temperature(labels, scores)
-    probs, found = beliefs(scores, np.eye(3)[labels])
+    probs, found, _ = beliefs(scores, np.eye(3)[labels])
     assert found == pytest.approx(share, abs=0.06)
     assert (probs.argmax(1) == truth).mean() > (0.74 if share else 0.95)
 
@@ -71,6 +71,45 @@ def test_every_label_is_ranked_and_the_table_is_corrected(tiny, tmp_path):
     assert sorted(ranked.row - 2) == list(df.index) and is_wrong[ranked.row[: is_wrong.sum()] - 2].mean() > 0.97
     fixed = pd.read_csv(tmp_path / "fixed.csv")
     assert fixed.label.tolist() == df.label.tolist() and ((fixed.prediction != fixed.label) == is_wrong).mean() > 0.97
+
+
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_the_review_file_takes_checks_and_they_tell_the_share(tiny, tmp_path, capsys, share):
+    (df, is_wrong), truth = spoiled(share=share), spoiled(share=0)[0].label
+    df.loc[::7, "text"] = "=" + df.text[::7]
+    df.rename(columns={"text": "message", "label": "category"}).to_csv(tmp_path / "t.csv", index=False)
+    options = {"model": tiny(), "out": tmp_path / "m", "labels_out": tmp_path / "fixed.csv"}
+    train(tmp_path / "t.csv", "quick", **options)
+    assert ("the texts can't tell how many" in capsys.readouterr().out) == (not share)
+    review = pd.read_csv(tmp_path / "m-review.csv", dtype={"label": object})
+    assert review.label.isna().all() and review.given.tolist() == df.label[review.row - 2].tolist()
+    checked = review.index[::2][:50]
+    review.loc[checked, "label"] = truth[review.row[checked] - 2].to_numpy()
+    review.loc[checked[0], "label"] = review.given[checked[0]]  # a check is final, even against the text
+    review.to_csv(tmp_path / "m-review.csv", index=False)
+
+    run = RunRecord.from_json(
+        train([tmp_path / "t.csv", tmp_path / "m-review.csv"], "quick", **options).model.provenance
+    )
+    assert run.wrong_share_by == "checks" and run.wrong_share == pytest.approx(is_wrong.mean(), abs=0.05)
+    assert run.labeled_rows == len(df) and "those that were checked" in capsys.readouterr().out
+    fixed = pd.read_csv(tmp_path / "fixed.csv")
+    assert (
+        len(fixed) == len(df) and fixed.prediction[review.row[checked] - 2].tolist() == review.label[checked].tolist()
+    )
+    assert not set(pd.read_csv(tmp_path / "m.1-review.csv").row) & set(review.row[checked])
+
+
+@given(st.integers(0, 50), st.integers(0, 100))
+@settings(max_examples=25)
+def test_checked_rows_are_certain_and_corrections_alone_teach_nothing(n_wrong, seed):
+    rng = np.random.default_rng(seed)
+    labels, rows = np.eye(3)[rng.integers(3, size=400)], np.arange(50)
+    before = Beliefs(softmax(2 * labels + rng.normal(size=labels.shape), axis=1), 0.0)
+    truth = (labels[rows].argmax(1) + (rows < n_wrong)) % 3
+    after = after_checks(before, labels, rows, truth, may_correct=True)
+    assert np.allclose(after.probs.sum(1), 1) and (after.probs[rows, truth] == 1).all()
+    assert np.array_equal(after.probs[50:], before.probs[50:]) == (n_wrong == 50)
 
 
 @pytest.mark.parametrize(("share", "term"), [(0.3, "TemporalEnsembling"), (0, "Distillation")])

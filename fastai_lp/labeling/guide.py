@@ -104,7 +104,7 @@ def _score(scores: Evaluation) -> _Score:
 def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     if not (folds := fair_folds(read, _FOLDS, seed=0)):
         return None
-    votes = list(Vote().cross_validate(features, read.targets, len(read.classes), folds))
+    votes = [Vote().without(features, read.targets, len(read.classes), fold) for fold in folds]
     logits = np.concatenate([vote.logits[fold.held] for fold, vote in zip(folds, votes, strict=True)])
     scored = read.subset(np.concatenate([fold.held for fold in folds]))
     scores = with_scores(Evaluation("cross-validation"), scored, logits, votes[0].threshold)

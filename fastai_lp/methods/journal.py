@@ -9,6 +9,7 @@ __all__ = []
 import json
 import math
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ from fastai_lp.messages import InputError, is_main_process, note
 
 # %% ../../nbs/methods/journal.ipynb #38b72972
 JOURNAL_FORMAT = 4
+CHECKPOINT_SECONDS = 60  # at least, between two; writing one takes a second or more
 
 
 def _weight_names(file: Path) -> list[str]:
@@ -112,7 +114,7 @@ def start_from(model: nn.Module, file: Path) -> None:
 
 
 class Checkpoint(FitCallback):
-    "Write `file` after each epoch. With `resume`, go on from it."
+    "Write `file` after the first epoch, and then after those by which it is due. With `resume`, go on from it."
 
     order = 110  # once every other callback has set up its state
 
@@ -129,7 +131,7 @@ class Checkpoint(FitCallback):
             yield from ((f"{cb.name}.{name}", cb, name) for name in names)
 
     def begin(self, undo: ExitStack) -> None:
-        self._done = 0
+        self._done, self._due = 0, time.monotonic()
         if self._resume:
             with explaining_damage(self._file):
                 self._restore()
@@ -157,7 +159,7 @@ class Checkpoint(FitCallback):
             raise CancelEpochException
 
     def after_epoch(self) -> None:
-        if self.epoch < self._done or not is_main_process():
+        if self.epoch < self._done or time.monotonic() < self._due or not is_main_process():
             return
         tensors: dict[str, Tensor] = {}
         values: dict[str, Any] = {"epochs": self.epoch + 1}
@@ -171,6 +173,7 @@ class Checkpoint(FitCallback):
             tensors |= {f"opt/{name}/{part}": value for part, value in state.items() if isinstance(value, Tensor)}
         with whole_file(self._file) as new:
             save_tensors(tensors, new, {"values": json.dumps(values)})
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
 
 
 class RefuseNaN(Callback):

@@ -153,7 +153,7 @@ def plan_within(readable: float, usual: Plan, rows: TextRows, fine_tune: Recipe 
     return replace(usual, first_steps=0, taught_steps=int(spare / step) if spare >= _LEAST_TAUGHT * step else 0)
 
 # %% ../../nbs/methods/plan.ipynb #fa30409f
-_EPOCHS = 6  # a checkpoint is written after each
+_EPOCHS = 6  # a checkpoint can be written after each
 _FROZEN_SHARE = 0.4  # of a panel's student's layers are F
 _LATEST_RAMP = 0.95  # of the fit
 

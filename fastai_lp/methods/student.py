@@ -21,12 +21,13 @@ from fastai_lp.data.rows import TextRows
 from fastai_lp.methods.method import Job
 from fastai_lp.methods.plan import Plan
 from fastai_lp.methods.recipe import Recipe
+from fastai_lp.models.reading import side_by_side
 from fastai_lp.runtime.decision import Reading
 from fastai_lp.stats.folds import Fold, fair_folds
 from fastai_lp.views.encoder import Encoder, Layer
 from fastai_lp.views.panel import Teacher, soft_targets
 from fastai_lp.vote.estimator import PseudoLabels, Vote
-from fastai_lp.vote.features import Features
+from fastai_lp.vote.features import Features, on_one_thread
 from fastai_lp.vote.head import unexplained
 
 # %% ../../nbs/methods/student.ipynb #48f3e1f5
@@ -86,7 +87,10 @@ class Voted:
         return Teacher(self.vote, some, self.places[which], self.read.targets[which], self.student.whole[which])
 
     def votes_without(self, folds: Sequence[Fold]) -> list[PseudoLabels]:
-        return list(self.vote.cross_validate(self.features, self.read.targets, len(self.read.classes), folds))
+        with on_one_thread():  # for all at once, or the first to end would free the others
+            return side_by_side(
+                partial(self.vote.without, self.features, self.read.targets, len(self.read.classes)), folds
+            )
 
     @cached_property
     def fold_votes(self) -> list[tuple[Fold, PseudoLabels]]:

@@ -18,7 +18,7 @@ from fastai_lp.callback.distributed import gather
 from fastai_lp.callback.inspection import evaluating
 from fastai_lp.messages import InputError
 from fastai_lp.models.heads import TextClassifier
-from fastai_lp.models.reading import batches
+from fastai_lp.models.reading import over_batches
 
 # %% ../../nbs/models/contrastive.ipynb #8c287bba
 class Contrastive(FitCallback):
@@ -49,9 +49,13 @@ class Contrastive(FitCallback):
         labeled = np.flatnonzero(rows.is_labeled)
         self._ids, self._classes = (torch.tensor(values, device=like.device) for values in (labeled, rows.labels))
         self._bank = like.new_zeros(len(labeled), self.model.pooled_width)
-        with torch.no_grad(), evaluating(self.model):
-            for places, (ids, mask, segments) in batches(self.model, rows, labeled):
-                self._bank[places] = F.normalize(self.model.pool(self.model.backbone(ids, mask, segments), mask))
+
+        def pooled(ids: Tensor, mask: Tensor, segments: Tensor) -> list[Tensor]:
+            return [F.normalize(self.model.pool(self.model.backbone(ids, mask, segments), mask)).float()]
+
+        with evaluating(self.model):
+            for places, [vectors] in over_batches(pooled, self.model.backbone, rows, labeled):
+                self._bank[places] = like.new_tensor(vectors)
         self._hook = undo.enter_context(ExitStack())  # holds one for a forward pass, so no copy of the model gets it
 
     def _divert(self, head: nn.Module, inputs: tuple[Tensor]) -> Tensor:

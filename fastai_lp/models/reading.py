@@ -7,7 +7,8 @@ __all__ = []
 
 # %% ../../nbs/models/reading.ipynb #ab4f36e9
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -83,12 +84,36 @@ def at_precision(model: Model, precision: Precision) -> Model:
 _TOKENISED_TOGETHER = 1024  # rows
 
 
-def batches(model: nn.Module, rows: TextRows, which: np.ndarray) -> Iterator[tuple[list[int], list[Tensor]]]:
-    "The rows `which` in batches of similar length: their places in `which`, and their inputs on the model's device."
-    device = next(model.parameters()).device
+_MOST_WORKERS = 4
+
+
+def side_by_side(work: Callable[[Any], Any], items: Iterable[Any], most_workers: int = _MOST_WORKERS) -> list[Any]:
+    "The `work` on each of `items`, with torch's threads shared out. On small matrices that keeps more cores busy."
+    items, threads = list(items), torch.get_num_threads()
+    if (workers := min(threads, len(items), most_workers)) < 2:
+        return list(map(work, items))
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def over_batches(
+    run: Callable[..., Any], backbone: Backbone, rows: TextRows, which: np.ndarray
+) -> Iterator[tuple[list[int], list[np.ndarray]]]:
+    "For batches of similar length from the rows `which`: their places in `which`, and the tensors that `run` gives."
+    device, config = next(backbone.parameters()).device, getattr(backbone, "config", None)
     chunks = (which[i : i + _TOKENISED_TOGETHER].tolist() for i in range(0, len(which), _TOKENISED_TOGETHER))
-    for places in token_batches([tokens.shape[1] for chunk in chunks for tokens in rows.tokens(chunk)]):
-        yield places, [part.to(device) for part in rows.inputs(which[places].tolist())]
+    batches = list(token_batches([tokens.shape[1] for chunk in chunks for tokens in rows.tokens(chunk)]))
+
+    @torch.no_grad()
+    def outputs(places: list[int]) -> list[np.ndarray]:
+        return [part.cpu().numpy() for part in run(*(part.to(device) for part in rows.inputs(which[places].tolist())))]
+
+    is_shareable = device.type == "cpu" and config is not None and packed_layout(config)  # others may keep a state
+    return zip(batches, side_by_side(outputs, batches, _MOST_WORKERS if is_shareable else 1), strict=True)
 
 
 def for_reading(model: TextClassifier) -> TextClassifier:
@@ -97,12 +122,11 @@ def for_reading(model: TextClassifier) -> TextClassifier:
     return at_precision(model, precision if model.mixed_precision else "float32")
 
 
-@torch.no_grad()
 def _read(model: TextClassifier, rows: TextRows, which: np.ndarray) -> Reading:
     reading = Reading.zeros(len(which), rows.c, model.pooled_width)
     with evaluating(model):
-        for places, inputs in batches(model, rows, which):
-            reading.logits[places], reading.embedding[places] = (part.cpu().numpy() for part in model.read(*inputs))
+        for places, outputs in over_batches(model.read, model.backbone, rows, which):
+            reading.logits[places], reading.embedding[places] = outputs
     return reading
 
 

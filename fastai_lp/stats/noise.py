@@ -190,14 +190,14 @@ def beliefs(logits: np.ndarray, labels: np.ndarray) -> Beliefs:
 _FEWEST_CHECKS = 20
 _USUAL_SLOPE = 0.75  # of the log odds of a wrong label, against those of its doubt
 _SLOPE_SPREAD, _OFFSET_SPREAD, _CLASS_OFFSET_SPREAD = 0.1, 1.5, 0.3
-_LEAST_CHANCE = 1e-4
+_DOUBTS = (1e-4, 0.95)  # their range; however odd a label, a check may bear it out
 
 
 def after_checks(found: Beliefs, labels: np.ndarray, rows: np.ndarray, truth: np.ndarray, may_correct: bool) -> Beliefs:
     "What was `found` of one-hot `labels`, once the `truth` about some `rows` is known."
     probs, was_wrong = found.probs.copy(), 1 - labels[rows, truth]
     if are_enough := may_correct and len(rows) >= _FEWEST_CHECKS and not was_wrong.all():
-        odds = logit(1 - (probs * labels).sum(1).clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+        odds = logit(np.clip(1 - (probs * labels).sum(1), *_DOUBTS))
         inputs = np.c_[_SLOPE_SPREAD * odds, np.full_like(odds, _OFFSET_SPREAD), _CLASS_OFFSET_SPREAD * labels]
 
         def loss(point: np.ndarray) -> float:

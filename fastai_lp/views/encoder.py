@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from fastai_lp.corpus.table import Corpus
@@ -27,7 +28,7 @@ from fastai_lp.models.heads import default_pooling, opening
 from fastai_lp.models.huggingface import state_width
 from fastai_lp.models.kernels import packed_layout
 from fastai_lp.models.loading import load_backbone, load_pooler
-from fastai_lp.models.reading import at_precision, batches, best_precision
+from fastai_lp.models.reading import at_precision, best_precision, over_batches
 from fastai_lp.views.cache import FeatureCache, cache_key
 from fastai_lp.views.names import class_texts, name_similarity
 from fastai_lp.vote.features import Features, centred
@@ -100,17 +101,19 @@ class Encoder:
         pooler = load_pooler(self.task, backbone)
         return at_precision(backbone, self._precision), pooler and pooler.to(self.device)
 
-    @torch.no_grad()
     def compute(self, texts: pd.DataFrame) -> np.ndarray:
         "Each text's openings at every depth, then its wholes, side by side."
         (backbone, pooler), rows = self._model, TextRows(self.task, texts, None)
         plain, start = default_pooling(backbone), self.task.prefix_length
-        found: dict[int, np.ndarray] = {}
-        for places, (ids, mask, segments) in batches(backbone, rows, np.arange(len(rows))):
+
+        def features(ids: Tensor, mask: Tensor, segments: Tensor) -> list[Tensor]:
             states = backbone.layer_states(ids, mask, segments, self.depths).float().unbind(2)
             parts = [opening(layer, mask, start) for layer in states] + [plain(layer, mask) for layer in states[:-1]]
-            parts.append((pooler or plain)(states[-1], mask))
-            found.update(zip(places, torch.cat(parts, dim=1).cpu().numpy(), strict=True))
+            return [torch.cat([*parts, (pooler or plain)(states[-1], mask)], dim=1)]
+
+        found: dict[int, np.ndarray] = {}
+        for places, [values] in over_batches(features, backbone, rows, np.arange(len(rows))):
+            found.update(zip(places, values, strict=True))
         return np.array([found[place] for place in range(len(rows))])
 
     def _features(self, texts: pd.DataFrame) -> np.ndarray:

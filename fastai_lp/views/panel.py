@@ -86,15 +86,14 @@ class Teacher:
         return self.rows[~has_label(self.targets)]
 
     def frozen_head(self) -> Head:
-        probs = soft_targets(self.guesses, self.targets)
-        head = self._head(self.vectors, probs)
-        return head if self.targets.ndim > 1 else head._replace(bias=head.bias + evening_bias(probs.sum(0)))
+        return self._head(self.vectors, soft_targets(self.guesses, self.targets))
 
     def _head(self, vectors: np.ndarray, probs: np.ndarray) -> Head:
         if self.targets.ndim > 1:
             return Head.fit(vectors, probs, several=True)
         n_rows, n_classes = probs.shape
-        return Head.fit(vectors, probs, C=head_c(n_rows - len(self.pool), n_rows, n_classes, self.guesses.skill))
+        head = Head.fit(vectors, probs, C=head_c(n_rows - len(self.pool), n_rows, n_classes, self.guesses.skill))
+        return head._replace(bias=head.bias + evening_bias(probs.sum(0)))
 
     def lesson(
         self, model: TextClassifier, rows: TextRows, temperature: float, smoothing: float, is_trained: bool

@@ -36,8 +36,8 @@ def _by_texts(vectors: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> 
 
 # %% ../../nbs/vote/doubt.ipynb #87ac2cf8
 _GROUPED = 0.5  # the cluster view's weight, from which the classes are groups
-_MOST_LOSS = 0.035  # of agreement with the labels
-_LEAST_FLOW, _FLOW_ERRORS = 0.05, 5  # a share of the labels, net; and for some class, in standard errors
+_MOST_LOSS = 0.04  # of agreement with the labels
+_LEAST_FLOW, _FLOW_ERRORS = 0.045, 4.5  # a share of the labels, net; and for some class, in standard errors
 _LABEL_SAY = 1.0  # what a label then adds to its logit
 
 

@@ -6,7 +6,6 @@
 __all__ = []
 
 # %% ../../nbs/vote/estimator.ipynb #de10aa41
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +22,7 @@ from fastai_lp.stats.folds import Fold
 from fastai_lp.stats.noise import Basis, are_telling, beliefs
 from fastai_lp.vote.doubt import doubts, second_opinion
 from fastai_lp.vote.features import CLUSTERS, Features, centred, on_one_thread
-from fastai_lp.vote.hints import Trust, majority, with_rules_merged
+from fastai_lp.vote.hints import Trust, majority, meaning_of_silence, with_rules_merged
 from fastai_lp.vote.process import Arrays, GaussianProcess
 from fastai_lp.vote.selftraining import (
     MANY_CLASSES,
@@ -255,7 +254,7 @@ def _from_people(features: Features, votes: Votes, targets: np.ndarray, n_classe
 _LEAST_CORRELATION = 0.15  # of a source's hints with what the texts predict of them, for it to be a view
 _LEARNT_FROM_HINTS = 0.5  # the share of a row's logits that may come from other rows' hints
 _FULL_SKILL = 0.3  # of a hint, from which it has all that share
-_RULES_TEMPERATURE, _RULES_ROUNDS = 3, 3  # with rules alone; each round carries them further from their own rows
+_RULES_ROUNDS = 3  # with rules alone; each round carries them further from their own rows
 _HINT_NOISE = 0.5  # of the regression on hinted rows
 
 
@@ -281,6 +280,7 @@ def _hint_views(features: Features, n_classes: int) -> dict[str, np.ndarray]:
 def _from_hints_alone(features: Features, blank: np.ndarray, n_classes: int) -> PseudoLabels:
     "What other rows' hints say of each row, if taken as labels; and the classes' names, as far as those agree."
     said, texts = majority(features.hints, n_classes), features.with_hints({})
+    said[~has_hint(features.hints, len(said))] = meaning_of_silence(features.hints, n_classes)
     guesses, is_hinted = _from_labels_and_names(texts, said, n_classes), has_label(said)
     logits, regressed, left_out = guesses.logits.copy(), guesses.regressed, guesses.left_out
     logits[regressed] = left_out
@@ -288,8 +288,6 @@ def _from_hints_alone(features: Features, blank: np.ndarray, n_classes: int) -> 
         named = _from_labels_and_names(texts, blank, n_classes).logits
         say = np.clip(cohen_kappa_score(named.argmax(1)[is_hinted], said[is_hinted]), 0, 0.5)
         logits += say * (named - logits)
-    if all(map(is_rule, features.hints.values())):  # their rows are easy, so the guesses are too sure of the others
-        logits /= _RULES_TEMPERATURE
     return replace(guesses, logits=logits, wrong_share=0.0, regressed=regressed[:0], left_out=left_out[:0])
 
 
@@ -341,13 +339,10 @@ class Vote:
             guesses = _with_hints(features, replace(guesses, logits=guesses.by_text), targets)
         return replace(guesses, targets=_surest(guesses))
 
-    def cross_validate(
-        self, features: Features, targets: np.ndarray, n_classes: int, folds: Sequence[Fold]
-    ) -> Iterator[PseudoLabels]:
-        "For each fold, the guesses from its training labels and hints. The views are weighed anew, so that is tested."
-        for fold in folds:
-            hints = {name: keeping(hint, fold.train) for name, hint in features.hints.items()}
-            yield self.fit(features.with_hints(hints), keeping(targets, fold.train), n_classes)
+    def without(self, features: Features, targets: np.ndarray, n_classes: int, fold: Fold) -> PseudoLabels:
+        "The guesses from a fold's training labels and hints. The views are weighed anew, so that is tested."
+        hints = {name: keeping(hint, fold.train) for name, hint in features.hints.items()}
+        return self.fit(features.with_hints(hints), keeping(targets, fold.train), n_classes)
 
     @on_one_thread()
     def of_student(self, vectors: np.ndarray, targets: np.ndarray, like: PseudoLabels) -> np.ndarray:

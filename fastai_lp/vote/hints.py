@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastai_lp.corpus.labels import UNLABELED
 from fastai_lp.corpus.targets import has_hint, has_label, is_rule, keeping, kind_of
 from fastai_lp.corpus.votes import answers_in, confusion_table, evidence_of, questions
 
@@ -21,6 +22,7 @@ _TEMPERING = 0.8  # of the evidence, likewise
 
 # %% ../../nbs/vote/hints.ipynb #d8505bfe
 _RULE_PRECISION, _RULE_PRIOR_ROWS = 0.85, 10  # that is expected of a rule, and the labeled rows which that is worth
+_MOST_MISSED = 1 / 3  # of a class, by rules that count as complete
 _FIRING = (1e-4, 0.95)  # the range of a rule's chance to fire on a class
 
 
@@ -48,6 +50,16 @@ def majority(hints: Hints, n_classes: int) -> np.ndarray:
     voters = np.sum([has_label(hint) * (not is_rule(hint)) for hint in hints.values()], axis=0).clip(min=1)
     is_clear = is_hinted & (bool(kind.separator) | ((votes == votes.max(1, keepdims=True)).sum(1) == 1))
     return keeping(kind.decide(votes / voters[:, None]), is_clear if is_clear.any() else is_hinted)
+
+
+def meaning_of_silence(hints: Hints, n_classes: int) -> int:
+    "The class of the rows on which no rule fires, if the rules of all the others overlap enough to have missed little."
+    if not all(is_rule(hint) and hint.ndim == 1 for hint in hints.values()):
+        return UNLABELED
+    votes = np.sum([kind_of(hint).indicators(hint, n_classes) for hint in hints.values()], axis=0)
+    missed = ((votes == 1).sum(0) + 1) / (votes.sum(0) + 1)  # Good and Turing's estimate
+    open_classes = np.flatnonzero(missed > _MOST_MISSED)
+    return int(open_classes[0]) if len(open_classes) == 1 else UNLABELED
 
 
 def with_rules_merged(hints: Hints, n_classes: int) -> Hints:

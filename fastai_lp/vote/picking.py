@@ -49,6 +49,7 @@ def pick(vectors: np.ndarray, n: int, seed: int, margin: np.ndarray | None = Non
 # %% ../../nbs/vote/picking.ipynb #981d8e47
 _GROUPS, _ROWS_PER_GROUP, _GROUP_DIMENSIONS = 30, 20, 48
 _RISKY = 0.003
+_STRANGENESS = 3  # a power; self-training can be sure even of a group that is like no labeled row
 _MOST_NAMED, _LEAST_UNREACHED = 6, 0.05  # groups; and their share of the rows, from which they are worth a word
 
 
@@ -66,7 +67,8 @@ def unreached(features: Features, guesses: PseudoLabels, targets: np.ndarray) ->
     centres = np.array([vectors[rows].mean(0) for rows in groups])
     spreads, probs, found = unexplained_spread(centres, vectors[guesses.regressed]), guesses.probs, []
     for rows, centre, spread in zip(groups, centres, spreads, strict=True):
-        share, doubt = len(rows) / len(targets), 1 - probs[rows].mean(0).max()
+        share, unexplained = len(rows) / len(targets), min(1, spread**2 / (centre @ centre + 1e-9))
+        doubt = max(1 - probs[rows].mean(0).max(), unexplained**_STRANGENESS * (1 - 1 / n_classes))
         if (risk := share * spread * doubt) >= _RISKY:
             found.append((risk, int(rows[(centred(vectors[rows], like=vectors) @ centre).argmax()]), share))
     named = [(row, share) for _, row, share in sorted(found, reverse=True)[:_MOST_NAMED]]
