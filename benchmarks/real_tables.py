@@ -132,11 +132,31 @@ def draws(data: Path) -> Runs:
         yield {"seed": seed}, partial(before_and_after, seed)
 
 
-def table_of(experiment: str, by: list[str], columns: dict[str, str], how: Any = "mean") -> pd.DataFrame:
-    """Figures in %, under the headings that `columns` gives them."""
-    runs = results_of(FILE).query("experiment == @experiment").convert_dtypes()
-    groups = runs.groupby(by) if by else runs
-    return (100 * groups[list(columns)].agg(how)).rename(columns=columns).astype(float).round(1)
+HEADINGS = {
+    "crowd": {
+        "true": "true labels",
+        "names": "names alone",
+        "crowd": "the crowd's",
+        "checked": "checked",
+        "share": "wrong",
+        "crowd_share": "estimated",
+        "checked_share": "estimated, checked",
+    },
+    "rules": {"rules": "a column each", "merged": "merged", "no_rule": "no rule", "snorkel": "Snorkel"},
+}
+
+
+def table_of(experiment: str) -> pd.DataFrame:
+    """Figures in %."""
+    runs = results_of(FILE).query("experiment == @experiment").dropna(axis=1, how="all").convert_dtypes()
+    if experiment == "draws":
+        found = runs[["before", "after"]].agg(["min", "mean", "max"])
+    elif experiment == "clean":
+        found = runs.groupby(["dataset", "labels"]).changed.max().unstack()
+    else:
+        keys = [name for name in ("dataset", "labels") if name in runs]
+        found = runs.groupby(keys)[list(HEADINGS[experiment])].mean().rename(columns=HEADINGS[experiment])
+    return (100 * found).astype(float).round(1).fillna("")
 
 
 def main() -> None:
