@@ -105,7 +105,7 @@ def _estimate(features: Features, read: Corpus) -> dict[str, Any] | None:
     if not (folds := fair_folds(read, _FOLDS, seed=0)):
         return None
     votes = [Vote().without(features, read.targets, len(read.classes), fold) for fold in folds]
-    logits = np.concatenate([vote.logits[fold.held] for fold, vote in zip(folds, votes, strict=True)])
+    logits = np.concatenate([vote.by_text[fold.held] for fold, vote in zip(folds, votes, strict=True)])
     scored = read.subset(np.concatenate([fold.held for fold in folds]))
     scores = with_scores(Evaluation("cross-validation"), scored, logits, votes[0].threshold)
     return {"labels": len(read.labels), "rows": scores.rows, **_score(scores)._asdict()}
@@ -136,7 +136,8 @@ class Guide:
     def _pool(self, n_classes: int) -> np.ndarray:
         rows = self.encoders[0].task.encode(replace(self.blank, classes=list(range(n_classes))))
         order = in_fair_order(self.blank.texts)
-        is_hinted = pd.DataFrame(self.hints, self.blank.texts.index).notna().any(axis=1).to_numpy()[order]
+        asked = {name: cells for name, cells in self.hints.items() if cells.dropna().map(repr).nunique() > 1}  # no rule
+        is_hinted = pd.DataFrame(asked, self.blank.texts.index).notna().any(axis=1).to_numpy()[order]
         return order[np.argsort(~is_hinted, kind="stable")][: usual_plan(rows).pool]
 
     def _corpus(self, state: State) -> Corpus:
