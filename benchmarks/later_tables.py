@@ -15,6 +15,18 @@ def _flat(table: pd.DataFrame) -> Markdown:
     return markdown(table.fillna("").reset_index().rename(columns={"dataset": "data", "noise": "wrong, %"}))
 
 
+def long_texts() -> Markdown:
+    runs = read("long_texts")
+    scored, chosen = runs.dropna(subset="accuracy"), runs[runs.reading != "ends"].groupby("case", sort=False).passages
+    table = pd.DataFrame({"passages chosen": chosen.agg(lambda draws: f"{draws.sum()} of {len(draws)} draws")})
+    for reading, rows in scored.groupby("reading"):
+        each = rows.groupby("case").accuracy.agg(lambda scores: ", ".join(f"{100 * one:.1f}" for one in scores))
+        table[f"accuracy, {reading}"] = each
+    cold = scored[scored.cold.astype(bool)].pivot_table("cpu_seconds", "case", "reading")
+    table["CPU seconds: default, ends"] = cold.apply(lambda row: f"{row.default:.0f}, {row.ends:.0f}", axis=1)
+    return _flat(table.rename_axis("dataset"))
+
+
 def _beside(method: str) -> pd.DataFrame:
     """The runs on the tables with wrong labels that `method` was run on."""
     orders = {"dataset": list(NAMES), "noise": NOISES}

@@ -30,27 +30,19 @@ TIMED_WORDS, TIMED_ROWS = (1000, 10_000, 100_000), 20
 
 class Case(NamedTuple):
     dataset: str
-    words: int = 0  # around each of its texts
-    around: str = "wikitext"  # where those are from
+    words: int = 0  # of wikitext, around each of its texts
 
 
 CASES = {
     "requests": Case("banking77"),
     "requests in 500 words": Case("banking77", 500),
     "requests in 3,000 words": Case("banking77", 3000),
-    "requests in reviews": Case("banking77", 500, "imdb"),
-    "messages": Case("sms_spam"),
-    "messages in 500 words": Case("sms_spam", 500),
-    "questions": Case("trec6"),
-    "questions in 500 words": Case("trec6", 500),
     **{name: Case(name) for name in REAL_LABELS},
 }
 
 
-def filler(data: Path, source: str, split: str) -> list[str]:
-    if source != "wikitext":
-        return " ".join(read(data, source, split).text[:5000]).split()
-    with gzip.open(data / source / f"{split}.txt.gz", "rt", encoding="utf-8") as file:
+def filler(data: Path, split: str) -> list[str]:
+    with gzip.open(data / "wikitext" / f"{split}.txt.gz", "rt", encoding="utf-8") as file:
         return file.read().split()
 
 
@@ -74,16 +66,14 @@ def tables(data: Path, case: Case, seed: int, dev: bool) -> tuple[pd.DataFrame, 
     n_labels = REAL_LABELS.get(case.dataset, PER_CLASS * rows.label.nunique())
     rows = rows.assign(label=rows.label.where(draw_labeled(pd.factorize(rows.label, sort=True)[0], n_labels, seed)))
     if case.words:
-        rows = rows.assign(text=buried(rows.text, filler(data, case.around, "train"), case.words, rng))
-        test = test.assign(
-            text=buried(test.text, filler(data, case.around, "train" if dev else "test"), case.words, rng)
-        )
+        rows = rows.assign(text=buried(rows.text, filler(data, "train"), case.words, rng))
+        test = test.assign(text=buried(test.text, filler(data, "train" if dev else "test"), case.words, rng))
     return rows, test
 
 
 def cost_by_length(classifier: Classifier, data: Path, texts: Sequence[str]) -> Row:
     """CPU milliseconds for a text of each length, and the most megabytes that Python and NumPy hold for them."""
-    found, others = {}, filler(data, "wikitext", "train")
+    found, others = {}, filler(data, "train")
     for words in TIMED_WORDS:
         long = buried(texts[:TIMED_ROWS], others, words, np.random.default_rng(0))
         started = time.process_time()
