@@ -84,12 +84,12 @@ def test_every_method_resumes_after_ctrl_c_without_redoing_its_epochs(run, tmp_p
     assert resumed.model.provenance["stages"] == whole.model.provenance["stages"]
 
 
-def test_checkpoints_go_by_the_clock(run, tmp_path, monkeypatch, capsys):
+def test_checkpoints_go_by_the_clock(run, tmp_path, monkeypatch):
     stop_at(monkeypatch, 17, interrupt, checkpoint_seconds=3600)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path)
-    run(tmp_path, resume=True)
-    assert "Resuming after epoch 1 of 4" in capsys.readouterr().out
+    assert [file.name for file in (tmp_path / ".checkpoint").iterdir()] == ["run.json"]
+    assert run(tmp_path, resume=True).model.provenance["steps"] == 20
 
 
 @pytest.mark.parametrize("family", ["bert", "lstm"])

@@ -124,6 +124,7 @@ def test_a_second_run_into_the_folder_is_refused_and_disturbs_nothing(short_run,
             statuses.append(ThreadPoolExecutor().submit(main, command).result())
             assert (tmp_path / ".checkpoint/model.safetensors").exists()
 
+    monkeypatch.setattr("fastai_lp.methods.journal.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(RefuseNaN, "before_batch", meanwhile, raising=False)
     learn = short_run(CASES / "base.csv", "te", epochs=2, check=False, out=tmp_path)
     assert statuses == [2] and "Another run is writing" in capsys.readouterr().err
@@ -132,6 +133,7 @@ def test_a_second_run_into_the_folder_is_refused_and_disturbs_nothing(short_run,
 
 def test_a_checkpoint_is_used_only_with_resume(short_run, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("fastai_lp.methods.journal.Journal.clear", lambda self: None)  # as if it could not be removed
+    monkeypatch.setattr("fastai_lp.methods.journal.CHECKPOINT_SECONDS", 0)
     for _ in range(2):
         short_run(None, "te", check=False, out=tmp_path)
     assert "Resuming" not in capsys.readouterr().out

@@ -115,6 +115,7 @@ def test_its_checkpoint_of_a_recipe_that_is_gone_goes_on_from_its_weights(releas
     stored, started = load_file("interrupted/.checkpoint/model.safetensors"), []
     with pytest.raises(InputError, match="have changed since the checkpoint: the method"):
         train("train.csv", "te", out="interrupted", resume=True, **OPTIONS[release])
+    monkeypatch.setattr("fastai_lp.methods.journal.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(RefuseNaN, "before_fit", begin, raising=False)
     monkeypatch.setattr(RefuseNaN, "after_train", lambda cb: cb.epoch == 1 and stop_once(cb), raising=False)
     with pytest.raises(KeyboardInterrupt):

@@ -22,6 +22,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+import chardet
+
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.stores import Place, Url, located, stamp
 from fastai_lp.messages import InputError, listing, note
@@ -95,10 +97,6 @@ class Source:
             return self.given_encoding
         telling = (block for i, block in enumerate(self.blocks()) if not (i and block.isascii()))
         sample = b"".join(itertools.islice(telling, _SAMPLE_BLOCKS))
-        if sample.isascii() and not re.search(b"[\0\x1b]", sample):  # by which UTF-16 and ISO-2022 show
-            return "utf-8-sig"
-        import chardet  # slow to import
-
         guess = chardet.detect(sample, max_bytes=len(sample) + 1, encoding_era=chardet.EncodingEra.MODERN_WEB)
         name = guess["encoding"] or "ascii"
         is_doubted = guess["confidence"] < _LEAST_CONFIDENCE.get(name, _USUAL_LEAST_CONFIDENCE)

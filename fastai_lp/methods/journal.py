@@ -114,7 +114,7 @@ def start_from(model: nn.Module, file: Path) -> None:
 
 
 class Checkpoint(FitCallback):
-    "Write `file` after the first epoch, and then after those by which it is due. With `resume`, go on from it."
+    "Write `file` after each epoch by which it is due. With `resume`, go on from it."
 
     order = 110  # once every other callback has set up its state
 
@@ -131,7 +131,7 @@ class Checkpoint(FitCallback):
             yield from ((f"{cb.name}.{name}", cb, name) for name in names)
 
     def begin(self, undo: ExitStack) -> None:
-        self._done, self._due = 0, time.monotonic()
+        self._done, self._due = 0, time.monotonic() + CHECKPOINT_SECONDS
         if self._resume:
             with explaining_damage(self._file):
                 self._restore()

@@ -359,6 +359,7 @@ class Vote:
             return logits
         return by_discriminant(view, view.T @ view / len(view), logits, targets, like.ceilings)
 
+    @on_one_thread()
     def expected_accuracy(self, features: Features, targets: np.ndarray, guesses: PseudoLabels) -> float:
         "How often `guesses`, which were fitted to `targets`, are right on the pool. This needs no held-out label."
         n_classes, labeled = guesses.logits.shape[1], np.flatnonzero(has_label(targets))
