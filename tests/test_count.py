@@ -42,6 +42,7 @@ class Literal:
     """A scorer that was checked on so many `labels`."""
 
     classes, columns, max_len, keep, rows_at_once, subwords = CLASSES, Columns(), 9, "start", 500, None
+    finder = None
 
     def __init__(self, labels=600, multi_label=None, **options):
         self.multi_label, kind = multi_label, kind_for(multi_label)

@@ -113,7 +113,7 @@ def _some_labeled(targets: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(draw_labeled(strata(targets), count, seed=0))
 
 
-def has_pool(targets: np.ndarray, n_classes: int) -> bool:
+def _has_pool(targets: np.ndarray, n_classes: int) -> bool:
     return bool((~has_label(targets)).sum() >= _POOL_PER_CLASS * n_classes)
 
 
@@ -162,7 +162,7 @@ def _from_labels(features: Features, targets: np.ndarray, n_classes: int) -> Pse
         predicted, left_out = process.predict(views, some, posterior[some], scores)
         temperature = fit_temperature(first.corrected[some], left_out, _USUAL_TEMPERATURE, log_spread=1)
         first = replace(first, logits=predicted / temperature)
-    if not has_pool(targets, n_classes):
+    if not _has_pool(targets, n_classes):
         return first
     first = replace(first, ceilings=share_ceilings(predicted[~has_label(targets)], left_out, labels))
     return replace(first, logits=_self_trained(features, first, bool(process.score_weights.any())))
@@ -355,7 +355,7 @@ class Vote:
         labels = kind_of(targets).indicators(targets[some], n_classes)
         predicted, _ = GaussianProcess(np.ones(1), _STUDENT_NOISE).predict([view], some, labels)
         logits = predicted / temperature_for(predicted, like.confidence)
-        if not has_pool(targets, n_classes):
+        if not _has_pool(targets, n_classes):
             return logits
         return by_discriminant(view, view.T @ view / len(view), logits, targets, like.ceilings)
 
@@ -369,7 +369,7 @@ class Vote:
             return float(np.concatenate(agrees).mean())
         left_out = (guesses.left_out.argmax(1) == guesses.targets[guesses.regressed]).mean()
         by_labels = float(left_out + guesses.confidence) / 2
-        if not (2 * n_classes <= len(labeled) <= _WEIGHING_LABELS and has_pool(targets, n_classes)):
+        if not (2 * n_classes <= len(labeled) <= _WEIGHING_LABELS and _has_pool(targets, n_classes)):
             return by_labels
         by_class = labeled[targets[labeled].argsort(kind="stable")]
         halves = (keeping(targets, by_class[i::2]) for i in (0, 1))

@@ -14,7 +14,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from fastai_lp.corpus.targets import has_label
-from fastai_lp.vote.estimator import PseudoLabels, has_pool
+from fastai_lp.vote.estimator import PseudoLabels
 from fastai_lp.vote.features import Features, centred, on_one_thread, strongest_directions
 from fastai_lp.vote.process import unexplained_spread
 
@@ -47,7 +47,8 @@ def pick(vectors: np.ndarray, n: int, seed: int, margin: np.ndarray | None = Non
     return candidates[linear_sum_assignment(distances)[0]]
 
 # %% ../../nbs/vote/picking.ipynb #981d8e47
-_GROUPS, _ROWS_PER_GROUP, _GROUP_DIMENSIONS = 30, 20, 48
+_GROUPS, _FEWEST_GROUPS = 30, 10
+_ROWS_PER_GROUP, _GROUP_DIMENSIONS = 20, 48
 _RISKY = 0.003
 _STRANGENESS = 3  # a power; self-training can be sure even of a group that is like no labeled row
 _MOST_NAMED, _LEAST_UNREACHED = 6, 0.05  # groups; and their share of the rows, from which they are worth a word
@@ -57,11 +58,11 @@ _MOST_NAMED, _LEAST_UNREACHED = 6, 0.05  # groups; and their share of the rows, 
 def unreached(features: Features, guesses: PseudoLabels, targets: np.ndarray) -> list[tuple[int, float]]:
     "For the groups most in need of a label: the place of a typical row, and their share of all rows."
     pool, n_classes = np.flatnonzero(~has_label(targets)), guesses.logits.shape[1]
-    if not has_pool(targets, n_classes):
+    n_groups = min(max(_GROUPS, 2 * n_classes), len(pool) // _ROWS_PER_GROUP)
+    if n_groups < max(_FEWEST_GROUPS, n_classes):  # they would be too coarse to be kinds of text
         return []
     vectors = features.weighted(guesses.weights)[0]
     points = vectors[pool] @ strongest_directions(vectors, _GROUP_DIMENSIONS)
-    n_groups = min(max(_GROUPS, 2 * n_classes), len(pool) // _ROWS_PER_GROUP)
     nearest = _clustered(points, n_groups, seed=0).argmin(1)
     groups = [pool[nearest == group] for group in np.unique(nearest)]
     centres = np.array([vectors[rows].mean(0) for rows in groups])
