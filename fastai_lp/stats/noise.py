@@ -153,7 +153,7 @@ class _NoiseModel:
 
 # %% ../../nbs/stats/noise.ipynb #e27c91f0
 _STARTS = ({"log_scale": 0.5, "wrong": 1.2}, {"log_scale": 0.5, "confused": 2.8})
-_EVIDENCE = 3  # the gain in log posterior that it takes to believe in wrong labels
+_EVIDENCE = 2  # the gain in log posterior that it takes to believe in wrong labels
 _LEAST_SHARE, _FEWEST_WRONG = 0.05, 15  # of wrong labels, under which none is reported or corrected
 _LEAST_DOUBT = 0.25  # the share of even clean labels that counts as redrawn, so that odd rows bend no head
 
