@@ -3,6 +3,7 @@
 import copy
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from fastai.optimizer import Adam
@@ -193,3 +194,16 @@ def test_bfloat16_is_taken_only_where_it_is_faster(monkeypatch, flags, is_amd, p
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags, True), raising=False)
     monkeypatch.setattr(kernels, "_AMD_AVX512", is_amd)
     assert best_precision(BertConfig(), "cpu") == precision
+
+
+def test_a_run_on_several_threads_agrees_with_one_and_gives_them_back(tiny):
+    df, before, found = make_table(900, 30), torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            learn = train(df, "quick", model=tiny(), cache=False, check=True, mixed_precision=False)
+            found.append((Classifier(learn).predict_proba(df), learn.model.provenance["check"]["accuracy"]))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert np.allclose(found[0][0], found[1][0], atol=0.01) and found[0][1] == found[1][1]
