@@ -200,3 +200,9 @@ def test_beside_hints_no_label_is_changed_however_odd(tiny, tmp_path):
     trusted, run = labels_for(df.assign(llm=truth), tmp_path, tiny(), hint_col="llm", overwrite=True)
     assert (doubted.prediction != df.label)[given].mean() > 0.15
     assert (trusted.prediction == df.label)[given].all() and run.wrong_share == 0
+
+
+def test_a_rule_that_never_fires_changes_nothing(tiny, tmp_path):
+    df, columns = ruled()[0].assign(never=None), ",".join(TOPICS)
+    found = [labels_for(df, tmp_path, tiny(), hint_col=each)[0] for each in (columns, f"{columns},never")]
+    pd.testing.assert_frame_equal(*found)

@@ -329,7 +329,8 @@ class Vote:
         )
 
     def _fit(self, features: Features, targets: np.ndarray, n_classes: int) -> PseudoLabels:
-        if not has_hint(features.hints, len(targets)).any():
+        features = features.with_hints({name: hint for name, hint in features.hints.items() if has_label(hint).any()})
+        if not features.hints:
             return _from_labels_and_names(features, targets, n_classes)
         if has_label(targets).any():
             alone = _from_labels_and_names(features.with_views(_hint_views(features, n_classes)), targets, n_classes)

@@ -108,8 +108,8 @@ class Trust:
     def evidence(self, hints: Hints) -> np.ndarray:
         "What to add to the logits of the rows that have these `hints`."
         parts = []
-        for name, hint in hints.items():
-            table = self.tables[name]
+        for name, table in self.tables.items():
+            hint = hints[name]
             heard = _firings(hint, table.shape[:2]) if name in self.rules else answers_in(hint, max(table.shape[:2]))
             parts.append(self.weights[name] * evidence_of(table, heard))
         return np.array(parts, np.float32).sum(0)
