@@ -3436,6 +3436,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'fastai_lp.vote.hints._firings': ('vote/hints.html#_firings', 'fastai_lp/vote/hints.py'),
                                       'fastai_lp.vote.hints._independence': ('vote/hints.html#_independence', 'fastai_lp/vote/hints.py'),
                                       'fastai_lp.vote.hints._rule_table': ('vote/hints.html#_rule_table', 'fastai_lp/vote/hints.py'),
+                                      'fastai_lp.vote.hints._votes': ('vote/hints.html#_votes', 'fastai_lp/vote/hints.py'),
                                       'fastai_lp.vote.hints.majority': ('vote/hints.html#majority', 'fastai_lp/vote/hints.py'),
                                       'fastai_lp.vote.hints.meaning_of_silence': ( 'vote/hints.html#meaning_of_silence',
                                                                                    'fastai_lp/vote/hints.py'),

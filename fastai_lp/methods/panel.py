@@ -18,7 +18,7 @@ from fastai.callback.core import Callback
 
 from fastai_lp.callback.distributed import once
 from fastai_lp.corpus.table import Corpus
-from fastai_lp.corpus.targets import has_label
+from fastai_lp.corpus.targets import has_hint
 from fastai_lp.data.rows import Task
 from fastai_lp.data.tasks import make_task
 from fastai_lp.io.folders import PathLike
@@ -104,9 +104,7 @@ class Panel(Method):
                 warn(f"The teachers are not used: {self.name} reads no panel here.")
             note(f"{where}, {self.name} trains by temporal ensembling.")
             return Plain(self._own(self.without_vote)).suited_to(job, corpus)
-        if corpus.kind.separator and not (
-            len(corpus.labels) or any(has_label(hint).any() for hint in corpus.hints.values())
-        ):
+        if corpus.kind.separator and not (len(corpus.labels) or has_hint(corpus.hints, len(corpus)).any()):
             raise InputError("With several labels a row, class names are not enough. Label a few dozen rows too.")
         if are_pairs or not self.unlabeled:
             refuse_classes_without_labels(corpus)

@@ -106,7 +106,7 @@ def over_batches(
     "For batches of similar length from the rows `which`: their places in `which`, and the tensors that `run` gives."
     device, config = next(backbone.parameters()).device, getattr(backbone, "config", None)
     chunks = (which[i : i + _TOKENISED_TOGETHER].tolist() for i in range(0, len(which), _TOKENISED_TOGETHER))
-    batches = list(token_batches([tokens.shape[1] for chunk in chunks for tokens in rows.tokens(chunk)]))
+    batches = token_batches([tokens.shape[1] for chunk in chunks for tokens in rows.tokens(chunk)])
 
     @torch.no_grad()
     def outputs(places: list[int]) -> list[np.ndarray]:

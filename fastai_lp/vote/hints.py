@@ -43,10 +43,15 @@ def _rule_table(truth: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, float]
     return np.stack([1 - fires, fires], axis=-1), max(0, float(skill))
 
 
+def _votes(hints: Hints, n_classes: int) -> np.ndarray:
+    "Rows × classes: how many sources name each."
+    return np.sum([kind_of(hint).indicators(hint, n_classes) for hint in hints.values()], axis=0)
+
+
 def majority(hints: Hints, n_classes: int) -> np.ndarray:
     "What most sources say of each row, as targets. With several labels a row, a rule speaks of its own class alone."
     kind, is_hinted = kind_of(first := next(iter(hints.values()))), has_hint(hints, len(first))
-    votes = np.sum([kind.indicators(hint, n_classes) for hint in hints.values()], axis=0)
+    votes = _votes(hints, n_classes)
     voters = np.sum([has_label(hint) * (not is_rule(hint)) for hint in hints.values()], axis=0).clip(min=1)
     is_clear = is_hinted & (bool(kind.separator) | ((votes == votes.max(1, keepdims=True)).sum(1) == 1))
     return keeping(kind.decide(votes / voters[:, None]), is_clear if is_clear.any() else is_hinted)
@@ -56,7 +61,7 @@ def meaning_of_silence(hints: Hints, n_classes: int) -> int:
     "The class of the rows on which no rule fires, if the rules of all the others overlap enough to have missed little."
     if not all(is_rule(hint) and hint.ndim == 1 for hint in hints.values()):
         return UNLABELED
-    votes = np.sum([kind_of(hint).indicators(hint, n_classes) for hint in hints.values()], axis=0)
+    votes = _votes(hints, n_classes)
     missed = ((votes == 1).sum(0) + 1) / (votes.sum(0) + 1)  # Good and Turing's estimate
     open_classes = np.flatnonzero(missed > _MOST_MISSED)
     return int(open_classes[0]) if len(open_classes) == 1 else UNLABELED
