@@ -9,8 +9,8 @@ __all__ = ['semi_supervised_learner']
 import copy
 import ctypes
 import platform
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -260,10 +260,10 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
 _MB = 2**20
 
 
-class ReuseMemory(FitCallback):
-    "Stops glibc from shrinking the heap during a fit. Elsewhere it does nothing."
-
-    def begin(self, undo: ExitStack) -> None:
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    "Stop glibc from shrinking the heap, in a block or a function. Elsewhere it does nothing."
+    with ExitStack() as undo:
         if platform.libc_ver()[0] == "glibc":
             libc = ctypes.CDLL(None)
             # Left to itself, glibc raises these to 32 and 64 MB once it has seen large blocks.
@@ -271,3 +271,9 @@ class ReuseMemory(FitCallback):
             libc.mallopt(_TRIM_THRESHOLD, 2047 * _MB)
             undo.callback(libc.malloc_trim, 0)
             undo.callback(libc.mallopt, _TRIM_THRESHOLD, 64 * _MB)
+        yield
+
+
+class ReuseMemory(FitCallback):
+    def begin(self, undo: ExitStack) -> None:
+        undo.enter_context(reusing_memory())

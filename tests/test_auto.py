@@ -29,8 +29,9 @@ from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.data.tasks import MULTILINGUAL_MODEL, make_task
 from fastai_lp.methods import pool
 from fastai_lp.methods.panel import Panel
-from fastai_lp.methods.plan import plan_within, usual_plan
+from fastai_lp.methods.plan import plan_within, student_recipe, usual_plan
 from fastai_lp.methods.pool import ENGLISH_PANEL
+from fastai_lp.methods.recipe import HEAD_RATE
 from fastai_lp.models.huggingface import TransformerBackbone
 from fastai_lp.views.cache import FeatureCache
 from fastai_lp.views.encoder import Encoder, reading_cost
@@ -199,6 +200,15 @@ def test_more_time_never_plans_less_and_fine_tuning_waits_for_the_pool(tiny, wor
         assert not less.taught_steps or (less.pool >= usual.pool and more.taught_steps)
 
     check()
+
+
+@pytest.mark.parametrize(("classes", "labeled", "share"), [(8, 320, 1), (64, 320, 0.5), (64, 128, 1), (64, 640, 1)])
+def test_a_student_that_is_only_polished_learns_slower_if_a_batch_lacks_most_classes(tiny, classes, labeled, share):
+    labels = [number % classes for number in range(labeled)] + [None] * 2000
+    corpus = read_corpus(pd.DataFrame({"text": [f"sea {i}" for i in range(len(labels))], "label": labels})).corpus
+    rows = make_task(corpus, tiny()).encode(corpus)
+    recipe = student_recipe(AUTO.fine_tune, rows, usual_plan(rows, AUTO.fine_tune), depth=2, max_steps=None)
+    assert (recipe.lr_factor, recipe.head_lr) == (share, share * HEAD_RATE)
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_bfloat16_gradients_point_the_same_way(learner):
     assert not torch.equal(*gradients) and torch.cosine_similarity(*gradients, dim=0) > 0.999
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"] if kernels.cpu_has_bf16() else ["int8"])
 def test_narrow_types_serve_the_views_and_predict_alike_and_leave_the_model_whole(short_run, monkeypatch, precision):
     def run(**options):
         learn = short_run(make_table(200, 30), "quick", check=False, **options)

@@ -171,6 +171,14 @@ def _with_phases(recipe: Recipe, first_share: float, has_few_labels: bool) -> Re
     return recipe.replace(ramp, without=[Contrastive])
 
 
+def _rate(rows: TextRows, plan: Plan) -> float:
+    "What multiplies both learning rates."
+    only_polishes = _by_kind(rows).contrastive and not plan.first_steps and rows.is_labeled.sum() < MANY_LABELS
+    if only_polishes and not rows.is_long:  # a batch that lacks most classes would undo what the head starts with
+        return min(1, _SHORT.batch / rows.c)
+    return _by_length(rows).rate
+
+
 def student_recipe(recipe: Recipe, rows: TextRows, plan: Plan, depth: int, max_steps: int | None) -> Recipe:
     "`recipe` with all that it leaves open filled in, for a student of `depth` layers that learns `rows` by `plan`."
     steps, (bs, labeled_in_batch) = plan.first_steps + plan.taught_steps, _batch(recipe, rows)
@@ -179,7 +187,7 @@ def student_recipe(recipe: Recipe, rows: TextRows, plan: Plan, depth: int, max_s
         recipe = recipe.replace(partition.copy_with(n_frozen=round(_FROZEN_SHARE * depth)))
     if rows.is_labeled.all():
         bs = labeled_in_batch
-    epoch_steps, slower = recipe.epoch_steps or math.ceil(steps / _EPOCHS), _by_length(rows).rate
+    epoch_steps, slower = recipe.epoch_steps or math.ceil(steps / _EPOCHS), _rate(rows, plan)
     return recipe.replace(
         epochs=recipe.epochs or min(_EPOCHS, math.ceil((max_steps or _EPOCHS * epoch_steps) / epoch_steps)),
         epoch_steps=epoch_steps,

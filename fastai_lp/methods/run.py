@@ -20,6 +20,7 @@ from fastai.torch_core import get_random_states, set_random_states
 from fastai_lp.corpus.table import Corpus, commonest_text, fingerprints, in_fair_order
 from fastai_lp.corpus.targets import is_right
 from fastai_lp.data.tasks import report_on
+from fastai_lp.learner import reusing_memory
 from fastai_lp.messages import InputError, listing, note
 from fastai_lp.methods.holdout import FEWEST_UNSEEN, distinct_unlabeled, familiarity_of, joined, sample_size
 from fastai_lp.methods.labels import ranked_labels
@@ -179,6 +180,7 @@ class Outcome(NamedTuple):
 
 
 @explaining_memory()
+@reusing_memory()
 @_keeping_random_state()
 def run_job(method: Method, job: Job, corpus: Corpus, valid: Corpus) -> Outcome:
     "Train, calibrate and check a classifier, by the `method` and `job` that `prepare` gave."

@@ -15,7 +15,6 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastai_lp.callback.inspection import evaluating
@@ -28,7 +27,7 @@ from fastai_lp.models.heads import TextClassifier
 from fastai_lp.models.kernels import cpu_has, cpu_has_bf16, packed_layout
 from fastai_lp.runtime.decision import Decision, Reading
 from fastai_lp.runtime.passages import Finder
-from fastai_lp.runtime.tokens import ROWS_AT_ONCE, token_batches
+from fastai_lp.runtime.tokens import BATCH_TOKENS, ROWS_AT_ONCE, token_batches
 
 # %% ../../nbs/models/reading.ipynb #3a298bd8
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -39,10 +38,12 @@ _INT8_MAX = 127
 class _Bfloat16Linear(nn.Module):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = layer.weight.detach().bfloat16(), layer.bias.detach().bfloat16()
+        # In oneDNN's own order, as torch.compile keeps it. F.linear would reorder it for every batch.
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().bfloat16(), BATCH_TOKENS)
+        self.bias = layer.bias.detach().bfloat16()
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x.bfloat16(), self.weight, self.bias)
+        return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), self.weight, self.bias, "none", [], "")
 
 
 def _quantised(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -30,12 +30,12 @@ def length_buckets(lengths: list[int], slack: float, max_size: float = float("in
 
 
 ROWS_AT_ONCE = 512  # that a transformer sorts into batches
-_BATCH_TOKENS, _BATCH_PADS = 2048, 128
+BATCH_TOKENS, _BATCH_PADS = 2048, 128
 
 
 def token_batches(lengths: list[int], pads: int = _BATCH_PADS) -> list[list[int]]:
     "Batches for prediction: small enough in tokens that their activations stay in the processor's cache."
-    return length_buckets(lengths, slack=pads, max_size=_BATCH_TOKENS)
+    return length_buckets(lengths, slack=pads, max_size=BATCH_TOKENS)
 
 
 CHARACTERS_PER_TOKEN = 64  # a safe upper bound
