@@ -182,10 +182,11 @@ def upgraded_journal(saved: dict[str, Any], given: dict[str, Any], weight_names:
     if saved["format_version"] >= 4:
         return saved
     method, stored = "the method or its settings", dict(saved["given"])
+    reading = {"passages": False}  # no earlier run searched for those
     stored[method] = recipe = upgraded_recipe(stored[method])
     is_same_method = recipe["name"].replace("co-training", "auto") == given[method]["name"]
     if not is_same_method or (saved["format_version"] == 3 and recipe == given[method]):
-        return saved | {"given": stored}
+        return {"given": stored, "parts": saved["parts"] | reading}
 
     parts = {name: saved["parts"][name] for name in ("origin of model", "student") if name in saved["parts"]}
     layers = {found[1] for name in weight_names if (found := re.match(r"model/backbone\S*?\.(\d+)\.", name))}
@@ -195,7 +196,7 @@ def upgraded_journal(saved: dict[str, Any], given: dict[str, Any], weight_names:
     if "panel" not in recipe and stored["the model"] in [given["the model"], *given["the teachers"]]:
         parts["student"] = parts.get("student", {}) | {"model": stored.pop("the model")[0]}
     must_match = {name: value for name, value in stored.items() if name not in (method, "the teachers", "keep")}
-    return {"given": must_match, "parts": parts}
+    return {"given": must_match, "parts": parts | reading}
 
 # %% ../nbs/compat.ipynb #2a6b4ec0
 def upgraded_page(record: dict[str, Any]) -> dict[str, Any]:
@@ -209,6 +210,7 @@ _RUN_SETTINGS: tuple[dict[str, Any], ...] = (  # as they came, with the values t
     {"keep": "start", "check": False, "minutes": None},
     {"prefix": "", "pooling": None, "teachers": [], "mixed_precision": True},
     {"multi_label": None},
+    {"choices": None},  # runs that make some, of a plan or of folds, may have been given another run's
 )
 
 

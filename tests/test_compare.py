@@ -65,7 +65,7 @@ def test_a_test_text_that_has_a_training_label_is_not_scored(quick, capsys):
 
     copies = df.assign(text=df.text.str.upper(), label=make_table(90, 90).label)[55:65]  # half have a training label
     quick([Baseline("even", fit)], df=df, test_df=copies)
-    assert scored == copies.text[5:].tolist() and "Leaving out 5 test rows" in capsys.readouterr().out
+    assert scored == copies.text[5:].tolist() and "5 test rows are left out" in capsys.readouterr().out
     with pytest.raises(InputError, match="Every test text has a label in training"):
         quick(df=df, test_df=copies[:5])
 
@@ -118,6 +118,15 @@ def test_callbacks_that_differ_only_in_a_list_are_other_runs(quick, trained, tmp
 def test_auto_is_compared_by_default(tiny):
     results = compare(make_table(), test_df=make_valid(), model=tiny(), max_steps=4, seeds=1)
     assert results.method.tolist() == ["supervised", "pi", "te", "auto"]
+
+
+@pytest.mark.parametrize("methods", [["quick", "auto"], ["supervised"]])
+def test_a_run_is_the_same_whatever_ran_before_it(quick, methods):
+    def last_run(*args, **options):
+        results = quick(*args, epochs=None, check=True, **options)
+        return results.iloc[-1][["steps", "unlabeled_used", "accuracy", "calibration_error", "estimate"]].tolist()
+
+    assert last_run(methods, [9, 18], seeds=2) == last_run(methods[-1:], [18], seeds=[1])
 
 
 def test_a_baseline_gets_the_same_labels_and_its_scores_are_checked(quick, trained):

@@ -10,7 +10,17 @@ from helpers import FILLER, TOPICS, make_buried, make_table, spy_on
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastai_lp.all import Classifier, distill, export_onnx, export_transformers, load_classifier, predict, train
+from fastai_lp.all import (
+    Classifier,
+    InputError,
+    compare,
+    distill,
+    export_onnx,
+    export_transformers,
+    load_classifier,
+    predict,
+    train,
+)
 from fastai_lp.corpus.intake import read_corpus
 from fastai_lp.methods.panel import frozen_encoders
 from fastai_lp.runtime import passages
@@ -152,6 +162,25 @@ def test_keep_turns_the_search_off(short_run):
     assert short_run(make_buried()[["text", "label"]], "quick", keep="ends").dls.task.finder is None
 
 
+def test_a_resumed_run_reads_as_it_began(short_run, monkeypatch, tmp_path):
+    def run(out, **options):
+        return short_run(make_buried()[["text", "label"]], "quick", out=tmp_path / out, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fastai_lp.methods.journal.Journal.clear", lambda _: None)  # as if it had been stopped
+        run("passages"), run("ends", keep="ends")
+    with pytest.raises(InputError, match="the run read passages"):
+        run("passages", keep="ends", resume=True)
+    assert run("passages", resume=True).dls.task.finder and not run("ends", resume=True).dls.task.finder
+
+
+def test_a_comparison_keeps_the_runs_on_passages_apart_from_those_on_ends(tiny, tmp_path):
+    options = {"test_df": NEW[["text", "label"]], "seeds": 1, "model": tiny(), "out": tmp_path}
+    for keep in (None, "ends", None):
+        compare(make_buried()[["text", "label"]], ["quick"], keep=keep, **options)
+    assert len(list(tmp_path.glob("runs/*.json"))) == 2
+
+
 def test_a_fine_tuned_student_and_its_validation_rows_are_read_by_passages(short_run):
     learn = short_run(make_buried()[["text", "label"]], valid_df=NEW[["text", "label"]], check=False)
     assert max(row.shape[1] for row in learn.dls.valid_ds.tokens(range(30))) < 30
@@ -186,6 +215,8 @@ def test_every_form_reads_the_same_passage_or_says_that_it_cannot(buried, tmp_pa
     assert onnx.predict_proba(NEW.text) == pytest.approx(torch.predict_proba(NEW.text), abs=1e-4)
     assert static.passages(NEW.text) == (found := torch.passages(NEW.text))
     assert (static.predict_proba(NEW.text) == static.predict_proba(found)).all()
+    cascade = distill(onnx, make_buried(200, 0, seed=2)[["text"]], tmp_path / "cascade", cascade=True)
+    assert cascade.passages(NEW.text) == found and cascade.predict(NEW.text) == cascade.predict(found)
     with pytest.warns(match="finds the telling passage"):
         card = export_transformers(buried, tmp_path / "transformers") / "README.md"
     assert "the pipeline can't" in card.read_text()

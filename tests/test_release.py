@@ -137,7 +137,9 @@ def test_its_comparison_keeps_its_runs_and_reuses_those_of_unchanged_recipes(rel
     if release == "0.1.0":  # its recipes have all changed
         assert len(fits) == 2
     else:
-        assert not fits and found.accuracy.tolist() == pytest.approx(stored.accuracy.tolist())
+        assert len(fits) == 2  # those of auto, which could have been given another run's plan
+        is_reused = found.method != "auto"
+        assert found.accuracy[is_reused].tolist() == pytest.approx(stored.accuracy[is_reused].tolist())
 
 
 def test_training_into_its_folder_leaves_none_of_its_files(release):

@@ -18,15 +18,14 @@ from fastai_lp.callback.partition import LayerParti, check_split
 from fastai_lp.compare.baseline import Baseline
 from fastai_lp.compare.runs import Entrant, Experiment, Run, earlier_runs
 from fastai_lp.compare.statistics import advice, summarise
-from fastai_lp.corpus.intake import read_corpus, scored_rows
+from fastai_lp.corpus.intake import held_apart, read_corpus
 from fastai_lp.corpus.options import TableOptions, takes_table_options
-from fastai_lp.corpus.renaming import read_map
-from fastai_lp.corpus.table import Corpus, text_key
+from fastai_lp.corpus.table import Corpus
 from fastai_lp.data.rows import DEFAULT_MODEL
 from fastai_lp.io.folders import PathLike
 from fastai_lp.io.outputs import check_folder
 from fastai_lp.io.replacing import replacing
-from fastai_lp.io.tables import Table, read_table
+from fastai_lp.io.tables import Table
 from fastai_lp.io.writing import write_chunks
 from fastai_lp.messages import InputError, counted, is_main_process, listing, note, require_positive
 from fastai_lp.methods.method import DEFAULT_LM, Job, Method
@@ -88,19 +87,6 @@ def _label_counts(labels: Sequence[int | str], corpus: Corpus) -> list[int]:
             f"Give numbers from {n_classes} to {available}, or 'all'."
         )
     return sorted(set(map(int, counts)))
-
-
-def _test_rows(corpus: Corpus, df: Table, options: TableOptions) -> Corpus:
-    table = read_table(df, columns=corpus.columns[:2], sheet=options.sheet, encoding=options.encoding)
-    rows, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, role="test", new_names=read_map(options.map))
-    if unknown:
-        note(f"Leaving out {len(unknown):,} test rows: no training row has {listing(dict.fromkeys(unknown))}.")
-    is_known = text_key(rows.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
-    if is_known.all():
-        raise InputError("Every test text has a label in training too. Give other rows, or none to cross-validate.")
-    if is_known.any():
-        note(f"Leaving out {counted(is_known.sum(), 'test row')}: their texts have training labels.")
-    return rows.subset(~is_known)
 
 
 def _setting(experiment: Experiment, n_seeds: int, results: pd.DataFrame) -> str:
@@ -169,7 +155,9 @@ def compare(
         check_folder(out, "runs")
     corpus, valid, *_ = read_corpus(df, **kwargs)
     counts = _label_counts([labels] if isinstance(labels, int | str) else labels, corpus)
-    test = None if test_df is None else _test_rows(corpus, test_df, TableOptions(**kwargs))
+    test, findings = (None, []) if test_df is None else held_apart(corpus, test_df, TableOptions(**kwargs), "test")
+    for finding in findings:
+        note(f"Note: {finding}")
     shared = Job(
         model=_shared_model(model, asked),
         max_len=max_len,
@@ -189,7 +177,7 @@ def compare(
     tables = {}
     if out is not None and (earlier := earlier_runs(Path(out) / "runs")):
         tables["earlier_results.csv"] = pd.DataFrame(earlier)
-        note("An earlier release's runs are kept in earlier_results.csv, and reused where the recipe is unchanged.")
+        note("An earlier release's runs are kept in earlier_results.csv, and reused where they would be the same.")
     runs: list[Run] = []
     plan = list(itertools.product(counts, seed_list, entrants))
     for count, seed, entrant in plan:

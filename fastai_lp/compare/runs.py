@@ -132,6 +132,7 @@ class Experiment:
             teachers=teachers if isinstance(method, Panel) else [],
             mixed_precision=job.mixed_precision,
             multi_label=task.multi_label,
+            choices=[job.keep] if isinstance(method, Panel) or job.check else None,
         )
         return [self._digests, task.model, task.model_files(), *usual, *later]
 

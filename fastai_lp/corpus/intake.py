@@ -133,21 +133,19 @@ def scored_rows(
     return Scored(kept, unknown, int(is_blank.sum()))
 
 
-def _validation_rows(corpus: Corpus, options: TableOptions, new_names: dict[str, Any]) -> tuple[Corpus, list[str]]:
-    "The validation rows that can score a model of `corpus`, and findings on the others."
-    if options.valid_df is None:
-        return corpus.subset(slice(0)), []
-    table = read_numbered(options.valid_df, corpus.columns, options.sheet, options.encoding)
-    valid, unknown, _ = scored_rows(table, corpus, options.unlabeled_value, numbered=True, new_names=new_names)
-    is_known = text_key(valid.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
+def held_apart(corpus: Corpus, table: Table, options: TableOptions, role: str) -> tuple[Corpus, list[str]]:
+    "The rows of `table` that can score a model of `corpus`, and findings on the others."
+    df, new_names = read_numbered(table, corpus.columns, options.sheet, options.encoding), read_map(options.map)
+    rows, unknown, _ = scored_rows(df, corpus, options.unlabeled_value, numbered=True, role=role, new_names=new_names)
+    is_known = text_key(rows.texts).isin(text_key(corpus.texts[corpus.is_labeled])).to_numpy()
     if is_known.all():
-        raise InputError("Every validation text has a label in training too, so none can score it. Give other rows.")
+        raise InputError(f"Every {role} text has a label in training too, so none can score it. Give other rows.")
     causes = {
         "their texts have training labels": int(is_known.sum()),
         f"no training row has their labels: {listing(dict.fromkeys(unknown))}": len(unknown),
     }
-    findings = [f"{n:,} validation rows are left out of the scores, as {cause}." for cause, n in causes.items() if n]
-    return valid.subset(~is_known), findings
+    findings = [f"{n:,} {role} rows are left out of the scores, as {cause}." for cause, n in causes.items() if n]
+    return rows.subset(~is_known), findings
 
 # %% ../../nbs/corpus/intake.ipynb #62e40eb3
 def table_names(given: Sequence[Any]) -> list[str]:
@@ -236,7 +234,9 @@ def read_corpus(df: Table | Sequence[Table], *in_order: Any, **by_name: Any) -> 
         corpus = corpus.subset(in_fair_order(corpus.texts))
     refuse_unclear_classes(corpus, [*named, *new_names.values()])
 
-    valid, about_valid = _validation_rows(corpus, options, new_names)
+    valid, about_valid = corpus.subset(slice(0)), list[str]()
+    if options.valid_df is not None:
+        valid, about_valid = held_apart(corpus, options.valid_df, options, "validation")
     findings = audit_columns(parts[0], options, labels, kind) + about_hints + about_valid + audit(corpus)
     for finding in findings:
         note(f"Note: {finding}")

@@ -163,8 +163,10 @@ class Corpus:
         return "", position + 1, None
 
     def digest(self) -> str:
-        "A fingerprint of the texts, the labels, the hints and the columns' order."
+        "A fingerprint of the texts, the labels, the votes, the hints and the columns' order."
         parts = [pd.util.hash_pandas_object(self.items.astype(str)).to_numpy(), *self.hints.values()]
+        for votes in filter(None, [self.votes, self.checks]):
+            parts += [votes.rows, pd.factorize(votes.labelers)[0], votes.targets, votes.is_decision]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def hiding(self, rows: np.ndarray) -> "Corpus":

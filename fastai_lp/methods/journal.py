@@ -74,6 +74,8 @@ class Journal:
 
     def recall(self, name: str, work: Callable[[], Any]) -> Any:
         "The result of `work()`, a JSON value, which is done only if the journal doesn't have it."
+        if self.folder is None:  # many runs may share such a journal, as those of a comparison do
+            return work()
         if name not in self.parts:
             self.parts[name] = work()
             self._write()

@@ -121,9 +121,11 @@ class Panel(Method):
         ]
 
     def reading(self, job: Job, corpus: Corpus) -> tuple[Job, Corpus]:
-        if job.keep or corpus.columns.pair is not None:
-            return job, corpus
-        corpus, finder = once(partial(in_passages, corpus, pool.encoders_of(job, corpus), self.unlabeled))
+        finder = None
+        if not job.keep and corpus.columns.pair is None and job.journal.parts.get("passages", True):
+            corpus, finder = once(partial(in_passages, corpus, pool.encoders_of(job, corpus), self.unlabeled))
+        if job.journal.recall("passages", partial(bool, finder)) != bool(finder):
+            raise InputError("Can't resume, as the run read passages. Leave out --keep, or start without --resume.")
         return replace(job, finder=finder), corpus
 
     def read(self, job: Job, corpus: Corpus, unseen: Any = ()) -> Voted:
