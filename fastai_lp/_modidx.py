@@ -1298,7 +1298,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'fastai_lp.export.static._splices': ('export/static.html#_splices', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._sure_from': ( 'export/static.html#_sure_from',
                                                                                  'fastai_lp/export/static.py'),
-                                         'fastai_lp.export.static._taught': ('export/static.html#_taught', 'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._teachers_reading': ( 'export/static.html#_teachers_reading',
                                                                                         'fastai_lp/export/static.py'),
                                          'fastai_lp.export.static._token_familiarity': ( 'export/static.html#_token_familiarity',

@@ -93,6 +93,8 @@ def test_kinds_of_label(learner, labels, classes):
 
 def test_labels_are_held_out_only_on_request_and_no_class_is_emptied(loaders):
     assert len(loaders().valid_ds) == 0 and loaders().train_ds.is_labeled.sum() == 12
+    copied = loaders(pd.concat([make_table(labeled=30)] * 3), valid_pct=0.3)
+    assert len(copied.valid_ds) == 27 and not copied.valid_ds.texts.text.isin(copied.train_ds.texts.text).any()
     dls = loaders(make_table(labeled=6), valid_pct=0.9)
     assert sorted(dls.valid_ds.targets) == sorted(dls.train_ds.targets[dls.train_ds.is_labeled]) == [0, 1, 2]
 

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from fastai_lp.all import Classifier, InputError, TrainingWarning, distill, evaluate, predict
 from fastai_lp.cli import main
+from fastai_lp.export.static import Bag
 from fastai_lp.runtime.static import token_ids
 
 VALID = make_valid(90)
@@ -60,7 +61,7 @@ def test_several_labels_a_row_get_a_threshold(short_run, tmp_path):
 
 
 def test_it_warns_when_it_has_lost_much(exports, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastai_lp.export.static.fit_bag", lambda *_: None)
+    monkeypatch.setattr("fastai_lp.export.static.fit_bag", lambda tokens, *_: Bag(tokens, 3))
     with pytest.warns(TrainingWarning, match="departs from its teacher"):
         distill(exports / "onnx", make_table(120), tmp_path)
 

@@ -14,13 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 
 from fastai_lp.asking.target import Guesses
 from fastai_lp.corpus.table import Corpus, text_table
 from fastai_lp.corpus.targets import has_label, kind_of, margins
 from fastai_lp.export.static import PAIR_ROWS, Bag, fit_bag, token_table
-from fastai_lp.learner import SeveralLabelsLoss
 from fastai_lp.runtime.static import Ragged, feature_rows, token_ids, uncut
 from fastai_lp.views.encoder import Encoder
 from fastai_lp.vote.features import Features, on_one_thread, strongest_directions
@@ -98,10 +96,6 @@ class FromTokens:
         sample, taught = self._sample, has_label(known) & ~is_random
         labels = sample.kind.indicators(np.concatenate([sample.targets, known[taught]]), len(sample.classes))
         features = self._features(pd.concat([sample.texts, self._texts[taught]]))
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            bag = Bag(self._table, len(sample.classes))
-        loss: Any = SeveralLabelsLoss() if sample.kind.separator else F.cross_entropy
-        fit_bag(bag, features, sample.kind.smoothed(labels, _SMOOTHING), loss, seed=0)
+        bag = fit_bag(self._table, features, sample.kind.smoothed(labels, _SMOOTHING), sample.kind, seed=0)
         parts = [self._guesses(bag, chunk) for chunk in in_chunks(self._texts)]
         return Guesses(*map(np.concatenate, zip(*parts, strict=True)))

@@ -25,7 +25,8 @@ from fastai_lp.callback.batches import FEWEST_STEPS, MixedSampler
 from fastai_lp.corpus.intake import read_corpus, scored_rows
 from fastai_lp.corpus.labels import hold_out
 from fastai_lp.corpus.options import takes_table_options
-from fastai_lp.corpus.targets import strata
+from fastai_lp.corpus.table import text_key
+from fastai_lp.corpus.targets import keeping, strata
 from fastai_lp.data.rows import TextRows
 from fastai_lp.data.tasks import make_task, report_on
 from fastai_lp.io.columns import Names, input_table
@@ -186,8 +187,9 @@ class SemiSupervisedDataLoaders(DataLoaders):
         report_on(rows)
         seed = secrets.randbelow(2**31) if seed is None else seed
         if valid_pct:
-            assert rows.targets is not None
-            held = hold_out(strata(rows.targets), valid_pct, abs(seed))
+            keys, distinct = text_key(corpus.texts), keeping(corpus.targets, corpus.is_distinct)
+            drawn = hold_out(strata(distinct), valid_pct, abs(seed))
+            held = keys.isin(keys[drawn]).to_numpy() & corpus.is_labeled  # a text's copies go with it
             if not held.any():
                 raise InputError(f"valid_pct={valid_pct} of so few labels is no row. Raise it, or leave it out.")
             rows, valid = rows.subset(~held), rows.subset(held)

@@ -8,7 +8,6 @@ __all__ = ['distill']
 # %% ../../nbs/export/static.ipynb #efa8c780
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -141,10 +140,14 @@ _PASSES, _FEWEST_STEPS, _BATCH = 8, 400, 128
 _HEAD_RATE, _TABLE_RATE, _DECAY = 5e-3, 0.02, 0.01
 _DROPPED = np.array([0.03, 0.1])  # of tokens, and of pairs
 _SETTLING = 0.1  # of the steps, in which only the head trains
-Loss = Callable[[Tensor, Tensor], Tensor]
 
 
-def fit_bag(bag: Bag, features: Ragged, targets: np.ndarray, loss: Loss, seed: int) -> None:
+def fit_bag(tokens: np.ndarray, features: Ragged, targets: np.ndarray, kind: Kind, seed: int) -> Bag:
+    "One that starts from the vectors of `tokens`, and gives the probabilities `targets` for `features`."
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        bag = Bag(tokens, n_classes=targets.shape[1])
+    loss: Any = SeveralLabelsLoss() if kind.separator else F.cross_entropy
     rng = np.random.default_rng(seed)
     steps = max(_FEWEST_STEPS, math.ceil(_PASSES * len(targets) / _BATCH))
     order = np.concatenate([rng.permutation(len(targets)) for _ in range(math.ceil(steps * _BATCH / len(targets)))])
@@ -164,6 +167,7 @@ def fit_bag(bag: Bag, features: Ragged, targets: np.ndarray, loss: Loss, seed: i
             squares[used] += vectors.grad.square().mean(1, keepdim=True)
             table[used] -= _TABLE_RATE * vectors.grad / (squares[used] + squares.mean() + 1e-20).sqrt()
             table[PAIR_ROWS] = 0
+    return bag
 
 # %% ../../nbs/export/static.ipynb #4e566b36
 _DRAWS = 4  # of a label, for each held-out row
@@ -245,16 +249,6 @@ def _exported(teacher: Classifier) -> OnnxScorer:
         return ONNX.read(export_onnx(teacher, folder), OnnxScorer)
 
 
-def _taught(teacher: Classifier, table: np.ndarray, features: Ragged, logits: np.ndarray, seed: int) -> dict[str, Any]:
-    "The arrays of a model that starts from the tokens' `table`, and gives the teacher's `logits` for `features`."
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        bag = Bag(table, len(teacher.classes))
-    loss: Any = SeveralLabelsLoss() if teacher.kind.separator else F.cross_entropy
-    fit_bag(bag, features, teacher.kind.probs(logits), loss, seed)
-    return bag.arrays()
-
-
 def _record(teacher: Classifier, run: RunRecord, decision: Decision) -> dict[str, Any]:
     return {
         "classes": teacher.classes,
@@ -301,7 +295,8 @@ def distill(
     tokens = token_ids(tokenizer, texts + splices, teacher.scorer.max_len, teacher.scorer.keep)
     taught, (words, is_word) = tokens.rows(np.arange(n_held, len(tokens.lengths))), _words(tokenizer)
     token_rows, table = _vocabulary(teacher, words, is_word, taught.values)
-    arrays = _taught(teacher, table, feature_rows(taught, token_rows, PAIR_ROWS), reading.logits[n_held:], seed)
+    features, targets = feature_rows(taught, token_rows, PAIR_ROWS), kind.probs(reading.logits[n_held:])
+    arrays = fit_bag(table, features, targets, kind, seed).arrays()
     known, known_held = (_familiar(teacher, reading.familiarity[:end]) for end in (len(texts), n_held))
     familiarity = _token_familiarity(is_word, tokens.rows(known[known >= n_held]), tokens.rows(known_held))
     arrays |= {"token_rows": token_rows, "token_familiarity": familiarity}
