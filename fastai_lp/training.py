@@ -98,8 +98,7 @@ def _save(outcome: Outcome, intake: Intake, out: PathLike) -> None:
     with saving(learn, out, overwrite=True) as scratch:
         write_run_report(describe(learn), record, intake.corpus.kind, ranked, scratch)
     note(f"Saved the model and report.html in {out}.")
-    if ranked or disputed:
-        write_review(record, ranked, disputed, intake.corpus, intake.valid, out)
+    write_review(record, ranked, disputed, intake.corpus, intake.valid, out)
     write_unreached(record, intake.corpus, out)
     if intake.corpus.votes:
         write_disputes(disputes_table(intake.corpus, settled_probs(intake.corpus, posterior)), out)

@@ -37,7 +37,8 @@ def test_a_doubtful_validation_row_is_named_by_its_place_among_blank_ones(short_
     run = short_run(make_table(200, 60), "quick", valid_df=tmp_path / "valid.csv", out=tmp_path / "m").model.provenance
     assert run["check"]["doubtful"][0]["row"] == 4
     assert re.search(r">4</td><td[^>]*>fruit", (tmp_path / "m/report.html").read_text())
-    review = pd.read_csv(tmp_path / "m-review.csv").query("file == 'validation'")
+    review = pd.read_csv(tmp_path / "m-validation.csv")
+    assert not pd.read_csv(tmp_path / "m-review.csv").text.isin(review.text).any()  # or they would leave the scores
     assert (review.row.iloc[0], review.text.iloc[0]) == (4, "zinc iron tin copper zinc")
 
 

@@ -29,7 +29,7 @@ from fastai_lp.report.page import element, folded, page, question, table
 from fastai_lp.report.scores import details, explained_summary, headline, objections, row_name, rows_for_file
 from fastai_lp.runtime.record import Check, RunRecord
 
-RANKED_FILE, _REVIEW = "doubtful_labels.csv", "-review"
+RANKED_FILE, _REVIEW, _VALIDATION = "doubtful_labels.csv", "-review", "-validation"
 _OWNER_ONLY = 0o600  # the review file's mode, as the table that it quotes may be private
 Rows = Sequence[dict[str, Any]]  # as `described_rows` gives them
 _FEWEST_REVIEWED = 100  # training labels, if there are so many
@@ -151,7 +151,8 @@ def _doubtful(check: Check, kind: Kind, is_ranked: bool) -> list[str]:
         if rows:
             parts.append(element("p", f"These {role} labels are probably wrong. Read their rows again."))
             parts += [objections(rows, kind), element("p", f"And {more:,} more.") if more else ""]
-    texts = f"They are all, with their texts, in the file beside the model's folder whose name ends in {_REVIEW}.csv."
+    endings = f"{_REVIEW}.csv or {_VALIDATION}.csv" if check.source == "validation" else f"{_REVIEW}.csv"
+    texts = f"They are all, with their texts, beside the model's folder, in a file whose name ends in {endings}."
     parts.append(element("p", texts if parts else "None of those that were scored."))
     if is_ranked:
         parts.append(element("p", f"{RANKED_FILE} goes on in the same order, through every training label."))
@@ -293,8 +294,8 @@ def write_unreached(run: RunRecord, corpus: Corpus, out: PathLike) -> None:
 def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, valid: Corpus, out: PathLike) -> None:
     "Beside the folder `out`: the texts of the top `ranked` training labels, and of the `disputed` validation rows."
     more = _doubts_by_table(run.check)["training"][1] if run.check else 0
-    parts = [(ranked[: _FEWEST_REVIEWED + more], corpus)]
-    if disputed:
-        parts.append(([row | {"file": "validation"} for row in disputed], valid))
-    tables = [_to_fill_in(_ranked_table(*part), *part, CORRECTED) for part in parts]
-    _write_beside(out, _REVIEW, pd.concat(tables), "The texts whose labels are most doubtful, to check,")
+    top = ranked[: _FEWEST_REVIEWED + more]
+    rows = _to_fill_in(_ranked_table(top, corpus), top, corpus, CORRECTED)
+    _write_beside(out, _REVIEW, rows, "The texts whose labels are most doubtful, to check,")
+    # Apart, and no labels file: trained on, the model's worst mistakes would leave the rows that score it.
+    _write_beside(out, _VALIDATION, _ranked_table(disputed, valid), "The validation rows to check, in their own table,")
