@@ -298,4 +298,5 @@ def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, v
     rows = _to_fill_in(_ranked_table(top, corpus), top, corpus, CORRECTED)
     _write_beside(out, _REVIEW, rows, "The texts whose labels are most doubtful, to check,")
     # Apart, and no labels file: trained on, the model's worst mistakes would leave the rows that score it.
-    _write_beside(out, _VALIDATION, _ranked_table(disputed, valid), "The validation rows to check, in their own table,")
+    rows = _ranked_table(disputed, valid).drop(columns="doubt")
+    _write_beside(out, _VALIDATION, rows, "The validation rows to check, in their own table,")
