@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", type=several, default=METHODS, help="separated by ; (SetFit needs the runs of auto)"
     )
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3500, 3501, 3502])
     given = parser.parse_args()
     for seed, dataset, method in itertools.product(given.seeds, given.datasets, given.methods):
         task = Task(dataset, method, seed)

@@ -13,8 +13,7 @@ from fastai_lp.compare.runs import Run
 from fastai_lp.compare.statistics import paired_difference
 
 RIVALS = {  # a column shows the best of its methods
-    "SetFit, MiniLM": ["SetFit, MiniLM"],
-    "SetFit, e5": ["SetFit, e5"],
+    "SetFit": ["SetFit, MiniLM", "SetFit, e5"],
     "probe": ["probe, e5", "probe, MiniLM"],
     "TF-IDF": ["TF-IDF"],
     "nearest name": ["nearest name"],
