@@ -210,7 +210,7 @@ _RUN_SETTINGS: tuple[dict[str, Any], ...] = (  # as they came, with the values t
     {"keep": "start", "check": False, "minutes": None},
     {"prefix": "", "pooling": None, "teachers": [], "mixed_precision": True},
     {"multi_label": None},
-    {"choices": None},  # runs that make some, of a plan or of folds, may have been given another run's
+    {"choices": None},  # a panel's or a check's run, which may have got another run's plan or folds, is not reused
 )
 
 

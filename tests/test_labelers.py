@@ -122,6 +122,14 @@ def test_every_layout_gives_the_same_corpus(said, layout):
     assert np.allclose(first, second) and one.targets.tolist() == other.targets.tolist()
 
 
+def test_a_table_with_other_votes_is_another_table_even_if_the_majorities_stay():
+    df = make_table(30, 30)
+    df = df.assign(rater_1=df.label, rater_2=df.label, rater_3=df.label).drop(columns="label")
+    other = df.assign(rater_3=df.rater_3.mask(df.index == 0, df.rater_3[1]))
+    first, again, second = (read_corpus(each).corpus for each in (df, df, other))
+    assert first.items.equals(second.items) and first.digest() == again.digest() != second.digest()
+
+
 def test_columns_that_may_be_tags_or_people_are_asked_about():
     df = pd.DataFrame({"text": list("abc"), "ann": ["x", "y", "x"], "bob": ["x", "y", "y"]})
     assert len(read_corpus(df, label_col="ann,bob").corpus.votes.rows) == 6
