@@ -229,7 +229,7 @@ def _facts(record: dict[str, Any], run: RunRecord) -> pd.DataFrame:
 
 def _ranked_table(rows: Rows, corpus: Corpus | None) -> pd.DataFrame:
     found = rows_for_file(rows, corpus)
-    return found.assign(otherwise=[row["predicted"] for row in rows], doubt=[row.get("doubt") for row in rows])
+    return found.assign(otherwise=[row["predicted"] for row in rows], doubt=[row["doubt"] for row in rows])
 
 
 def write_run_report(record: dict[str, Any], run: RunRecord, kind: Kind, ranked: Rows, folder: Path) -> None:
@@ -298,5 +298,5 @@ def write_review(run: RunRecord, ranked: Rows, disputed: Rows, corpus: Corpus, v
     rows = _to_fill_in(_ranked_table(top, corpus), top, corpus, CORRECTED)
     _write_beside(out, _REVIEW, rows, "The texts whose labels are most doubtful, to check,")
     # Apart, and no labels file: trained on, the model's worst mistakes would leave the rows that score it.
-    rows = _ranked_table(disputed, valid).drop(columns="doubt")
+    rows = rows_for_file(disputed, valid).assign(otherwise=[row["predicted"] for row in disputed])
     _write_beside(out, _VALIDATION, rows, "The validation rows to check, in their own table,")
